@@ -1,0 +1,32 @@
+"""The short NumPy that people write by hand, with no care for edge cases."""
+
+import numpy as np
+
+
+def softmax(x: np.ndarray, axis: int = -1) -> np.ndarray:
+    e = x - x.max(axis, keepdims=True)
+    np.exp(e, out=e)
+    e /= e.sum(axis, keepdims=True)
+    return e
+
+
+def log_softmax(x: np.ndarray, axis: int = -1) -> np.ndarray:
+    shifted = x - x.max(axis, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
+    return shifted
+
+
+def logsumexp(x: np.ndarray, axis: int = -1) -> np.ndarray:
+    peak = x.max(axis, keepdims=True)
+    return np.log(np.exp(x - peak).sum(axis)) + peak.squeeze(axis)
+
+
+def cross_entropy_grad(x: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
+    p, rows = softmax(x), np.arange(len(x))
+    loss = -np.log(p[rows, labels]).mean()
+    p[rows, labels] -= 1
+    p /= len(x)
+    return loss, p
+
+
+IDIOMS = {f.__name__: f for f in (softmax, log_softmax, logsumexp, cross_entropy_grad)}

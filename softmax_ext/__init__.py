@@ -1,0 +1,61 @@
+"""Fast, accurate softmax, cross-entropy and softmax regression for NumPy on CPUs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ._compiled import config
+from ._linear_loss import linear_cross_entropy
+from ._losses import cross_entropy, cross_entropy_grad, nll_loss, one_hot
+from ._optimizers import adam_step, sgd_step
+from ._softmax import log_softmax, log_softmax_backward, logsumexp, softmax, softmax_backward
+
+if TYPE_CHECKING:
+    from ._cross_validation import SoftmaxRegressionCV
+    from ._regression import SoftmaxRegression
+    from ._saving import load
+    from ._sgd import SoftmaxSGD
+    from ._summary import summary
+
+__version__ = "0.1.0"
+__all__ = [
+    "SoftmaxRegression",
+    "SoftmaxRegressionCV",
+    "SoftmaxSGD",
+    "adam_step",
+    "config",
+    "cross_entropy",
+    "cross_entropy_grad",
+    "linear_cross_entropy",
+    "load",
+    "log_softmax",
+    "log_softmax_backward",
+    "logsumexp",
+    "nll_loss",
+    "one_hot",
+    "sgd_step",
+    "softmax",
+    "softmax_backward",
+    "summary",
+]
+
+# These load on first use, because scikit-learn takes a second to import.
+_HOMES = {
+    "SoftmaxRegression": "_regression",
+    "SoftmaxRegressionCV": "_cross_validation",
+    "SoftmaxSGD": "_sgd",
+    "load": "_saving",
+    "summary": "_summary",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("plot", "reference"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,178 @@
+"""What the estimators share: everything that can be done with fitted coefficients."""
+
+import copy
+import os
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+
+from ._checks import as_numbers
+from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
+from ._inputs import check_y, is_dask, make_targets, rows_like
+from ._rows import Rows, refuse_non_finite
+from ._targets import INT64, Targets
+
+Callback = Callable[[Any], Any]
+
+_LOGITS, _PROBABILITIES, _LOG_PROBABILITIES, _CLASSES = range(4)
+
+
+class NotSaved:
+    """Stands for a parameter whose value `save` could not store."""
+
+    def __init__(self, description: str) -> None:
+        self.description = description
+
+    def __repr__(self) -> str:
+        return f"<not saved: {self.description}>"
+
+
+class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
+    """A linear model with softmax probabilities, or with two classes, the sigmoid model."""
+
+    classes_: np.ndarray
+    coef_: np.ndarray
+    intercept_: np.ndarray
+    n_features_in_: int
+    feature_names_in_: np.ndarray
+    n_iter_: int
+    history_: dict[str, np.ndarray]
+
+    _SWITCHES: ClassVar = ("fit_intercept", "warm_start", "shuffle")
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The logits: (samples, classes), or (samples,) for the second of two classes."""
+        return self._predict(X, _LOGITS)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
+        return self._predict(X, _CLASSES)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probabilities, of shape (samples, classes), in the order of `classes_`."""
+        return self._predict(X, _PROBABILITIES)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithms of the probabilities, finite even where those round to 0."""
+        return self._predict(X, _LOG_PROBABILITIES)
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy; for a table `y`, the share of its weight on the predicted class."""
+        rows = self._rows(X)
+        targets = make_targets(
+            y, check_y(y, rows.n_rows), self.classes_, sample_weight, allow_unknown=True
+        )
+        return measure(rows, targets, *self._layer())[1]
+
+    def loss(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The mean cross-entropy, without the penalty or the class weights."""
+        rows = self._rows(X)
+        targets = make_targets(y, check_y(y, rows.n_rows), self.classes_, sample_weight)
+        return measure(rows, targets, *self._layer(), FLOAT64)[0]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to exactly this path, as an archive that `softmax_ext.load` reads."""
+        from ._saving import save
+
+        self._check_fitted()
+        save(self, path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "coef_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _check_shared_parameters(self, callback: Any = None) -> None:
+        for name, value in vars(self).items():
+            if type(value) is NotSaved:
+                raise ValueError(
+                    f"{name} was {value.description}, which is not saved with a model. Give it "
+                    f"again before fitting: set_params({name}=...)"
+                )
+            if name in self._SWITCHES and not isinstance(value, bool | np.bool_):
+                raise TypeError(f"{name} must be True or False, not {value!r}")
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function of the model, not {callback!r}")
+
+    def _publish(self, features: dict[str, Any], **fitted: Any) -> None:
+        """Replace the fitted state in one step, so that Ctrl-C cannot leave half of it."""
+        kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
+        self.__dict__ = kept | features | fitted
+
+    def _rows(self, X: Any) -> Rows:
+        """The rows of X, which must have the features that the model was fitted to."""
+        self._check_fitted()
+        return rows_like(self, X, self.coef_.shape[-1])
+
+    def _layer(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """coef_, intercept_ and the number of classes, checked because users may assign them."""
+        coef, intercept = as_numbers(self.coef_, "coef_"), as_numbers(self.intercept_, "intercept_")
+        n_classes = len(self.classes_)
+        n_outputs = 1 if n_classes == 2 else n_classes
+        if coef.ndim != 2 or len(coef) != n_outputs or intercept.shape != (n_outputs,):
+            raise ValueError(
+                f"{n_classes} classes need coef_ of shape ({n_outputs}, features) and intercept_ "
+                f"of shape ({n_outputs},), not {coef.shape} and {intercept.shape}"
+            )
+        return coef, intercept, n_classes
+
+    def _predict(self, X: Any, mode: int) -> np.ndarray:
+        if type(X) is not np.ndarray and is_dask(X):
+            from ._dask import predict_lazily
+
+            self._check_fitted()
+            return predict_lazily(copy.deepcopy(self), X, mode)
+        rows = self._rows(X)
+        coef, intercept, n_classes = self._layer()
+        dtype, n_rows = _precision(rows, coef, intercept), rows.n_rows
+        if mode == _CLASSES:
+            out = np.empty(n_rows, INT64)
+        else:
+            out = np.empty((n_rows, len(coef) if mode == _LOGITS else n_classes), rows.dtype)
+        if not linear[dtype].predict(mode, rows, coef, intercept, n_classes, out):
+            _refuse_logits(rows)
+        if mode == _CLASSES:
+            return np.asarray(self.classes_).take(out)
+        return out[:, 0] if out.shape[1] == 1 else out
+
+
+def _precision(rows: Rows, coef: np.ndarray, intercept: np.ndarray) -> np.dtype:
+    """The type to compute the logits in."""
+    if rows.dtype is FLOAT64:
+        return FLOAT64
+    if rows.sparse:  # converting all of coef could take far longer than the product
+        return COMPUTED_IN[coef.dtype]
+    # A large intercept is there to cancel columns with large offsets, which float32 cannot.
+    offsets = intercept.tolist()
+    return FLOAT32 if -256 < min(offsets) <= max(offsets) < 256 else FLOAT64
+
+
+def measure(
+    rows: Rows,
+    targets: Targets,
+    coef: np.ndarray,
+    intercept: np.ndarray,
+    n_classes: int,
+    dtype: np.dtype | None = None,
+) -> tuple[float, float]:
+    """The mean loss and the accuracy."""
+    kernels = linear[dtype if dtype is not None else _precision(rows, coef, intercept)]
+    loss, correct, mass, finite = kernels.loss(rows, targets, coef, intercept, n_classes, accuracy=True)
+    if not finite:
+        _refuse_logits(rows)
+    if not mass:
+        raise ValueError("All weights are zero: sample_weight or y must have a non-zero entry")
+    return loss / mass, correct / mass
+
+
+def _refuse_logits(rows: Rows) -> None:
+    refuse_non_finite(rows)
+    raise ValueError("The logits are not finite: X is too large, or coef_ holds NaN or infinity")

@@ -1,0 +1,310 @@
+"""Training data as the optimisers see it: sums over rows, however those are stored.
+
+Coefficients are `theta`, of shape (features + 1, outputs) with the intercept last.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ._compiled import FLOAT32, FLOAT64, algebra, linear
+from ._rows import Rows, refuse_non_finite, rows_of
+from ._targets import Targets, table_masses
+
+GROUP = 16  # rows in a group of the kernels' curvature cache
+FAR = 16  # standard deviations from 0 at which a column's offset starts to cost precision
+
+
+class Columns(NamedTuple):
+    """Weighted statistics of each column."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def shifted(self, shift: np.ndarray) -> "Columns":
+        return Columns(self.mean - shift, self.variance, self.low - shift, self.high - shift)
+
+    def select(self, features: np.ndarray) -> "Columns":
+        return Columns(*(field[features] for field in self))
+
+    def spread(self, centred: bool) -> tuple[np.ndarray, np.ndarray]:
+        """A centre, and the mean square about it."""
+        if centred:
+            return self.mean, self.variance
+        return np.zeros_like(self.mean), self.variance + self.mean**2
+
+
+class Data(Protocol):
+    """Rows in one `Shard`, or in many on other machines."""
+
+    n_rows: int
+    n_features: int
+    n_classes: int
+    per_row: float  # values that a product visits in a row
+    sparse: bool
+    dtype: np.dtype  # of X as it is stored
+    shifted: bool  # whether offsets are taken out as it is read
+    latency: float  # nanoseconds that any round of `gather` takes
+
+    def gather(self, method: Callable[..., Any], *args: Any, merge: Any = None) -> Any:
+        """Call a method of every shard, and add the results, or `merge` them, in a fixed order."""
+
+    def map(self, method: Callable[..., "Shard"], *args: Any) -> "Data":
+        """The data that a method makes of every shard."""
+
+
+class Shard:
+    """Rows and their targets, in this process.
+
+    Its methods are pure. The cache only saves recomputing the probabilities of the last theta.
+    """
+
+    latency = 3e4
+
+    def __init__(self, rows: Rows, targets: Targets, n_classes: int, budget: float = 0) -> None:
+        self.rows, self.targets, self.n_classes, self.budget = rows, targets, n_classes, budget
+        self.n_rows, self.n_features, self.sparse = rows.n_rows, rows.n_features, rows.sparse
+        self.dtype, self.shifted = rows.values.dtype, rows.shift is not None
+        self.per_row = float(self.n_features)
+        if rows.sparse and rows.starts is not None:
+            self.per_row = len(rows.values) / (len(rows.starts) - 1)
+        self._cache: np.ndarray | None = None
+        self._cached_theta: np.ndarray | None = None
+        self._norms: np.ndarray | None = None
+
+    def gather(self, method: Callable[..., Any], *args: Any, merge: Any = None) -> Any:
+        return method(self, *args)
+
+    def map(self, method: Callable[..., "Shard"], *args: Any) -> "Shard":
+        return method(self, *args)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shard, (self.rows, self.targets, self.n_classes, self.budget)
+
+    def __sizeof__(self) -> int:
+        return self.rows.values.nbytes  # tells Dask what moving it would cost
+
+    # Other views of the same rows.
+
+    def with_rows(self, rows: Rows) -> "Shard":
+        return Shard(rows, self.targets, self.n_classes, self.budget)
+
+    def with_budget(self, bytes_per_row: float) -> "Shard":
+        return Shard(self.rows, self.targets, self.n_classes, bytes_per_row * self.n_rows)
+
+    def with_weights(self, class_weight: np.ndarray | None) -> "Shard":
+        return Shard(self.rows, self.targets._replace(class_weight=class_weight), self.n_classes)
+
+    def with_classes(self, kept: np.ndarray) -> "Shard":
+        """Without the classes that have no weight."""
+        labels, table, _, class_weight, *_ = self.targets
+        numbers = np.where(kept, np.cumsum(kept) - 1, -1)
+        targets = self.targets._replace(
+            labels=None if labels is None else numbers[labels],
+            table=None if table is None else table[:, kept],
+            class_weight=None if class_weight is None else class_weight[kept],
+            ignore_index=-1,
+        )
+        return Shard(self.rows, targets, int(kept.sum()), self.budget)
+
+    def with_shift(self, shift: np.ndarray) -> "Shard":
+        if not self.sparse:
+            return self.with_rows(self.rows._replace(shift=shift))
+        from scipy.sparse import csr_array
+
+        # A column this far from 0 has next to no zeros, so shifting it loses no sparsity.
+        X = self.rows.matrix()
+        X = X - csr_array(np.ones((X.shape[0], 1))) @ csr_array(shift[None])
+        return self.with_rows(rows_of(X)._replace(sparse=True, chosen=self.rows.chosen))
+
+    def with_features(self, features: np.ndarray) -> "Shard":
+        """A copy of some columns."""
+        X, shift = self.rows.matrix(), self.rows.shift
+        rows = rows_of(X.take(features, axis=1) if isinstance(X, np.ndarray) else X[:, features])
+        return self.with_rows(
+            rows._replace(
+                sparse=self.sparse,
+                chosen=self.rows.chosen,
+                shift=None if shift is None else shift[features],
+            )
+        )
+
+    # Sums that do not depend on theta.
+
+    @cached_property
+    def row_weights(self) -> np.ndarray | None:
+        """Of every stored row, or None if all are 1."""
+        labels, table, sample_weight, class_weight, *_ = self.targets
+        if table is not None:
+            weights = table_masses(table, 1, "C", class_weight)
+        else:
+            weights = None if class_weight is None else class_weight[labels]
+        if weights is None or sample_weight is None:
+            return sample_weight if weights is None else weights
+        return weights * sample_weight
+
+    def _in_use(self, array: Any) -> Any:
+        return array if array is None or self.rows.chosen is None else array[self.rows.chosen]
+
+    def class_masses(self) -> np.ndarray:
+        labels, table, weights = map(self._in_use, self.targets[:3])
+        if table is None:
+            masses = np.bincount(labels, weights, self.n_classes).astype(FLOAT64)
+        else:
+            weights = np.ones(len(table)) if weights is None else weights
+            masses = linear[FLOAT64].matmul(weights[None], table, np.zeros((1, self.n_classes)))[0]
+        return masses if self.targets.class_weight is None else masses * self.targets.class_weight
+
+    def lightest_target(self) -> float:
+        """A lower bound on the weight of any target that has some."""
+        factors = [array for array in self.targets[1:4] if array is not None]
+        return math.prod(float(np.min(a, initial=a.max(), where=a > 0)) for a in factors) or math.inf
+
+    def moments(self) -> tuple[float, Columns]:
+        weights = self._in_use(self.row_weights)
+        mass = self.n_rows if weights is None else weights.sum()
+        # Sums about one of the rows keep their precision, whatever the columns' offsets.
+        origin = np.zeros(self.n_features)
+        if not self.sparse:
+            origin = self.rows.take(slice(i := 0 if weights is None else weights.argmax(), i + 1))[0]
+        sums = algebra[FLOAT64].column_sums(self.rows, self.row_weights, origin)
+        with np.errstate(all="ignore"):
+            mean, square = sums[:, :2].sum(axis=0) / (mass or 1)
+            variance = np.maximum(square - mean**2, 0)
+            if not math.isfinite((variance + origin**2).sum() * max(mass, 1)):
+                refuse_non_finite(self.rows)
+                raise ValueError("X has values so large that their squares overflow; scale it")
+        low, high = sums[:, 2].min(axis=0), sums[:, 3].max(axis=0)
+        return mass, Columns(origin + mean, variance, origin + low, origin + high)
+
+    # The loss and its derivatives.
+
+    def evaluate(self, theta: np.ndarray, scale: float) -> tuple[float, np.ndarray, np.ndarray]:
+        """The summed loss times scale, its gradient, and each class's sum of p (1 - p)."""
+        if self._cache is None and 4 * (self.n_classes + 2) * self.n_rows <= self.budget:
+            self._cache = self._new_cache(self.n_rows)
+        gradient, variances = np.empty_like(theta), np.empty(self.n_classes)
+        self._cached_theta = None
+        loss, _, _, finite = linear[FLOAT64].loss(
+            self.rows, self.targets, theta[:-1].T, theta[-1], self.n_classes, scale,
+            gradient[:-1].T, gradient[-1], None, None, self._cache, variances,
+        )  # fmt: skip
+        self._cached_theta = theta
+        if not finite:
+            refuse_non_finite(self.rows)
+        return loss, gradient, variances
+
+    def curvature(
+        self, theta: np.ndarray, scale: float, direction: np.ndarray, product: bool = True
+    ) -> Any:
+        """The Hessian times a direction, in the direction's type; or else just its reach."""
+        out = np.empty_like(direction) if product else None
+        reach = linear[direction.dtype].curvature(
+            self.rows, self.targets, theta[:-1].T, theta[-1], self.n_classes, scale,
+            self._cache_at(theta, scale), direction[:-1].T, direction[-1],
+            *((None, None) if out is None else (out[:-1].T, out[-1])),
+        )  # fmt: skip
+        return reach if out is None else out
+
+    def grams(
+        self,
+        theta: np.ndarray,
+        scale: float,
+        pairs: np.ndarray,
+        share: float,
+        standard: tuple[np.ndarray, np.ndarray],
+        dtype: np.dtype,
+    ) -> np.ndarray:
+        """Upper triangles of the Hessian's blocks for pairs of classes, from a share of the rows.
+
+        Rows far out after `standard`, a (centre, scale), are the likeliest to be drawn.
+        """
+        if share < 1 and self._norms is None:
+            self._norms = np.empty(self.n_rows, dtype)
+            algebra[dtype].row_norms(self.rows, *standard, self._norms)
+        total = None
+        for block, rows, cache in self._cached_blocks(theta, scale):
+            norms = None if share >= 1 or self._norms is None else self._norms[block]
+            part = gram_matrices(rows, pairs, dtype, cache, self.n_classes, norms, share)
+            total = part if total is None else np.add(total, part, out=total)
+        assert total is not None
+        return total
+
+    def _new_cache(self, n_rows: int) -> np.ndarray:
+        return np.zeros((-(-n_rows // GROUP), self.n_classes + 2, GROUP), FLOAT32)
+
+    def _cache_at(self, theta: np.ndarray, scale: float) -> np.ndarray | None:
+        if self._cached_theta is not theta and not np.array_equal(self._cached_theta, theta):
+            self.evaluate(theta, scale)
+        return self._cache
+
+    def _cached_blocks(
+        self, theta: np.ndarray, scale: float
+    ) -> Iterator[tuple[slice, Rows, np.ndarray]]:
+        if (cache := self._cache_at(theta, scale)) is not None:
+            yield slice(None), self.rows, cache
+            return
+        step = max(int(min(self.budget, 2**27) / (4 * (self.n_classes + 2))), 1024)
+        for start in range(0, self.n_rows, step):
+            positions = np.arange(start, min(start + step, self.n_rows))
+            chosen = positions if self.rows.chosen is None else self.rows.chosen[positions]
+            rows, cache = self.rows._replace(chosen=chosen), self._new_cache(len(chosen))
+            linear[FLOAT64].loss(
+                rows, self.targets, theta[:-1].T, theta[-1], self.n_classes, scale, cache=cache
+            )
+            yield slice(start, start + step), rows, cache
+
+
+def gram_matrices(
+    rows: Rows,
+    pairs: np.ndarray,
+    dtype: np.dtype,
+    cache: np.ndarray | None,
+    n_classes: int,
+    norms: np.ndarray | None,
+    share: float,
+) -> np.ndarray:
+    size, n_samples = rows.n_features + 1, min(share, 1) * rows.n_rows
+    # With few pairs, threads share the rows of each. Every part costs a matrix of its own.
+    n_parts, most = 1, min(16 / len(pairs), n_samples / 512, max(2, 2**21 / (len(pairs) * size**2)))
+    while 2 * n_parts <= most:
+        n_parts *= 2
+    out = np.empty((len(pairs), n_parts, size, size), dtype)
+    step = 16 * max(int(1e9 / (n_samples * size**2 + 50 * rows.n_rows)), 1)  # for Ctrl-C
+    for i in range(0, len(pairs), step):
+        some = slice(i, i + step)
+        algebra[dtype].grams(rows, cache, n_classes, pairs[some], norms, n_samples, out[some])
+    return out[:, 0] if n_parts == 1 else out.sum(axis=1)
+
+
+def merge_moments(a: tuple[float, Columns], b: tuple[float, Columns]) -> tuple[float, Columns]:
+    (mass_a, first), (mass_b, second) = a, b
+    if not mass_a or not mass_b:
+        return a if mass_a else b
+    share, gap = mass_b / (mass_a + mass_b), second.mean - first.mean
+    variance = (1 - share) * (first.variance + share * gap**2) + share * second.variance
+    low, high = np.minimum(first.low, second.low), np.maximum(first.high, second.high)
+    return mass_a + mass_b, Columns(first.mean + share * gap, variance, low, high)
+
+
+def far_offsets(columns: Columns, dtype: np.dtype) -> np.ndarray | None:
+    """The means of the columns that lie far from 0, exact in dtype, or None if none do."""
+    far = columns.mean**2 > FAR**2 * columns.variance
+    return np.where(far, columns.mean, 0).astype(dtype).astype(FLOAT64) if far.any() else None
+
+
+def recentre(data: Any, dtype: np.dtype, allowed: bool) -> tuple[Any, Columns, np.ndarray | None]:
+    """The data with any far offsets taken out as it is read, its statistics, and the offsets."""
+    _, columns = data.gather(Shard.moments, merge=merge_moments)
+    shift = far_offsets(columns, dtype) if allowed else None
+    if shift is None:
+        return data, columns, None
+    data = data.map(Shard.with_shift, shift)
+    if data.sparse:  # whose sums were about 0, and lost these columns' variance
+        return data, data.gather(Shard.moments, merge=merge_moments)[1], shift
+    return data, columns.shifted(shift), shift

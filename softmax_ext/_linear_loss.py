@@ -1,0 +1,165 @@
+"""A linear layer and its cross-entropy, without the matrix of logits."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._checks import as_numbers
+from ._compiled import COMPUTED_IN, FLOAT32, functions, linear
+from ._rows import Rows, as_matrix, rows_of
+from ._targets import Reduction, Targets, check_targets
+
+LARGE_LAYER = 4 << 20  # bytes of coef, past which each thread cannot have a gradient of its own
+LOGIT_BYTES = 76 << 20  # of logits held at once for a large layer
+
+
+class LinearCrossEntropy(NamedTuple):
+    """What `linear_cross_entropy` returns. A gradient that was not asked for is None."""
+
+    loss: Any
+    grad_coef: np.ndarray | None
+    grad_intercept: np.ndarray | None
+    grad_X: np.ndarray | None
+
+
+def linear_cross_entropy(
+    X: Any,
+    coef: ArrayLike,
+    target: ArrayLike,
+    *,
+    intercept: ArrayLike | None = None,
+    grad_coef: bool = True,
+    grad_X: bool = False,
+    class_weight: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+) -> LinearCrossEntropy:
+    """``cross_entropy(X @ coef.T + intercept, target)`` and its gradients, a block at a time.
+
+    Parameters
+    ----------
+    X : array_like or sparse matrix, shape (samples, features)
+    coef : array_like, shape (classes, features)
+        The results are float32 if both `X` and `coef` are, and float64 otherwise.
+    intercept : array_like, shape (classes,), optional
+    grad_coef : bool, default True
+        Compute the gradients with respect to `coef` and, if given, `intercept`.
+    grad_X : bool, default False
+        Compute the gradient with respect to `X`, as a dense array. The other parameters are
+        those of `cross_entropy`.
+
+    Returns
+    -------
+    LinearCrossEntropy
+        With the fields ``loss``, ``grad_coef``, ``grad_intercept`` and ``grad_X``.
+
+    Examples
+    --------
+    >>> sx.linear_cross_entropy([[1.0, 2.0]], np.zeros((2, 2)), [0]).grad_coef
+    array([[-0.5, -1. ],
+           [ 0.5,  1. ]])
+    """
+    X, coef, intercept, dtype = check_layer(X, coef, intercept)
+    (n_rows, n_features), n_classes = X.shape, len(coef)
+    targets, scale = check_targets(
+        target, (n_rows, n_classes), 1, "C", dtype,
+        class_weight, sample_weight, label_smoothing, ignore_index, reduction,
+    )  # fmt: skip
+    rows = rows_of(X)
+    if rows.sparse and grad_X:  # which is dense, and costs what dense products do
+        rows = rows._replace(sparse=False)
+    result = LinearCrossEntropy(
+        np.zeros(n_rows, dtype) if reduction == "none" else None,
+        np.zeros(coef.shape, dtype, "F" if rows.sparse else "C") if grad_coef else None,
+        np.zeros(n_classes, dtype) if grad_coef and intercept is not None else None,
+        np.zeros(X.shape, dtype) if grad_X else None,
+    )
+    total = 0.0
+    if n_rows and n_classes:
+        large = rows.starts is None and coef.size * dtype.itemsize > LARGE_LAYER
+        total = (_by_blocks if large else _fused)(rows, coef, intercept, targets, scale, dtype, result)
+    return result if reduction == "none" else LinearCrossEntropy(dtype.type(total), *result[1:])
+
+
+def check_layer(
+    X: Any, coef: ArrayLike, intercept: ArrayLike | None
+) -> tuple[Any, np.ndarray, np.ndarray | None, np.dtype]:
+    """The checked arrays, and the type of the results."""
+    X, coef = as_matrix(X), as_numbers(coef, "coef")
+    if coef.ndim != 2 or coef.shape[1] != X.shape[1]:
+        raise ValueError(f"coef must have shape (classes, {X.shape[1]}) to match X, not {coef.shape}")
+    if intercept is not None:
+        intercept = as_numbers(intercept, "intercept")
+        if intercept.shape != coef.shape[:1]:
+            raise ValueError(f"intercept must have shape {coef.shape[:1]}, not {intercept.shape}")
+    dtype = COMPUTED_IN[coef.dtype]
+    return X, coef, intercept, COMPUTED_IN.get(X.dtype, dtype) if dtype is FLOAT32 else dtype
+
+
+def _counted(targets: Targets) -> np.ndarray:
+    """Which rows have any weight."""
+    if targets.table is not None:
+        counted = targets.table.any(axis=1)
+    else:
+        counted = np.asarray(targets.labels != targets.ignore_index)
+    return counted if targets.sample_weight is None else counted & (targets.sample_weight > 0)
+
+
+def _fused(
+    rows: Rows,
+    coef: np.ndarray,
+    intercept: np.ndarray | None,
+    targets: Targets,
+    scale: float,
+    dtype: np.dtype,
+    out: LinearCrossEntropy,
+) -> float:
+    run, layer = linear[dtype].loss, (targets, coef, intercept, len(coef), scale)
+    total, _, _, finite = run(rows, *layer, *out[1:], out.loss)
+    if not finite and out.grad_coef is not None:
+        # An ignored row's gradient is 0, but 0 times its NaN is not: go again without it.
+        out.grad_coef[...] = 0
+        if len(chosen := np.flatnonzero(_counted(targets))):
+            run(rows._replace(chosen=chosen), *layer, out.grad_coef)
+    return total
+
+
+def _by_blocks(
+    rows: Rows,
+    coef: np.ndarray,
+    intercept: np.ndarray | None,
+    targets: Targets,
+    scale: float,
+    dtype: np.dtype,
+    out: LinearCrossEntropy,
+) -> float:
+    """Three matrix products for each block of rows, with the threads sharing out the classes."""
+    matmul, counted, total = linear[dtype].matmul, _counted(targets), 0.0
+    step = min(max(LOGIT_BYTES // (len(coef) * dtype.itemsize), 1), 384)
+    buffer = np.empty((min(step, rows.n_rows), len(coef)), dtype)
+    for start in range(0, rows.n_rows, step):
+        block = slice(start, start + step)
+        X = rows.values[block]
+        if not counted[block].all():
+            X = np.where(counted[block, None], X, 0)
+        logits = buffer[: len(X)]
+        if intercept is not None:
+            logits[...] = intercept
+        matmul(X, coef.T, logits, intercept is not None)
+        wanted = out.grad_coef is not None or out.grad_X is not None
+        total += float(
+            functions[dtype].loss(
+                logits, 1, False, 1.0, None, targets.of_rows(block), scale,
+                None if out.loss is None else out.loss[block], logits if wanted else None,
+            )
+        )  # fmt: skip
+        if out.grad_coef is not None:
+            matmul(logits.T, X, out.grad_coef, start > 0)
+        if out.grad_intercept is not None:
+            matmul(np.ones((1, len(X)), dtype), logits, out.grad_intercept[None], True)
+        if out.grad_X is not None:
+            matmul(logits, coef, out.grad_X[block])
+    return total

@@ -1,0 +1,205 @@
+"""Cross-entropy from logits or log-probabilities, and one-hot rows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ._checks import as_logits, check_axis, check_temperature
+from ._compiled import COMPUTED_IN, FLOAT64, functions, vectors
+from ._softmax import deliver, usable_output
+from ._targets import Order, Reduction, check_labels, check_targets
+
+
+def cross_entropy(
+    logits: ArrayLike,
+    target: ArrayLike,
+    *,
+    axis: int = -1,
+    temperature: float = 1.0,
+    class_weight: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+) -> Any:
+    """The cross-entropy between ``softmax(logits)`` and the targets.
+
+    Parameters
+    ----------
+    logits : array_like
+        Scores, with the classes along `axis`.
+    target : array_like
+        Class indices, in the shape of `logits` without `axis`; or a table in the shape of
+        `logits`, of one-hot rows, probabilities or counts.
+    axis : int, default -1
+        The class axis.
+    temperature : float, default 1.0
+        A positive divisor of the logits.
+    class_weight, sample_weight : array_like, optional
+        A non-negative weight for each class, and for each row.
+    label_smoothing : float, default 0.0
+        The share of each target that is spread evenly over the classes.
+    ignore_index : int, default -100
+        Rows with this class index count for nothing.
+    reduction : {"mean", "sum", "none"}, default "mean"
+        The mean divides by the total weight of the unsmoothed targets.
+
+    Returns
+    -------
+    scalar or ndarray
+        The loss, or with ``"none"`` each row's loss.
+
+    Examples
+    --------
+    >>> sx.cross_entropy([[2.0, 0.0], [0.0, 0.0]], [0, 1], reduction="none")
+    array([0.12692801, 0.69314718])
+    """
+    return _loss(
+        logits, "logits", target, axis, temperature, False, None,
+        class_weight, sample_weight, label_smoothing, ignore_index, reduction,
+    )  # fmt: skip
+
+
+def cross_entropy_grad(
+    logits: ArrayLike,
+    target: ArrayLike,
+    *,
+    axis: int = -1,
+    temperature: float = 1.0,
+    out: np.ndarray | None = None,
+    class_weight: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+) -> tuple[Any, np.ndarray]:
+    """`cross_entropy` and its gradient with respect to the logits, in one pass.
+
+    Parameters
+    ----------
+    out : ndarray, optional
+        Receives the gradient, and may be `logits`. The other parameters are those of
+        `cross_entropy`.
+
+    Returns
+    -------
+    loss : scalar or ndarray
+    grad : ndarray
+        The shape of `logits`. With ``reduction="none"``, the gradient of the sum.
+
+    Examples
+    --------
+    >>> loss, grad = sx.cross_entropy_grad([[0.0, 0.0]], [1])
+    >>> round(float(loss), 4), grad
+    (0.6931, array([[ 0.5, -0.5]]))
+    """
+    return _loss(
+        logits, "logits", target, axis, temperature, True, out,
+        class_weight, sample_weight, label_smoothing, ignore_index, reduction,
+    )  # fmt: skip
+
+
+def nll_loss(
+    log_probs: ArrayLike,
+    target: ArrayLike,
+    *,
+    axis: int = -1,
+    class_weight: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+) -> Any:
+    """The negative log-likelihood of the targets.
+
+    Parameters
+    ----------
+    log_probs : array_like
+        Log-probabilities, as from `log_softmax`. The other parameters are those of
+        `cross_entropy`.
+
+    Returns
+    -------
+    scalar or ndarray
+        The loss, or with ``"none"`` each row's loss.
+
+    Examples
+    --------
+    >>> float(sx.nll_loss([[-0.5, -1.0], [-2.0, -0.1]], [0, 0]))
+    1.25
+    """
+    return _loss(
+        log_probs, "log_probs", target, axis, 1.0, False, None,
+        class_weight, sample_weight, label_smoothing, ignore_index, reduction,
+    )  # fmt: skip
+
+
+def one_hot(
+    labels: ArrayLike, n_classes: int | None = None, *, dtype: DTypeLike = np.float64
+) -> np.ndarray:
+    """Rows of zeros with a 1 at each label.
+
+    Parameters
+    ----------
+    labels : array_like
+        Class indices. A column of shape ``(n, 1)`` is read as ``(n,)``.
+    n_classes : int, optional
+        By default, one more than the largest label.
+    dtype : data-type, default float64
+        Any numeric or boolean type.
+
+    Returns
+    -------
+    ndarray
+        The shape of `labels`, with a last axis of length `n_classes` added.
+
+    Examples
+    --------
+    >>> sx.one_hot([2, 0], dtype=int)
+    array([[0, 0, 1],
+           [1, 0, 0]])
+    """
+    labels, n_classes = check_labels(labels, n_classes)
+    one = np.array(1, dtype)
+    if one.dtype.kind not in "biufc":
+        raise TypeError(f"dtype must be numeric or boolean, not {one.dtype}")
+    return vectors[FLOAT64].one_hot(labels, one, np.empty((*labels.shape, n_classes), one.dtype))
+
+
+def _loss(
+    x: Any,
+    name: str,
+    target: ArrayLike,
+    axis: int,
+    temperature: float,
+    with_gradient: bool,
+    out: np.ndarray | None,
+    class_weight: ArrayLike | None,
+    sample_weight: ArrayLike | None,
+    smoothing: float,
+    ignore_index: int,
+    reduction: str,
+) -> Any:
+    x, where = as_logits(x, name)
+    shape, dtype = x.shape, COMPUTED_IN[x.dtype]
+    axis = check_axis(axis, len(shape))
+    if type(temperature) is not float or temperature != 1.0:
+        temperature = check_temperature(temperature, dtype)
+    order: Order = "F" if x.flags.fnc else "C"
+    targets, scale = check_targets(
+        target, shape, axis, order, dtype,
+        class_weight, sample_weight, smoothing, ignore_index, reduction,
+    )  # fmt: skip
+    row_losses = gradient = None
+    if reduction == "none":
+        row_losses = np.zeros(shape[:axis] + shape[axis + 1 :], dtype, order)
+    if out is not None:
+        gradient = usable_output(out, dtype, (x,), targets[:4])
+    if with_gradient and gradient is None:
+        gradient = np.empty_like(x, dtype)
+    total = functions[dtype].loss(
+        x, axis, name == "log_probs", temperature, where, targets, scale, row_losses, gradient
+    )
+    loss = total if row_losses is None else row_losses[()]
+    return loss if gradient is None else (loss, deliver(gradient, out))

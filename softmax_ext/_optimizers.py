@@ -1,0 +1,180 @@
+"""In-place SGD and Adam updates."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._checks import as_numbers, check_integer, check_number, check_writable
+from ._compiled import FLOAT32, FLOAT64, vectors
+
+_TRY_STEP = vectors[FLOAT32].try_step, vectors[FLOAT64].try_step
+
+
+class Rule(NamedTuple):
+    """An optimiser's settings, in the order that the kernels read them."""
+
+    adam: bool
+    rate: float
+    weight_decay: float = 0.0
+    momentum: float = 0.9  # beta1 for Adam
+    nesterov: bool = False
+    beta2: float = 0.999
+    eps: float = 1e-8
+    decoupled: bool = False
+    step: int = 1
+
+
+def sgd_step(
+    param: np.ndarray,
+    grad: ArrayLike,
+    lr: float,
+    *,
+    velocity: np.ndarray | None = None,
+    momentum: float = 0.0,
+    nesterov: bool = False,
+    weight_decay: float = 0.0,
+) -> None:
+    """Take one step of gradient descent in place, as ``torch.optim.SGD`` does.
+
+    Parameters
+    ----------
+    param : ndarray of float32 or float64
+        Updated in place.
+    grad : array_like
+        The gradient, in the shape of `param`.
+    lr : float
+        The learning rate.
+    velocity : ndarray, optional
+        Like `param`, zeros at first; updated in place. Needed for `momentum`.
+    momentum : float, default 0.0
+        The share of the velocity that each step keeps.
+    nesterov : bool, default False
+        Use Nesterov's momentum.
+    weight_decay : float, default 0.0
+        Adds ``weight_decay * param`` to the gradient.
+
+    Examples
+    --------
+    >>> param = np.array([1.0, 2.0])
+    >>> sx.sgd_step(param, [10.0, -10.0], 0.01)
+    >>> param
+    array([0.9, 2.1])
+    """
+    rule = sgd_rule(lr, velocity, momentum, nesterov, weight_decay)
+    if velocity is None:
+        _step(rule, (param, grad), ())
+    else:
+        _step(rule, (param, grad, velocity), ("velocity",))
+
+
+def adam_step(
+    param: np.ndarray,
+    grad: ArrayLike,
+    m: np.ndarray,
+    v: np.ndarray,
+    step: int,
+    lr: float = 1e-3,
+    *,
+    betas: tuple[float, float] = (0.9, 0.999),
+    eps: float = 1e-8,
+    weight_decay: float = 0.0,
+    decoupled: bool = False,
+) -> None:
+    """Take one step of Adam in place, as ``torch.optim.Adam`` does.
+
+    Parameters
+    ----------
+    param, grad, lr
+        As for `sgd_step`.
+    m, v : ndarray
+        Like `param`, zeros at first: the running means of the gradient and of its square.
+        Updated in place.
+    step : int
+        The number of this step, counting from 1.
+    betas : (float, float), default (0.9, 0.999)
+        The shares of `m` and `v` that each step keeps.
+    eps : float, default 1e-8
+        Added to the denominator.
+    weight_decay : float, default 0.0
+        Adds ``weight_decay * param`` to the gradient.
+    decoupled : bool, default False
+        Apply `weight_decay` to `param` directly instead, as ``torch.optim.AdamW`` does.
+
+    Examples
+    --------
+    >>> param, m, v = np.ones(2), np.zeros(2), np.zeros(2)
+    >>> sx.adam_step(param, [3.0, -0.5], m, v, step=1, lr=0.1)
+    >>> param
+    array([0.9, 1.1])
+    """
+    _step(adam_rule(step, lr, betas, eps, weight_decay, decoupled), (param, grad, m, v), ("m", "v"))
+
+
+# These two give a Rule's fields as a plain tuple, which is several times quicker to make.
+
+
+def sgd_rule(lr: Any, velocity: Any, momentum: Any, nesterov: bool, decay: Any) -> tuple[Any, ...]:
+    lr, decay = check_number(lr, "lr"), check_number(decay, "weight_decay")
+    momentum = check_number(momentum, "momentum")
+    if momentum and velocity is None:
+        raise ValueError("momentum needs velocity: pass np.zeros_like(param), and keep it")
+    if nesterov and not momentum:
+        raise ValueError("nesterov needs a positive momentum")
+    return False, lr, decay, momentum, nesterov, 0.0, 0.0, False, 1
+
+
+def adam_rule(
+    step: Any, lr: Any, betas: Any, eps: Any, decay: Any, decoupled: bool
+) -> tuple[Any, ...]:
+    if not hasattr(betas, "__len__") or len(betas) != 2:
+        raise ValueError(f"betas must be a pair of numbers, not {betas!r}")
+    return (
+        True,
+        check_number(lr, "lr"),
+        check_number(decay, "weight_decay"),
+        check_number(betas[0], "betas[0]", below=1),
+        False,
+        check_number(betas[1], "betas[1]", below=1),
+        check_number(eps, "eps"),
+        decoupled,
+        check_integer(step, "step", 1),
+    )
+
+
+def check_step(arrays: tuple[Any, ...], state_names: tuple[str, ...]) -> np.ndarray:
+    """Check (param, grad, *state), and return grad in param's type."""
+    param, grad, *state = arrays
+    dtype = getattr(param, "dtype", FLOAT64)
+    if isinstance(param, np.ndarray) and dtype not in (FLOAT32, FLOAT64):
+        raise TypeError(f"param has dtype {dtype}; convert it to float32 or float64")
+    written = list(zip(("param", *state_names), (param, *state), strict=True))
+    for name, array in written:
+        check_writable(array, name, getattr(param, "shape", ()), dtype)
+    for (name, array), (other_name, other) in itertools.combinations(written, 2):
+        if np.shares_memory(array, other):
+            raise ValueError(f"{name} and {other_name} share memory; each needs its own array")
+    grad = as_numbers(grad, "grad")
+    if grad.shape != param.shape:
+        raise ValueError(f"grad has shape {grad.shape}, but param has shape {param.shape}")
+    return grad.astype(dtype, copy=False)
+
+
+def _step(rule: tuple[Any, ...], arrays: tuple[Any, ...], state_names: tuple[str, ...]) -> None:
+    param = arrays[0]
+    if type(param) is np.ndarray and _TRY_STEP[param.itemsize == 8](arrays, rule):
+        return
+    grad = check_step(arrays, state_names)
+    written = (param, *arrays[2:])
+    if any(np.may_share_memory(grad, array) for array in written):
+        grad = grad.copy()
+    # The iterator lines the arrays up a cached chunk at a time, and writes each one back.
+    with np.nditer(
+        [np.asarray(param), grad, *map(np.asarray, written[1:])],
+        ["external_loop", "buffered", "zerosize_ok"],
+        [["readonly" if i == 1 else "readwrite", "contig", "aligned"] for i in range(len(arrays))],
+        buffersize=16384,
+    ) as chunks:
+        for chunk in chunks:
+            _TRY_STEP[param.itemsize == 8](chunk, rule)

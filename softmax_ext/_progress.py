@@ -1,0 +1,38 @@
+"""The progress bar of a fit."""
+
+import sys
+import time
+from typing import Any
+
+DELAY = 2.0  # seconds before a bar appears unasked
+
+
+class Progress:
+    """A tqdm bar that is made only when it is due, since that takes longer than a small fit."""
+
+    def __init__(self, model: Any, unit: str, total: int | None = None) -> None:
+        self._options = {"desc": type(model).__name__, "unit": unit, "total": total}
+        self._verbose, self._bar = model.verbose, None
+        self._due = time.monotonic() + (0 if model.verbose else DELAY)
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def show(self, done: int, **figures: float) -> None:
+        if self._bar is None:
+            if time.monotonic() < self._due or not self._wanted():
+                return
+            from tqdm import tqdm
+
+            self._bar = tqdm(initial=done, **self._options)
+        self._bar.set_postfix({name: f"{value:.6g}" for name, value in figures.items()}, False)
+        self._bar.update(done - self._bar.n)
+
+    def _wanted(self) -> bool:
+        if self._verbose is not None:
+            return bool(self._verbose)
+        return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

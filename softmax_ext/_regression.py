@@ -1,0 +1,165 @@
+"""Softmax regression, fitted to its optimum."""
+
+import math
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from ._checks import check_fraction, check_integer, check_number
+from ._classifier import Callback, SoftmaxClassifier
+from ._inputs import describe_features, is_dask, training_set, weigh_classes
+from ._progress import Progress
+from ._solver import Problem, Solution
+
+
+class SoftmaxRegression(SoftmaxClassifier):
+    """Multinomial logistic regression, at its optimum whatever the scale of the data.
+
+    It minimises the objective of scikit-learn's ``LogisticRegression``: the summed cross-entropy
+    plus ``(l1_ratio * |coef|₁ + (1 - l1_ratio) / 2 * |coef|²) / C``.
+
+    Parameters
+    ----------
+    C : float, default 1.0
+        The inverse of the penalty's strength; ``np.inf`` for none.
+    l1_ratio : float, default 0.0
+        The penalty's L1 share. Above 0, unused coefficients are exactly 0.
+    fit_intercept : bool, default True
+        The intercept is never penalised.
+    class_weight : dict or "balanced", optional
+        Multiplies the weight of each class's rows.
+    tol : float, default 1e-6
+        The relative distance to the optimal objective. A fit that does not warn is within it.
+    max_iter : int, default 200
+        The most Newton steps to take.
+    warm_start : bool, default False
+        Start from the last fit, if it has the same features and classes.
+    verbose : bool, optional
+        Show a progress bar. By default, one appears in a terminal or notebook after two seconds.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+    coef_ : ndarray of shape (classes, features), or (1, features) for two classes
+    intercept_ : ndarray of shape (classes,) or (1,)
+    n_iter_ : int
+    history_ : dict
+        ``"objective"`` after each step.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> round(sx.SoftmaxRegression().fit(X, y).score(X, y), 3)
+    0.994
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        tol: float = 1e-6,
+        max_iter: int = 200,
+        warm_start: bool = False,
+        verbose: bool | None = None,
+    ) -> None:
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Find the optimum.
+
+        Parameters
+        ----------
+        X : array, frame, sparse matrix, memory map or Dask array, of shape (samples, features)
+        y : array_like
+            Labels, or a (samples, classes) table of one-hot rows, probabilities or counts.
+        sample_weight : array_like, optional
+            A weight of 3 equals three copies of the row.
+        callback : callable, optional
+            Called with the model after each step. A true result stops the fit.
+        """
+        C, settings = check_C(self.C, "C"), check_solver_settings(self, callback)
+        if is_dask(X):
+            from ._dask import distributed_training_set
+
+            data, classes = distributed_training_set(X, y, sample_weight)
+        else:
+            data, classes = training_set(X, y, sample_weight)
+        features = describe_features(X, data.n_features)
+        problem = Problem(*weigh_classes(data, classes, self.class_weight), self.fit_intercept)
+        start = None
+        if self.warm_start and hasattr(self, "coef_") and np.array_equal(self.classes_, classes):
+            start = self._layer()[:2] if self.coef_.shape[1] == data.n_features else None
+        latest: Solution | None = None
+
+        def publish() -> None:
+            if latest is not None:
+                self._publish(features, classes_=classes, **fitted_attributes(latest))
+
+        def observe(solution: Solution) -> bool:
+            nonlocal latest
+            latest = solution
+            if not solution.objectives:
+                return False
+            progress.show(len(solution.objectives), objective=solution.objectives[-1])
+            if callback is None:
+                return False
+            publish()
+            return bool(callback(self))
+
+        try:
+            with Progress(self, "step") as progress:
+                latest = problem.solve(C, *settings, start, observe)
+        except KeyboardInterrupt:
+            publish()
+            raise
+        publish()
+        if latest.trouble:
+            warn_short_of_optimum(self, latest.trouble)
+        return self
+
+
+def check_C(C: Any, name: str) -> float:
+    if isinstance(C, float | np.floating) and math.inf == C:
+        return math.inf
+    return check_number(C, name, positive=True)
+
+
+def check_solver_settings(model: Any, callback: Any) -> tuple[float, float, int]:
+    model._check_shared_parameters(callback)
+    return (
+        check_fraction(model.l1_ratio, "l1_ratio"),
+        check_number(model.tol, "tol", positive=True),
+        check_integer(model.max_iter, "max_iter", 1),
+    )
+
+
+def fitted_attributes(solution: Solution) -> dict[str, Any]:
+    coef, intercept = solution.model()
+    history = {"objective": np.array(solution.objectives)}
+    return {"coef_": coef, "intercept_": intercept, "n_iter_": len(solution.objectives), "history_": history}
+
+
+def warn_short_of_optimum(model: Any, trouble: str) -> None:
+    message = f"{type(model).__name__} did not reach an optimum: {trouble}"
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,104 @@
+"""Checks X, and describes its rows to the kernels without copying them."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._checks import as_numbers
+from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64
+
+# Below this width, or above this density, sparse rows multiply faster as small dense tiles.
+NARROW, CROWDED = 64, 0.25
+
+
+class Rows(NamedTuple):
+    """A dense matrix, or the three arrays of a CSR one."""
+
+    values: np.ndarray
+    columns: np.ndarray | None
+    starts: np.ndarray | None
+    n_features: int
+    sparse: bool = False  # whether products visit the stored values alone
+    chosen: np.ndarray | None = None  # the rows in use, if not all
+    shift: np.ndarray | None = None  # taken from each row as it is read, unless sparse
+
+    @property
+    def n_rows(self) -> int:
+        if self.chosen is not None:
+            return len(self.chosen)
+        return len(self.values) if self.starts is None else len(self.starts) - 1
+
+    @property
+    def dtype(self) -> np.dtype:
+        return COMPUTED_IN[self.values.dtype]
+
+    def matrix(self) -> Any:
+        """All stored rows, unshifted, as an array or a sparse array."""
+        if self.starts is None:
+            return self.values
+        from scipy.sparse import csr_array
+
+        shape = len(self.starts) - 1, self.n_features
+        return csr_array((self.values, self.columns, self.starts), shape)
+
+    def take(self, positions: slice | np.ndarray) -> np.ndarray:
+        """A few rows as the kernels see them, in a dense float64 array."""
+        block = self.matrix()[positions if self.chosen is None else self.chosen[positions]]
+        block = (block if self.starts is None else block.toarray()).astype(FLOAT64)
+        return block if self.shift is None else block - self.shift
+
+
+def is_sparse(X: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(X)
+
+
+def as_matrix(X: Any, name: str = "X") -> Any:
+    """X as a two-dimensional array or CSR matrix."""
+    sparse = type(X) is not np.ndarray and is_sparse(X)
+    if not sparse:
+        X = as_numbers(X, name)
+    if X.ndim != 2:
+        raise ValueError(f"{name} must have shape (samples, features), not {X.shape}")
+    return X.tocsr() if sparse else X
+
+
+def rows_of(X: Any, name: str = "X") -> Rows:
+    """The rows of an array or a CSR matrix."""
+    if isinstance(X, np.ndarray):
+        return tuple.__new__(Rows, (X, None, None, X.shape[1], False, None, None))
+    n_rows, n_features = X.shape
+    index_type = np.result_type(X.indices, X.indptr, np.int32)
+    starts = np.ascontiguousarray(X.indptr, index_type)
+    columns = np.ascontiguousarray(X.indices[: starts[-1]], index_type)
+    values = as_numbers(X.data[: starts[-1]], name)
+    if values.dtype not in (FLOAT32, FLOAT64) or not values.flags.c_contiguous:
+        values = values.astype(COMPUTED_IN[values.dtype])
+    if (
+        len(starts) != n_rows + 1
+        or not len(values) == len(columns) == starts[-1]
+        or starts[0] < 0
+        or (starts[1:] < starts[:-1]).any()
+        or (len(columns) and columns.view(f"u{columns.itemsize}").max() >= n_features)
+    ):
+        raise ValueError(f"{name} is a corrupt sparse matrix: its indices do not fit its shape")
+    sparse = n_features > NARROW and len(values) < CROWDED * n_rows * n_features
+    return Rows(values, columns, starts, n_features, sparse)
+
+
+def refuse_non_finite(rows: Rows, name: str = "X") -> None:
+    """Raise if X holds NaN or inf. The kernels notice in passing, and this says where."""
+    values = rows.values
+    step = max(1, 2**20 // (1 if values.ndim == 1 else rows.n_features))
+    for start in range(0, len(values), step):
+        if (bad := ~np.isfinite(values[start : start + step])).any():
+            row, *rest = np.unravel_index(np.argmax(bad), bad.shape)
+            row += start
+            value = values[row, *rest]
+            if rows.columns is not None and rows.starts is not None:
+                row, rest = np.searchsorted(rows.starts, row, "right") - 1, [rows.columns[row]]
+            raise ValueError(
+                f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at row {row}, column "
+                f"{rest[0]}. Drop or fill such entries, for example with SimpleImputer."
+            )

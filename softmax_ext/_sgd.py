@@ -1,0 +1,448 @@
+"""Softmax regression, trained by gradient steps."""
+
+import math
+import operator
+import warnings
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from . import _step_size
+from ._checks import as_numbers, check_fraction, check_integer, check_number
+from ._classifier import Callback, SoftmaxClassifier, measure
+from ._data import Columns, Shard, far_offsets, merge_moments, recentre
+from ._inputs import (
+    check_X,
+    check_y,
+    class_weights,
+    describe_features,
+    distinct_labels,
+    find_classes,
+    make_targets,
+    refuse_too_many_classes,
+    rows_like,
+    training_set,
+    weigh_classes,
+)
+from ._optimizers import Rule
+from ._progress import Progress
+from ._rows import Rows, refuse_non_finite, rows_of
+from ._targets import Targets, table_masses
+from ._trainer import Plateau, Progression, Settings, Trainer
+
+MAX_EPOCHS = 10_000
+
+_step_parameters = operator.attrgetter(
+    "learning_rate", "batch_size", "optimizer", "momentum", "alpha", "label_smoothing",
+    "fit_intercept", "shuffle", "random_state", "class_weight",
+)  # fmt: skip
+_last_checked: tuple[tuple[Any, ...], Settings] | None = None
+
+
+class SoftmaxSGD(SoftmaxClassifier):
+    """Softmax regression by full-batch or mini-batch gradient descent, with momentum or Adam.
+
+    It starts from zeros and minimises the mean cross-entropy plus ``alpha / 2 * |coef|²``.
+
+    Parameters
+    ----------
+    learning_rate : float or "auto", default "auto"
+        A number gives the textbook update, step for step as in PyTorch. "auto" fits the steps to
+        the data, so that X needs no scaling.
+    epochs : int, optional
+        The passes over the data. By default, until the loss levels off, and at most 10,000.
+    batch_size : int or None, default 256
+        None is full-batch gradient descent.
+    optimizer : {"sgd", "adam"}, default "sgd"
+    momentum : float, default 0.0
+        For "sgd" only.
+    alpha : float, default 0.0
+        The strength of the L2 penalty.
+    label_smoothing : float, default 0.0
+        The share of each target that is spread evenly over the classes.
+    fit_intercept : bool, default True
+    class_weight : dict or "balanced", optional
+    shuffle : bool, default True
+        Take the rows in a new order in each epoch.
+    tol : float, default 1e-4
+    patience : int, default 5
+        Stop when the best loss has not fallen by `tol` for `patience` epochs. This applies if
+        `epochs` is None, or if `fit` is given validation data.
+    warm_start : bool, default False
+        Let `fit` continue from the last fit.
+    random_state : int, RandomState or Generator, optional
+        Seeds the shuffling.
+    verbose : bool, optional
+        Show a progress bar. By default, one appears in a terminal or notebook after two seconds.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+    coef_ : ndarray of shape (classes, features), or (1, features) for two classes
+    intercept_ : ndarray of shape (classes,) or (1,)
+    n_iter_ : int
+        The epochs that the last call ran.
+    history_ : dict
+        The ``"loss"`` and ``"accuracy"`` during each of them, with each batch measured before
+        its update; and with validation data, ``"val_loss"`` and ``"val_accuracy"`` after each.
+
+    Examples
+    --------
+    >>> X, y = [[0, 1], [1, 0], [2, 2], [0, 2]], ["a", "b", "c", "a"]
+    >>> sx.SoftmaxSGD(0.5, epochs=200).fit(X, y).predict([[3, 0]])
+    array(['b'], dtype='<U1')
+    """
+
+    _progression: Progression
+    _moments_seen: tuple[float, Columns] | None  # of X, for "auto"
+
+    def __init__(
+        self,
+        learning_rate: float | Literal["auto"] = "auto",
+        *,
+        epochs: int | None = None,
+        batch_size: int | None = 256,
+        optimizer: Literal["sgd", "adam"] = "sgd",
+        momentum: float = 0.0,
+        alpha: float = 0.0,
+        label_smoothing: float = 0.0,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        shuffle: bool = True,
+        tol: float = 1e-4,
+        patience: int = 5,
+        warm_start: bool = False,
+        random_state: Any = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.learning_rate = learning_rate
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.optimizer = optimizer
+        self.momentum = momentum
+        self.alpha = alpha
+        self.label_smoothing = label_smoothing
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.shuffle = shuffle
+        self.tol = tol
+        self.patience = patience
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: Any = None,
+        y_val: ArrayLike | None = None,
+        coef_init: ArrayLike | None = None,
+        intercept_init: ArrayLike | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Train the model.
+
+        Parameters
+        ----------
+        X : array, frame, sparse matrix or memory map, of shape (samples, features)
+        y : array_like
+            Labels, or a (samples, classes) table of one-hot rows, probabilities or counts.
+        sample_weight : array_like, optional
+            Scaled, with the class weights, to a mean of 1.
+        X_val, y_val : optional
+            Validation data. Training watches its loss, and keeps the best epoch's coefficients.
+        coef_init, intercept_init : array_like, optional
+            Where to start, in the shapes of `coef_` and `intercept_`.
+        callback : callable, optional
+            Called with the model after each epoch. A true result stops the fit.
+        """
+        self._check_shared_parameters(callback)
+        settings = self._settings()
+        n_epochs = None if self.epochs is None else check_integer(self.epochs, "epochs", 1)
+        tol, patience = check_number(self.tol, "tol"), check_integer(self.patience, "patience", 1)
+        data, classes = training_set(X, y, sample_weight)
+        features = describe_features(X, data.n_features)
+        data, masses = weigh_classes(data, classes, self.class_weight)
+        validation = self._validation_set(X_val, y_val, classes, features)
+        coef, intercept, past = self._start(classes, data.n_features, coef_init, intercept_init)
+        past = past._replace(rows_seen=data.n_rows, mass_seen=float(masses.sum()))
+        trainer = Trainer(settings, len(classes), data.rows, coef, intercept, past)
+
+        schedule = seen = None
+        if settings.automatic:
+            if settings.fit_intercept and not settings.smoothing and not masses.all():
+                trainer.intercept[masses == 0] = intercept[masses == 0] = -100
+            data, columns, shift = recentre(data, data.rows.dtype, settings.fit_intercept)
+            seen = past.mass_seen, columns if shift is None else columns.shifted(-shift)
+            trainer.use_shift(shift, intercept)
+            trainer.metric, rate = _step_size.choose_metric(data, columns, settings)
+            schedule = _step_size.Schedule(trainer, rate, n_epochs)
+        rows, targets = data.rows, _smoothed(data.targets, settings.smoothing)
+        full_batch = settings.batch_size >= rows.n_rows
+        from_zeros = not (settings.smoothing or coef.any() or intercept.any())
+        first_loss = math.log(len(classes)) if from_zeros else trainer.loss(rows, targets) + trainer.penalty()
+
+        plateau = None
+        if validation or n_epochs is None:
+            noise = math.inf if validation or schedule else 0 if full_batch else 0.02
+            plateau = Plateau(tol, patience, noise)
+        limit = n_epochs or MAX_EPOCHS
+        names = ["loss", "accuracy"] + ["val_loss", "val_accuracy"] * bool(validation)
+        history, done, stopped = np.empty((0, len(names))), 0, False
+        best: tuple[float, list[np.ndarray]] | None = None
+
+        def publish() -> None:
+            coef, intercept = trainer.model()
+            self._publish(
+                features, classes_=classes, coef_=coef.copy("K"), intercept_=intercept.copy(),
+                n_iter_=done, history_=dict(zip(names, history[:done].T.copy(), strict=True)),
+                _progression=trainer.progression(), _moments_seen=seen,
+            )  # fmt: skip
+
+        # Unless something watches each epoch, run as many at once as take a moment.
+        work = rows.n_rows * (data.per_row + 20) * len(classes) + 2000
+        stride = 1 if plateau or schedule or callback else max(1, int(2e9 / work))
+        try:
+            with Progress(self, "epoch", n_epochs) as progress:
+                while done < limit and not stopped:
+                    count = min(stride, limit - done)
+                    if done + count > len(history):
+                        history = np.resize(history, (min(2 * (done + count), limit), len(names)))
+                    record, penalty = np.empty((count, 2)), trainer.penalty()
+                    finite = trainer.run(rows, targets, record, schedule and schedule.rate)
+                    if not finite and not (schedule and done):
+                        trainer.refuse_overflow(rows)
+                    history[done : done + count, :2] = record
+                    watched = record.item(-2) + penalty
+                    if schedule:
+                        if not (settings.shuffle or full_batch):  # rows in order flatter the loss
+                            watched = trainer.loss(rows, targets) + trainer.penalty()
+                        schedule.observe(watched)
+                    if validation:
+                        watched, accuracy = measure(*validation, *trainer.model(), len(classes))
+                        history[done, 2:] = watched, accuracy
+                        if best is None or watched < best[0]:
+                            best = watched, trainer.snapshot()
+                    done += count
+                    progress.show(done, loss=record.item(-2))
+                    stopped = bool(plateau and plateau.reached(watched))
+                    if callback is not None:
+                        publish()
+                        stopped |= bool(callback(self))
+        except KeyboardInterrupt:
+            publish()
+            raise
+        if best is not None:
+            trainer.restore(best[1])
+        elif not schedule and (done == 1 or history[done - 1, 0] + trainer.penalty() > 0.9 * first_loss):
+            last_loss = trainer.loss(rows, targets) + trainer.penalty()
+            if not math.isfinite(last_loss):
+                trainer.refuse_overflow(rows)
+            if last_loss > first_loss * (1 + 1e-5):
+                _warn(
+                    f"The loss rose from {first_loss:.4g} to {last_loss:.4g}, so learning_rate="
+                    f'{settings.rule.rate:g} is too large. Lower it, scale X, or use "auto".'
+                )
+        publish()
+        if n_epochs is None and not stopped:
+            _warn(
+                f"The loss was still falling after {MAX_EPOCHS:,} epochs. Raise the learning "
+                "rate or tol, set epochs, or use SoftmaxRegression."
+            )
+        return self
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Make one pass over some rows, continuing from the last call or from `fit`.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. One row, or one class, is enough.
+        classes : array_like, optional
+            Every label that will ever appear. Needed on the first call, unless `y` is a table.
+        """
+        settings, features = self._settings(), None
+        if "coef_" in vars(self):
+            rows, known = self._rows(X), self.classes_
+            checked = check_y(y, rows.n_rows)
+            if classes is not None and classes is not known:
+                _require_same(np.asarray(classes), known)
+            coef, intercept, _ = self._layer()
+            past, seen = self._progression, self._moments_seen
+        else:
+            rows = rows_of(check_X(X))
+            checked, features = check_y(y, rows.n_rows), describe_features(X, rows.n_features)
+            known, seen = _first_classes(classes, y, checked, rows.n_features), None
+            coef, intercept, past = self._start(known, rows.n_features, None, None)
+        targets, n_rows = make_targets(y, checked, known, sample_weight), len(checked)
+        if self.class_weight is not None:
+            targets = targets._replace(class_weight=class_weights(self.class_weight, known, None))
+        mass: float = n_rows
+        if sample_weight is not None or self.class_weight is not None or targets.labels is None:
+            mass = float(Shard(rows, targets, len(known)).class_masses().sum())
+        past = Progression(*past[:4], past.rows_seen + n_rows, past.mass_seen + mass)
+
+        # A sparse step touches few coefficients, so save those rather than copy them all.
+        in_place = rows.sparse and not (settings.n_moments or settings.automatic or settings.rule.weight_decay)
+        in_place = in_place and coef.flags.writeable
+        trainer = Trainer(settings, len(known), rows, coef, intercept, past, not in_place)
+        touched = trainer.coef.T[rows.columns] if in_place else None
+        rate, record = None, np.empty((1, 2))
+        if settings.automatic:
+            rows, seen, rate = _follow_stream(trainer, Shard(rows, targets, len(known)), seen, intercept)
+        try:
+            if not trainer.run(rows, _smoothed(targets, settings.smoothing), record, rate):
+                trainer.refuse_overflow(rows)
+        except BaseException:
+            if touched is not None:
+                trainer.coef.T[rows.columns] = touched
+            raise
+        coef, intercept = trainer.model()
+        history = {"loss": record[:, 0], "accuracy": record[:, 1]}
+        vars(self).update(
+            features or (), classes_=known, coef_=coef, intercept_=intercept, n_iter_=1,
+            history_=history, _progression=trainer.progression(), _moments_seen=seen,
+        )  # fmt: skip
+        return self
+
+    def _settings(self) -> Settings:
+        """The checked parameters. Checking takes longer than a step, so a stream does it once."""
+        global _last_checked
+        given, last = _step_parameters(self), _last_checked
+        if last is not None and all(map(operator.is_, given, last[0])):
+            return last[1]
+        self._check_shared_parameters()
+        if self.optimizer not in ("sgd", "adam"):
+            raise ValueError(f'optimizer must be "sgd" or "adam", not {self.optimizer!r}')
+        automatic, adam = isinstance(self.learning_rate, str), self.optimizer == "adam"
+        if automatic and self.learning_rate != "auto":
+            raise ValueError(f'learning_rate must be a number or "auto", not {self.learning_rate!r}')
+        rate = 0.0 if automatic else check_number(self.learning_rate, "learning_rate", positive=True)
+        momentum = check_number(self.momentum, "momentum", below=1)
+        if adam and momentum:
+            raise ValueError('momentum is for optimizer="sgd"; Adam has its own')
+        settings = Settings(
+            Rule(adam, rate, check_number(self.alpha, "alpha"), 0.9 if adam else momentum),
+            automatic,
+            2 if adam else int(momentum > 0),
+            2**62 if self.batch_size is None else min(check_integer(self.batch_size, "batch_size", 1), 2**62),
+            check_fraction(self.label_smoothing, "label_smoothing"),
+            bool(self.fit_intercept),
+            bool(self.shuffle),
+        )
+        _last_checked = given, settings
+        return settings
+
+    def _start(
+        self, classes: np.ndarray, n_features: int, coef_init: Any, intercept_init: Any
+    ) -> tuple[np.ndarray, np.ndarray, Progression]:
+        shape = 1 if len(classes) == 2 else len(classes), n_features
+        if self.warm_start and hasattr(self, "coef_") and coef_init is None:
+            coef, intercept, _ = self._layer()
+            if coef.shape != shape or not np.array_equal(classes, self.classes_):
+                raise ValueError("warm_start needs the same features and classes as the last fit")
+            intercept, past = intercept.copy(), self._progression
+        else:
+            coef = np.zeros(shape) if coef_init is None else _initial(coef_init, "coef_init", shape)
+            intercept = np.zeros(shape[0])
+            past = Progression(np.empty((0, 0)), False, 0, _seed(self.random_state), 0, 0.0)
+        if intercept_init is not None:
+            if not self.fit_intercept:
+                raise ValueError("intercept_init was given, but fit_intercept is False")
+            intercept = _initial(intercept_init, "intercept_init", shape[:1])
+        return coef, intercept if self.fit_intercept else 0 * intercept, past
+
+    def _validation_set(
+        self, X: Any, y: Any, classes: np.ndarray, features: dict[str, Any]
+    ) -> tuple[Rows, Targets] | None:
+        if X is None and y is None:
+            return None
+        if X is None or y is None:
+            raise ValueError("X_val and y_val must be given together")
+        probe = SoftmaxSGD()
+        vars(probe).update(features)
+        rows = rows_like(probe, X, features["n_features_in_"], "X_val")
+        refuse_non_finite(rows, "X_val")
+        return rows, make_targets(y, check_y(y, rows.n_rows, "y_val"), classes, None, "y_val")
+
+
+def _follow_stream(
+    trainer: Trainer, data: Shard, seen: tuple[float, Columns] | None, intercept: np.ndarray
+) -> tuple[Rows, tuple[float, Columns], float]:
+    """Set up "auto" for a new batch. Returns its rows, the updated statistics and the rate."""
+    settings, moments = trainer.settings, data.moments()
+    moments = moments if seen is None else merge_moments(seen, moments)
+    columns, shift = moments[1], None
+    if settings.fit_intercept and (shift := far_offsets(columns, data.rows.dtype)) is not None:
+        data, columns = data.with_shift(shift), columns.shifted(shift)
+    trainer.use_shift(shift, intercept)
+    trainer.metric = metric = _step_size.standardise(columns, settings, data.sparse)
+    if seen is not None:
+        before = seen[1] if shift is None else seen[1].shifted(shift)
+        _step_size.keep_standardised(trainer, _step_size.standardise(before, settings, data.sparse), metric)
+    rate = _step_size.stream_rate(data, metric, settings, trainer.past.rows_seen - data.n_rows)
+    return data.rows, moments, rate
+
+
+def _smoothed(targets: Targets, smoothing: float) -> Targets:
+    if not smoothing:
+        return targets
+    sums = None if targets.table is None else table_masses(targets.table, 1, "C")
+    return targets._replace(smoothing=smoothing, row_sums=sums)
+
+
+def _initial(value: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    array = as_numbers(value, name).astype(np.float64)
+    if array.shape != shape and not (shape[0] == 1 and array.shape == shape[1:]):
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains NaN or infinity")
+    return array.reshape(shape)
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**32))
+    if hasattr(random_state, "__index__"):
+        return check_integer(random_state, "random_state", 0) % 2**63
+    if random_state is not None and not isinstance(random_state, np.random.RandomState):
+        raise TypeError(f"random_state must be an integer or a NumPy generator, not {random_state!r}")
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def _first_classes(classes: Any, y: Any, checked: np.ndarray, n_features: int) -> np.ndarray:
+    if classes is None and checked.ndim == 1:
+        raise ValueError("classes must be passed on the first call to partial_fit")
+    if classes is None:
+        known = find_classes(y, checked)
+    else:
+        given = np.asarray(list(classes) if isinstance(classes, set) else classes).ravel()
+        known = distinct_labels(given, "classes")
+        if checked.ndim == 2 and len(known) == len(given):  # they name the table's columns
+            known = given.copy()
+    if len(known) < 2:
+        raise ValueError(f"classes must hold at least 2 labels, but has only one class: {known}")
+    refuse_too_many_classes(2 * len(known), n_features, len(known))
+    return known
+
+
+def _require_same(classes: np.ndarray, known: np.ndarray) -> None:
+    given, before = classes.tolist(), known.tolist()
+    if given != before and set(np.ravel(given).tolist() if classes.ndim != 0 else given) != set(before):
+        raise ValueError(f"classes={classes} is not the same as on the first call: {known}")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)

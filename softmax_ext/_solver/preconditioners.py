@@ -1,0 +1,207 @@
+"""Approximate inverses of the Hessian, from the cheapest to the exact one.
+
+No rule can tell beforehand how hard a problem is, so the `Ladder` starts low and pays for a
+better or fresher approximation whenever the conjugate gradients since the last one have cost
+as much as that would. Costs are estimates from the shape, never timings, so fits repeat exactly.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from .._compiled import FLOAT32, algebra
+from .objective import Objective, Point
+
+Inverse = Callable[[np.ndarray], np.ndarray]
+
+# Nanoseconds on one core, for each byte of the type in use.
+MULTIPLY_ADD, MOVE = 0.0025, 0.05
+SMALL = 4e5  # a cost too small to save on
+LARGEST = 3500  # the size of the largest matrix to factor: Ctrl-C cannot interrupt LAPACK
+SAMPLES = 4  # rows drawn for each dimension of a block
+
+
+class Diagonal:
+    """Each class's curvature times each centred feature's variance. Needs no pass over X."""
+
+    exact = False
+
+    def __init__(self, objective: Objective, dtype: np.dtype) -> None:
+        self.objective, self.dtype = objective, dtype
+        self.cost = self.memory = 0.0
+
+    def build(self, point: Point) -> None:
+        self.variances = point.variances
+
+    def inverse(self, free: np.ndarray | None) -> Inverse:
+        objective, kernel = self.objective, algebra[self.dtype].solve_diagonal
+        variance = np.where(objective.variance > 0, objective.variance, 1)
+        terms = [a.astype(self.dtype) for a in (objective.mean, variance, self.variances)]
+
+        def apply(right: np.ndarray) -> np.ndarray:
+            centred = objective.sums_to_zero
+            out = kernel(*terms, objective.ridge, centred, free, right, np.empty_like(right))
+            if centred:
+                out[-1] -= out[-1].mean()
+            elif free is not None:
+                out[-1] *= free[-1]
+            return out
+
+        return apply
+
+
+class Blocks:
+    """A matrix for each class, or one that they share, which ignores how classes interact."""
+
+    exact = False
+
+    def __init__(self, objective: Objective, dtype: np.dtype, pairs: np.ndarray) -> None:
+        self.objective, self.dtype, self.pairs = objective, dtype, pairs
+        size, count = objective.shape[0], len(pairs)
+        self.n_samples = SAMPLES * size + 256
+        self.cost = self._gram_cost(self.n_samples) + self._factor_cost(size, count)
+        self.memory = 2 * count * size**2 * dtype.itemsize if size <= LARGEST else np.inf
+
+    def _gram_cost(self, n_samples: float) -> float:
+        size, data = self.objective.shape[0], self.objective.data
+        each_sample = 10 + self.dtype.itemsize * size * (MULTIPLY_ADD * (size + 32) / 2 + MOVE)
+        each_pair = min(n_samples, data.n_rows) * each_sample + 0.3 * data.n_rows + 0.5 * size**2
+        return len(self.pairs) * each_pair + data.latency
+
+    def _factor_cost(self, size: int, count: int) -> float:
+        return max(count, 2) * size**2 * (1 + self.dtype.itemsize * MULTIPLY_ADD * size / 3)
+
+    def build(self, point: Point) -> None:
+        self.matrices = None  # so that the old and the new are not both held
+        self.matrices = self.objective.grams(point, self.pairs, self.n_samples, self.dtype)
+
+    def _solver(self, ridge: np.ndarray | None, free: np.ndarray, centred: bool) -> Inverse:
+        kernels, jitter = algebra[self.dtype], 1e-6 if self.dtype is FLOAT32 else 1e-14
+        matrices = self.matrices
+        assert matrices is not None
+        factors = np.empty_like(matrices)
+        step = 16 * max(int(4e9 / matrices.shape[1] ** 3), 1)  # for Ctrl-C
+        for i in range(0, len(matrices), step):
+            some = slice(i, i + step)
+            kernels.factor(matrices[some], ridge, free[:, some].copy(), jitter, factors[some])
+
+        def apply(right: np.ndarray) -> np.ndarray:
+            out = kernels.solve(factors, free, right, np.empty_like(right))
+            if centred:
+                out -= out.sum(axis=1, keepdims=True) / out.shape[1]
+            return out
+
+        return apply
+
+    def _all_free(self, n_columns: int) -> np.ndarray:
+        free = np.ones((self.objective.shape[0], n_columns), bool)
+        free[-1] = self.objective.fit_intercept
+        return free
+
+    def inverse(self, free: np.ndarray | None) -> Inverse:
+        ridge = np.append(np.full(self.objective.shape[0] - 1, self.objective.ridge), 0)
+        free = self._all_free(len(self.pairs)) if free is None else free
+        return self._solver(ridge, free, self.objective.sums_to_zero)
+
+
+class Whole(Blocks):
+    """The whole Hessian, from every row if that is cheap and otherwise from a sample."""
+
+    def __init__(self, objective: Objective, dtype: np.dtype, exact: bool) -> None:
+        n_classes = objective.data.n_classes
+        self.objective, self.dtype, self.exact = objective, dtype, exact
+        size = objective.shape[0] * objective.shape[1]
+        self.cost = self.memory = np.inf
+        if size > LARGEST:
+            return
+        self.pairs = class_pairs(n_classes)
+        per_class = 2 * SAMPLES * objective.shape[0] + 512
+        self.n_samples = np.inf if exact else max(per_class // (n_classes - 1), 2 * objective.shape[0])
+        self.cost = self._gram_cost(self.n_samples) + self._factor_cost(size, 1) + 2 * size**2
+        self.memory = 2.5 * size**2 * dtype.itemsize
+
+    def build(self, point: Point) -> None:
+        super().build(point)
+        objective, n = self.objective, self.objective.shape[1]
+        self.reference = int(point.variances.argmax())
+        # Holding one class at 0 stands for centring all of them, which the penalty must see.
+        penalty = objective.ridge * (np.eye(n) - objective.sums_to_zero / n)
+        self.matrices = assemble(self.matrices, penalty)[None]
+
+    def inverse(self, free: np.ndarray | None) -> Inverse:
+        if free is None:
+            free = self._all_free(self.objective.shape[1])
+            free[:, self.reference] &= not self.objective.sums_to_zero
+        return self._solver(None, free.reshape(-1, 1), self.objective.sums_to_zero)
+
+
+@lru_cache(maxsize=8)
+def class_pairs(n_classes: int) -> np.ndarray:
+    return np.stack(np.triu_indices(n_classes, 1), axis=1).astype(np.int64, order="C")
+
+
+def assemble(pair_grams: np.ndarray | None, penalty: np.ndarray) -> np.ndarray:
+    """The upper triangle of the Hessian for a flattened theta."""
+    assert pair_grams is not None
+    dtype, size = pair_grams.dtype, pair_grams.shape[1]
+    if len(penalty) == 1:
+        pair_grams[0, range(size - 1), range(size - 1)] += penalty[0, 0]
+        return pair_grams[0]
+    out = np.empty((size * len(penalty),) * 2, dtype)
+    return algebra[dtype].assemble(pair_grams, len(penalty), penalty.astype(dtype), out)
+
+
+class Ladder:
+    """Chooses the preconditioner for each Newton step."""
+
+    def __init__(self, objective: Objective, dtype: np.dtype) -> None:
+        data, (size, n_outputs) = objective.data, objective.shape
+        self.dtype, self.spent, self.fresh = dtype, 0.0, False
+        per_value = MULTIPLY_ADD * (2 * n_outputs + 6) * (5 if data.sparse else 1)
+        self.pass_cost = 2 * data.latency + dtype.itemsize * (
+            data.n_rows * (data.per_row * per_value + MOVE * n_outputs) + 4 * MOVE * size * n_outputs
+        )
+        rungs: list[Diagonal | Blocks] = [Whole(objective, dtype, exact=True)]
+        if rungs[0].cost > SMALL:
+            rungs.insert(0, Whole(objective, dtype, exact=False))
+            if n_outputs > 1:
+                each_class = np.arange(n_outputs, dtype=np.int64).repeat(2).reshape(-1, 2)
+                rungs.insert(0, Blocks(objective, dtype, each_class))
+                if not objective.lasso:  # whose classes each have their own free features
+                    rungs.insert(0, Blocks(objective, dtype, np.full((1, 2), -1, np.int64)))
+            rungs = [Diagonal(objective, dtype)] + [r for r in rungs if r.memory <= objective.budget]
+        self.rungs = rungs  # the current one first
+        self.built = False
+        self._inverse: Inverse | None = None
+
+    def update(self, point: Point) -> None:
+        allowance = max(self.spent, 2 * self.pass_cost, SMALL)
+        affordable = [i for i, rung in enumerate(self.rungs) if rung.cost <= allowance]
+        self.fresh = bool(affordable)
+        if affordable:
+            self._inverse = None
+            del self.rungs[: affordable[-1]]
+            self.rungs[0].build(point)
+            if self.rungs[0].cost:
+                self.spent = 0.0
+
+    @property
+    def exact(self) -> bool:
+        return self.fresh and self.rungs[0].exact
+
+    def inverse(self, free: np.ndarray | None = None) -> Inverse:
+        """The preconditioner for all coordinates, or for the free ones alone."""
+        if free is not None:
+            return self.rungs[0].inverse(free)
+        self._inverse = self._inverse or self.rungs[0].inverse(None)
+        return self._inverse
+
+    def patience(self) -> int:
+        """The products to allow one solve before it is better to stop and climb."""
+        if len(self.rungs) == 1:
+            return 1000
+        return int(min(1000, 10 + min(rung.cost for rung in self.rungs[1:]) / self.pass_cost))
+
+    def charge(self, n_products: int) -> None:
+        self.spent += n_products * self.pass_cost

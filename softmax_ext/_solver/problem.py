@@ -1,0 +1,147 @@
+"""From the user's model to the solver's and back: classes, offsets, scale and memory."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import sklearn
+
+from .._blas import one_blas_thread
+from .._compiled import FLOAT32, FLOAT64
+from .._data import Data, Shard, recentre
+from .newton import Outcome, minimise
+from .objective import Objective, Point
+
+Model = tuple[np.ndarray, np.ndarray]  # coef and intercept
+
+
+class Solution(NamedTuple):
+    model: Callable[[], Model]  # made on demand, since most iterates are never looked at
+    objectives: list[float]  # after each iteration
+    trouble: str | None = None  # why it is not the optimum
+
+
+class Problem:
+    """A data set, prepared once for solving at any C."""
+
+    def __init__(self, data: Data, masses: np.ndarray, fit_intercept: bool) -> None:
+        self.fit_intercept, self.n_features = fit_intercept, data.n_features
+        self.n_outputs = 1 if data.n_classes == 2 else data.n_classes
+        data, columns, self.shift = recentre(
+            data, FLOAT32 if data.dtype.itemsize <= 2 or data.dtype == FLOAT32 else FLOAT64, fit_intercept
+        )
+        # A class of no weight would send its intercept to -inf, and then has no effect.
+        self.live = masses > 0 if fit_intercept else np.ones(len(masses), bool)
+        if not self.live.all():
+            data, masses = data.map(Shard.with_classes, self.live), masses[self.live]
+        self.features = None
+        if data.sparse and 0 < (used := columns.low < columns.high).mean() < 0.75:
+            self.features = np.flatnonzero(used)
+            data, columns = data.map(Shard.with_features, self.features), columns.select(self.features)
+
+        budget = sklearn.get_config()["working_memory"] * 2**20 / 2
+        cache = 4 * (data.n_classes + 2) * data.n_rows
+        cache = cache if cache <= 0.8 * budget else min(budget / 4, cache - 1)
+        self.data = data.map(Shard.with_budget, cache / data.n_rows * (1 + 1e-12))
+        self.columns, self.budget = columns, budget - cache
+        # Rows of about unit weight keep the float32 curvature in range. A power of 2 is exact.
+        self.scale = 2.0 ** round(math.log2(data.n_rows / masses.sum()))
+        self.masses = masses * self.scale
+
+    def objective(self, C: float, l1_ratio: float) -> Objective:
+        return Objective(
+            self.data, self.columns, 1 if self.n_outputs == 1 else len(self.masses),
+            self.fit_intercept, self.scale, self.scale * (1 - l1_ratio) / C,
+            self.scale * l1_ratio / C, self.budget,
+        )  # fmt: skip
+
+    def solve(
+        self,
+        C: float,
+        l1_ratio: float,
+        tol: float,
+        max_iter: int,
+        start: Model | None = None,
+        observe: Callable[[Solution], bool] | None = None,
+    ) -> Solution:
+        """`observe` sees the start and every iterate, and ends the search by returning True."""
+        objective, values = self.objective(C, l1_ratio), list[float]()
+        with one_blas_thread:
+            point = self._start(objective, start)
+        least_loss = 0.0
+        if math.inf == C:
+            least_loss = 1e-4 * self.scale * self.data.gather(Shard.lightest_target, merge=min)
+        iterates = minimise(objective, point, tol, least_loss)
+        solution = Solution(partial(self.to_model, point.theta), [])
+        while not (observe and observe(solution)):
+            try:
+                with one_blas_thread:
+                    theta, value = next(iterates)
+            except StopIteration as end:
+                trouble = _TROUBLES[end.value].format(tol=tol)
+                return Solution(solution.model, values or [point.value / self.scale], trouble or None)
+            if len(values) == max_iter:
+                trouble = f"max_iter={max_iter} was reached before tol={tol:g}; raise max_iter."
+                return solution._replace(trouble=trouble)
+            values.append(value / self.scale)
+            solution = Solution(partial(self.to_model, theta), values[:])
+        return solution
+
+    def _start(self, objective: Objective, model: Model | None) -> Point:
+        """The best model without features, unless the one given is better."""
+        theta = np.zeros(objective.shape)
+        log_shares = np.full(len(self.masses), -math.log(len(self.masses)))
+        if self.fit_intercept:
+            log_shares = np.log(self.masses / self.masses.sum())
+            binary = objective.shape[1] == 1
+            theta[-1] = log_shares[-objective.shape[1] :] - (log_shares[0] if binary else log_shares.mean())
+        if model is not None:
+            point = objective.evaluate(self.to_theta(model, objective.sums_to_zero))
+            if point.value <= -self.masses @ log_shares:
+                return point
+        return objective.evaluate(theta)
+
+    def to_theta(self, model: Model, centred: bool) -> np.ndarray:
+        coef, intercept = model
+        if self.shift is not None:
+            intercept = intercept + np.einsum("kj,j->k", coef, self.shift)
+        if self.features is not None:
+            coef = coef[:, self.features]
+        theta = np.vstack([coef.T, intercept * self.fit_intercept], dtype=FLOAT64)
+        theta = np.ascontiguousarray(theta if self.live.all() else theta[:, self.live])
+        return theta - theta.mean(axis=1, keepdims=True) if centred else theta
+
+    def to_model(self, theta: np.ndarray) -> Model:
+        coef = np.zeros((self.n_outputs, self.n_features), order="F" if self.data.sparse else "C")
+        live = slice(None) if self.live.all() else np.flatnonzero(self.live)
+        if self.features is None:
+            coef[live] = theta[:-1].T
+        else:
+            coef.T[np.ix_(self.features, np.arange(self.n_outputs)[live])] = theta[:-1]
+        intercept = np.zeros(self.n_outputs)
+        intercept[live] = theta[-1]
+        if self.shift is not None:
+            intercept -= np.einsum("kj,j->k", coef, self.shift)
+        if self.n_outputs > 1:
+            offset = intercept.sum() / theta.shape[1]
+            intercept -= offset
+            if not self.live.all():
+                farthest = np.maximum(-self.columns.low, self.columns.high)
+                drift = np.abs(theta[:-1].mean(axis=1)) @ farthest
+                intercept[~self.live] = theta[-1].mean() - offset - drift - 100
+        return coef, intercept
+
+
+_TROUBLES = {
+    Outcome.CONVERGED: "",
+    Outcome.SEPARABLE: (
+        "the classes are separable, wholly or in part, so without a penalty there is no optimum: "
+        "the coefficients would grow without end. Set C to a finite number."
+    ),
+    Outcome.STALLED: (
+        "rounding errors stopped progress before tol={tol:g} could be confirmed. Raise tol, "
+        "lower C, or drop columns that nearly repeat others."
+    ),
+}

@@ -1,0 +1,71 @@
+"""Newton steps, by preconditioned conjugate gradients."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._compiled import FLOAT64
+from .objective import Objective, Point, combine, dot
+from .preconditioners import Inverse, Ladder
+
+# Where the ridge gives no useful bound, the preconditioner's own estimate of what is left to
+# gain is believed only with this much to spare. It is too low along directions that it
+# takes to be more curved than they are, as when two groups of classes are almost separable.
+DISTRUST = 1e6
+
+
+class Step(NamedTuple):
+    direction: np.ndarray
+    slope: float  # what the objective would change by without its curvature
+    gain: float  # what the quadratic model gains
+    complete: bool  # whether that is all the model has to gain, give or take `enough`
+
+
+def conjugate_gradients(
+    objective: Objective,
+    point: Point,
+    ladder: Ladder,
+    inverse: Inverse,
+    gradient: np.ndarray,
+    enough: float,
+    free: np.ndarray | None = None,
+) -> Step:
+    """Minimise gradient·x + x·Hx / 2, as closely as this far from the optimum deserves."""
+    residual = gradient.astype(ladder.dtype)
+    search = inverse(residual)
+    size = first_size = dot(residual, search)
+    if ladder.exact and free is None and size > 100 * enough:
+        return Step(np.negative(search, dtype=FLOAT64), -size, size / 2, False)
+    x, gain, complete = np.zeros_like(residual), 0.0, False
+    for _ in range(ladder.patience()):
+        if size <= 2 * enough:
+            left = min(DISTRUST * size / 2, objective.ridge_bound(point, residual))
+            if (complete := left <= enough) and (gain or size <= 0):
+                break
+        # Newton's error falls with the square of the gain, so solve to match.
+        if gain > 2 * enough and size <= first_size * min(FORCING, POWER * gain / point.value):
+            break
+        product = objective.hessian_times(point, search)
+        ladder.charge(1)
+        if free is not None:
+            product *= free
+        curvature = dot(search, product)
+        if not 0 < curvature < math.inf:
+            break
+        length = size / curvature
+        gain += length * size / 2
+        combine(1, x, -length, search, x)
+        combine(1, residual, -length, product, residual)
+        smoothed = inverse(residual)
+        size, previous = dot(residual, smoothed), size
+        combine(1, smoothed, size / previous, search, search)
+    x = x.astype(FLOAT64, copy=False)
+    return Step(x, dot(gradient, x), gain, complete)
+
+
+FORCING, POWER = 0.1, 1.0
+
+
+def newton_step(objective: Objective, point: Point, ladder: Ladder, enough: float) -> Step:
+    return conjugate_gradients(objective, point, ladder, ladder.inverse(), point.gradient, enough)

@@ -1,0 +1,145 @@
+"""learning_rate="auto": coordinates in which one step size suits every column, and that size."""
+
+import math
+
+import numpy as np
+import scipy.linalg
+
+from ._blas import one_blas_thread
+from ._compiled import FLOAT64, algebra
+from ._data import Columns, Shard, gram_matrices
+from ._targets import INT64, Targets
+from ._trainer import Metric, Settings, Trainer
+
+NARROW, WIDEST = 128, 1024  # features that are always decorrelated, and that can be
+ADAM_RATE = 0.1
+
+
+def standardise(columns: Columns, settings: Settings, sparse: bool) -> Metric:
+    """Scale each column by the curvature that it can have in one batch."""
+    mean, square = columns.spread(settings.fit_intercept and not sparse)
+    # A rare large value makes a column far stiffer in its batch than on average.
+    extreme = np.maximum(columns.high - mean, mean - columns.low)
+    stiffness = square + extreme**2 / 256 + 2 * settings.rule.weight_decay
+    return Metric(mean, (square > 0) / np.sqrt(stiffness + 1e-300).clip(1e-30))
+
+
+def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
+    """The largest eigenvalue of the standardised rows' mean square, by power iteration."""
+    rows, weights = data.rows, data.row_weights
+    if data.n_rows > 4096:
+        rows = rows._replace(chosen=np.random.default_rng(0).integers(data.n_rows, size=4096))
+    mass = rows.n_rows if weights is None else weights[slice(None) if rows.chosen is None else rows.chosen].sum()
+    # With two classes and no coefficients, the Hessian is a quarter of that matrix.
+    probe = Shard(rows, Targets(np.zeros(data.n_rows, INT64), None, weights), 2, math.inf)
+    origin, largest = np.zeros((data.n_features + 1, 1)), 0.0
+    vector = np.random.default_rng(0).standard_normal(len(origin)) + 0.5
+    for _ in range(n_rounds):
+        vector /= math.sqrt((vector**2).sum()) or 1
+        vector[:-1] *= metric.scale
+        vector[-1] -= (vector[:-1] * metric.mean).sum()
+        vector = probe.curvature(origin, 4 / (mass or 1), vector[:, None])[:, 0]
+        vector[:-1] = (vector[:-1] - metric.mean * vector[-1]) * metric.scale
+        largest = math.sqrt((vector**2).sum())
+    return largest
+
+
+def correlation(data: Shard, metric: Metric) -> np.ndarray:
+    """The mean square of the standardised rows, from a sample if they are many."""
+    share, norms = (8 * data.n_features + 4096) / data.n_rows, None
+    if share < 1:
+        norms = algebra[FLOAT64].row_norms(data.rows, *metric[:2], np.empty(data.n_rows))
+    pair = np.zeros((1, 2), INT64)
+    [gram] = gram_matrices(data.rows, pair, FLOAT64, data.row_weights, 0, norms, share)
+    gram = (np.triu(gram) + np.triu(gram, 1).T) / gram[-1, -1]
+    drift = np.outer(metric.mean, gram[-1, :-1] - metric.mean / 2)
+    return (gram[:-1, :-1] - drift - drift.T) * metric.scale * metric.scale[:, None]
+
+
+def first_rate(settings: Settings, curvature: float, squared_length: float, n_rows: float) -> float:
+    """A stable step for rows with this top eigenvalue and mean squared length, in such batches."""
+    rate = 2 / (max(curvature, 1) + squared_length / n_rows)
+    if settings.rule.adam:  # which moves every coefficient by about the rate
+        return ADAM_RATE * math.sqrt(rate / squared_length)
+    return rate * (1 - settings.rule.momentum)
+
+
+def choose_metric(data: Shard, columns: Columns, settings: Settings) -> tuple[Metric, float]:
+    """The metric for a whole training set, and the first step size."""
+    metric, n_features = standardise(columns, settings, data.sparse), data.n_features
+    square = (columns.variance + (columns.mean - metric.mean) ** 2) * metric.scale**2
+    length, batch = 1 + float(square.sum()), max(settings.batch_size, 1)
+    decorrelates = not (settings.rule.adam or data.sparse or n_features > WIDEST)
+    if not decorrelates or n_features > NARROW:
+        curvature = sharpness(data, metric)
+        # Decorrelating costs features² a step, which only a lopsided spectrum repays.
+        if not decorrelates or curvature < 4 * (1 + n_features / batch):
+            return metric, first_rate(settings, curvature, length, batch)
+    matrix = correlation(data, metric)
+    damping = DAMP if n_features <= NARROW else DAMPW
+    matrix.flat[:: n_features + 1] += (added := damping + (1 - square).clip(0) * NOISE + 2 * settings.rule.weight_decay * metric.scale**2)
+    with one_blas_thread:
+        inverse = scipy.linalg.cho_solve(scipy.linalg.cho_factor(matrix), np.eye(n_features))
+    length = 1 + n_features - float((inverse.diagonal() * added).sum())
+    return metric._replace(decorrelate=inverse), first_rate(settings, 1, length, batch)
+
+
+DAMP, DAMPW, NOISE, GROW0, GROW, SHRINK = 1e-4, 0.1, 0.02, 2.0, 1.2, 0.5
+
+
+class Schedule:
+    """Lengthens the step while the loss falls, and shortens it when it does not.
+
+    A safe first step assumes that every row is in doubt. Few are for long, so far longer steps
+    soon become stable.
+    """
+
+    def __init__(self, trainer: Trainer, rate: float, n_epochs: int | None) -> None:
+        self.trainer, self._rate, self.epochs_left = trainer, rate, n_epochs or math.inf
+        self.growth, self.best, self.last = GROW0, math.inf, math.inf
+        self.safe = self.before = trainer.snapshot()
+        # A lazy weight decay, or any other, must not overshoot zero.
+        assert trainer.metric is not None
+        decay = trainer.settings.rule.weight_decay * float(trainer.metric.scale.max()) ** 2
+        self.ceiling = min(rate * 1e6, 1 / decay if decay else math.inf)
+
+    @property
+    def rate(self) -> float:
+        """For the next epoch. It tapers before a known end, to leave less noise."""
+        return self._rate * min(1, self.epochs_left / 4) if self.best < math.inf else self._rate
+
+    def observe(self, loss: float) -> None:
+        self.epochs_left -= 1
+        if loss < self.last:
+            self._rate = min(self._rate * self.growth, self.ceiling)
+        else:
+            self._rate, self.growth = self._rate * SHRINK, GROW
+        self.last = loss
+        if loss < self.best:
+            self.best, self.safe = loss, self.before
+        elif not loss < 1.25 * self.best + 0.01:
+            self.trainer.restore(self.safe)
+            self._rate, self.last = self._rate * SHRINK, math.inf
+        self.before = self.trainer.snapshot()
+
+
+def stream_rate(data: Shard, metric: Metric, settings: Settings, rows_before: int) -> float:
+    """The step for one call of partial_fit: one that is stable on its rows, less with experience."""
+    norms = algebra[FLOAT64].row_norms(data.rows, *metric[:2], np.empty(data.n_rows))
+    length, batch = float(norms.mean()), min(settings.batch_size, data.n_rows)
+    curvature = sharpness(data, metric, 3) if batch > 8 else length * (1 - 1 / batch)
+    # Noise falls with the batch, and the floor lets the model follow a drifting stream.
+    floor = min(FLOOR * math.sqrt(batch), 1)
+    settled = max(floor, 1 / math.sqrt(1 + rows_before / (TAU * data.n_classes * batch)))
+    return BOOST * first_rate(settings, curvature, length, batch) * settled
+
+
+FLOOR, TAU, BOOST = 0.1, 100, 2.0
+
+
+def keep_standardised(trainer: Trainer, before: Metric, after: Metric) -> None:
+    """Shrink the coefficients of columns that turn out to vary far more than they seemed to."""
+    if (wider := np.flatnonzero(after.scale < 0.9 * before.scale)).size:
+        change = trainer.coef[:, wider] * (after.scale[wider] / before.scale[wider] - 1)
+        trainer.coef[:, wider] += change
+        trainer.intercept -= (change * before.mean[wider]).sum(axis=1)

@@ -1,0 +1,147 @@
+"""Runs compiled epochs of gradient steps, and decides when there have been enough."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ._compiled import FLOAT64, linear
+from ._optimizers import Rule
+from ._rows import Rows, refuse_non_finite
+from ._targets import INT64, Targets
+
+
+class Settings(NamedTuple):
+    """SoftmaxSGD's parameters for one step, checked."""
+
+    rule: Rule  # whose weight decay is alpha
+    automatic: bool
+    n_moments: int
+    batch_size: int
+    smoothing: float
+    fit_intercept: bool
+    shuffle: bool
+
+
+class Progression(NamedTuple):
+    """What training carries from one call to the next, besides the coefficients."""
+
+    moments: np.ndarray  # each row: one entry for each of coef, then of intercept
+    by_feature: bool  # whether coef's entries lie in Fortran order there
+    steps: int
+    seed: int
+    rows_seen: int
+    mass_seen: float  # their total weight
+
+
+class Metric(NamedTuple):
+    """The coordinates in which steps are taken."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    decorrelate: np.ndarray | None = None
+
+
+class Trainer:
+    """Trains copies of the coefficients and the optimiser's state, in the kernels' layout."""
+
+    metric: Metric | None = None
+    shift: np.ndarray | None = None  # what the rows have had taken from them
+
+    def __init__(
+        self,
+        settings: Settings,
+        n_classes: int,
+        rows: Rows,
+        coef: np.ndarray,
+        intercept: np.ndarray,
+        past: Progression,
+        copy: bool = True,
+    ) -> None:
+        self.settings, self.n_classes, self.past = settings, n_classes, past
+        dtype = rows.dtype
+        self.coef = np.array(coef, dtype, order="F" if rows.sparse else "C", copy=copy or None)
+        self.intercept = intercept.astype(dtype)
+        moments = past.moments
+        if len(moments) != settings.n_moments:  # a new optimiser starts afresh
+            self.past = past._replace(steps=0)
+            moments = np.zeros((settings.n_moments, coef.size + len(coef)), dtype)
+        elif settings.n_moments:
+            moments = moments.astype(dtype)
+            if past.by_feature != rows.sparse:
+                shape = coef.shape[::-1] if past.by_feature else coef.shape
+                for moment in moments[:, : coef.size]:
+                    moment[:] = moment.reshape(shape).T.ravel()
+        self.moments, self.by_feature = moments, rows.sparse
+        self.steps = np.array(self.past.steps, INT64)
+
+    def use_shift(self, shift: np.ndarray | None, intercept: np.ndarray) -> None:
+        if shift is not None:
+            self.shift = shift
+            self.intercept[:] = intercept + np.einsum("kj,j->k", self.coef, shift)
+
+    def model(self) -> tuple[np.ndarray, np.ndarray]:
+        """coef and intercept for the rows as the user holds them."""
+        if self.shift is None:
+            return self.coef, self.intercept
+        return self.coef, self.intercept - np.einsum("kj,j->k", self.coef, self.shift)  # float64
+
+    def progression(self) -> Progression:
+        return Progression(self.moments, self.by_feature, self.steps.item(), *self.past[3:])
+
+    def run(self, rows: Rows, targets: Targets, history: np.ndarray, rate: float | None = None) -> bool:
+        """An epoch for each row of history. Says whether the loss stayed finite."""
+        settings, past = self.settings, self.past
+        return linear[self.coef.dtype].train(
+            rows, targets, self.n_classes, past.rows_seen / (past.mass_seen or 1),
+            self.coef, self.intercept, settings.fit_intercept, self.moments,
+            settings.rule if rate is None else settings.rule._replace(rate=rate), self.metric,
+            settings.batch_size, past.seed if settings.shuffle else None, history, self.steps,
+        )  # fmt: skip
+
+    def loss(self, rows: Rows, targets: Targets) -> float:
+        """The training loss of the coefficients as they stand."""
+        scale = self.past.rows_seen / self.past.mass_seen / rows.n_rows
+        kernel = linear[self.coef.dtype].loss
+        return kernel(rows, targets, self.coef, self.intercept, self.n_classes, scale)[0]
+
+    def penalty(self) -> float:
+        alpha = self.settings.rule.weight_decay
+        return alpha and alpha / 2 * float(np.einsum("kj,kj", self.coef, self.coef, dtype=FLOAT64))
+
+    def snapshot(self) -> list[np.ndarray]:
+        return [array.copy("K") for array in (self.coef, self.intercept, self.moments)]
+
+    def restore(self, snapshot: list[np.ndarray]) -> None:
+        self.coef[...], self.intercept[...], self.moments[...] = snapshot
+
+    def refuse_overflow(self, rows: Rows) -> None:
+        refuse_non_finite(rows)
+        rate = '"auto"' if self.settings.automatic else f"{self.settings.rule.rate:g}"
+        raise ValueError(
+            f"Training diverged: the loss overflowed with learning_rate={rate}. Lower the "
+            'learning rate, scale X, or use learning_rate="auto".'
+        )
+
+
+class Plateau:
+    """Tells when the best loss has not fallen by tol for `patience` epochs."""
+
+    def __init__(self, tol: float, patience: int, noise: float = math.inf) -> None:
+        self.tol, self.patience = tol, patience
+        self.noise = noise  # the relative rise beyond which the loss is swinging, not level
+        self.best = self.last = math.inf
+        self.epoch = self.last_gain = 0
+        self.last_swing = -math.inf
+
+    def reached(self, loss: float) -> bool:
+        self.epoch += 1
+        if loss > self.last * (1 + self.noise) + self.tol:
+            self.last_swing = self.epoch
+        if loss < self.best - self.tol:
+            self.best, self.last_gain = loss, self.epoch
+        self.last, patience = loss, self.patience
+        if self.epoch - self.last_swing <= patience or self.last_swing > self.last_gain and loss > self.best * (1 + self.noise) + self.tol:
+            # Swings can hide steady progress for a long time.
+            patience = max(40 * patience, self.last_gain // 2)
+        return self.epoch - self.last_gain >= patience

@@ -1,0 +1,260 @@
+"""The numeric functions in plain NumPy: the definition that the kernels are tested against.
+
+Everything is computed in float64 and rounded at the end. The argument checks are those of the
+compiled functions. This module is for reading and testing, and is not a stable API.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import _checks, _linear_loss, _optimizers, _targets
+from ._checks import Axes
+from ._compiled import COMPUTED_IN, FLOAT64
+from ._softmax import deliver
+
+_quiet = np.errstate(all="ignore")
+
+
+def _logits(x: Any, name: str, where: Any = None) -> tuple[np.ndarray, np.dtype]:
+    x, where = _checks.as_logits(x, name, where)
+    wide = x.astype(FLOAT64)
+    return wide if where is None else np.where(where, wide, -np.inf), COMPUTED_IN[x.dtype]
+
+
+def _axes(axis: Axes, ndim: int) -> tuple[int, ...]:
+    bits = _checks.axis_bits(axis, ndim)
+    return tuple(i for i in range(ndim) if bits >> i & 1)
+
+
+def _result(wide: Any, dtype: np.dtype, out: np.ndarray | None) -> np.ndarray:
+    if out is not None:
+        _checks.check_writable(out, "out", np.shape(wide), dtype)
+    return deliver(np.asarray(wide, dtype), out)
+
+
+def _split(x: np.ndarray, axes: tuple[int, ...], temperature: float) -> tuple[Any, Any, Any]:
+    """Each row's peak, each logit's gap below it, and log(sum(exp(gap)))."""
+    peak = x.max(axes, keepdims=True, initial=-np.inf)
+    at_peak = x == peak
+    gap = np.where(at_peak, 0, x - peak) / temperature  # inf - inf is a tie, not NaN
+    # The peak's own 1 stays out of the sum, so that log1p sees the small terms whole.
+    rest = np.exp(gap).sum(axes, keepdims=True, where=~at_peak)
+    return peak, gap, np.log1p(rest + np.maximum(at_peak.sum(axes, keepdims=True) - 1, 0))
+
+
+def _log_probabilities(x: np.ndarray, axis: Axes, temperature: float, dtype: np.dtype) -> Any:
+    temperature = _checks.check_temperature(temperature, dtype)
+    peak, gap, log_total = _split(x, _axes(axis, x.ndim), temperature)
+    return np.where(peak == -np.inf, -np.inf, gap - log_total)
+
+
+@_quiet
+def softmax(
+    x: Any, axis: Axes = -1, *, temperature: float = 1.0, where: Any = None, out: Any = None
+) -> np.ndarray:
+    x, dtype = _logits(x, "x", where)
+    return _result(np.exp(_log_probabilities(x, axis, temperature, dtype)), dtype, out)
+
+
+@_quiet
+def log_softmax(
+    x: Any, axis: Axes = -1, *, temperature: float = 1.0, where: Any = None, out: Any = None
+) -> np.ndarray:
+    x, dtype = _logits(x, "x", where)
+    return _result(_log_probabilities(x, axis, temperature, dtype), dtype, out)
+
+
+@_quiet
+def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False, where: Any = None) -> Any:
+    x, dtype = _logits(x, "x", where)
+    axes = _axes(axis, x.ndim)
+    peak, _, log_total = _split(x, axes, 1.0)
+    result = np.asarray(peak + log_total, dtype)
+    return (result if keepdims else result.squeeze(axes))[()]
+
+
+@_quiet
+def softmax_backward(
+    grad: Any, probs: Any, axis: int = -1, *, temperature: float = 1.0, out: Any = None
+) -> np.ndarray:
+    grad, probs, dtype = _checks.check_pair(grad, probs, "probs")
+    grad = grad.astype(FLOAT64) / _checks.check_temperature(temperature, dtype)
+    mean = (grad * probs).sum(_checks.check_axis(axis, grad.ndim), keepdims=True)
+    return _result(probs * (grad - mean), dtype, out)
+
+
+@_quiet
+def log_softmax_backward(
+    grad: Any, log_probs: Any, axis: int = -1, *, temperature: float = 1.0, out: Any = None
+) -> np.ndarray:
+    grad, log_probs, dtype = _checks.check_pair(grad, log_probs, "log_probs")
+    grad = grad.astype(FLOAT64) / _checks.check_temperature(temperature, dtype)
+    total = grad.sum(_checks.check_axis(axis, grad.ndim), keepdims=True)
+    return _result(grad - np.exp(log_probs, dtype=FLOAT64) * total, dtype, out)
+
+
+def one_hot(
+    labels: ArrayLike, n_classes: int | None = None, *, dtype: DTypeLike = np.float64
+) -> np.ndarray:
+    labels, n_classes = _targets.check_labels(labels, n_classes)
+    return (labels[..., None] == np.arange(n_classes)).astype(dtype)
+
+
+def _weighted_targets(
+    target: Any,
+    shape: tuple[int, ...],
+    axis: int,
+    class_weight: Any = None,
+    sample_weight: Any = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> np.ndarray:
+    """A table with every option folded in: the loss is the sum of -table * log_probs."""
+    checked, _ = _targets.check_targets(
+        target, shape, axis, "C", FLOAT64,
+        class_weight, sample_weight, label_smoothing, ignore_index, reduction,
+    )  # fmt: skip
+    if checked.table is not None:
+        table = np.moveaxis(checked.table, axis, -1).astype(FLOAT64)
+    else:
+        labels = np.asarray(checked.labels)[..., None]
+        table = 1.0 * ((labels == np.arange(shape[axis])) & (labels != ignore_index))
+    weight: Any = 1.0 if checked.class_weight is None else checked.class_weight
+    if checked.sample_weight is not None:
+        weight = weight * checked.sample_weight[..., None]
+    if reduction == "mean":
+        total = (weight * table).sum()
+        weight = weight / total if total else 0.0
+    even = table.sum(-1, keepdims=True) / shape[axis]
+    return np.moveaxis(weight * (table + label_smoothing * (even - table)), -1, axis)
+
+
+def _loss(log_probs: Any, target: Any, axis: int, dtype: np.dtype, options: Any) -> tuple[Any, Any]:
+    axis = _checks.check_axis(axis, log_probs.ndim)
+    table = _weighted_targets(target, log_probs.shape, axis, **options)
+    losses = np.where(table == 0, 0, -table * log_probs).sum(axis)
+    return np.asarray(losses if options.get("reduction") == "none" else losses.sum(), dtype)[()], table
+
+
+@_quiet
+def nll_loss(log_probs: Any, target: Any, *, axis: int = -1, **options: Any) -> Any:
+    log_probs, dtype = _logits(log_probs, "log_probs")
+    return _loss(log_probs, target, axis, dtype, options)[0]
+
+
+def cross_entropy(logits: Any, target: Any, **options: Any) -> Any:
+    return cross_entropy_grad(logits, target, **options)[0]
+
+
+@_quiet
+def cross_entropy_grad(
+    logits: Any,
+    target: Any,
+    *,
+    axis: int = -1,
+    temperature: float = 1.0,
+    out: Any = None,
+    **options: Any,
+) -> tuple[Any, np.ndarray]:
+    logits, dtype = _logits(logits, "logits")
+    log_probs = _log_probabilities(logits, axis, temperature, dtype)
+    loss, table = _loss(log_probs, target, axis, dtype, options)
+    mass = table.sum(axis, keepdims=True)
+    grad = np.where(mass == 0, 0, mass * np.exp(log_probs) - table) / temperature
+    return loss, _result(grad, dtype, out)
+
+
+@_quiet
+def linear_cross_entropy(
+    X: Any,
+    coef: Any,
+    target: Any,
+    *,
+    intercept: Any = None,
+    grad_coef: bool = True,
+    grad_X: bool = False,
+    **options: Any,
+) -> _linear_loss.LinearCrossEntropy:
+    X, coef, intercept, dtype = _linear_loss.check_layer(X, coef, intercept)
+    coef = coef.astype(FLOAT64)
+    logits = X @ coef.T + (0 if intercept is None else intercept)
+    loss, grad = cross_entropy_grad(logits, target, **options)
+    counted = grad.any(axis=1)  # an ignored row adds nothing, even if it holds NaN
+    return _linear_loss.LinearCrossEntropy(
+        loss.astype(dtype),
+        (grad[counted].T @ X[counted]).astype(dtype) if grad_coef else None,
+        grad.sum(axis=0).astype(dtype) if grad_coef and intercept is not None else None,
+        (grad @ coef).astype(dtype) if grad_X else None,
+    )
+
+
+def sgd_step(
+    param: np.ndarray,
+    grad: Any,
+    lr: float,
+    *,
+    velocity: np.ndarray | None = None,
+    momentum: float = 0.0,
+    nesterov: bool = False,
+    weight_decay: float = 0.0,
+) -> None:
+    _optimizers.sgd_rule(lr, velocity, momentum, nesterov, weight_decay)
+    state = {} if velocity is None else {"velocity": velocity}
+    grad = _optimizers.check_step((param, grad, *state.values()), tuple(state))
+    grad = grad + weight_decay * param if weight_decay else grad.copy()
+    if velocity is not None:
+        velocity[...] = momentum * velocity + grad
+        grad = grad + momentum * velocity if nesterov else velocity
+    param -= lr * grad
+
+
+def adam_step(
+    param: np.ndarray,
+    grad: Any,
+    m: np.ndarray,
+    v: np.ndarray,
+    step: int,
+    lr: float = 1e-3,
+    *,
+    betas: tuple[float, float] = (0.9, 0.999),
+    eps: float = 1e-8,
+    weight_decay: float = 0.0,
+    decoupled: bool = False,
+) -> None:
+    _optimizers.adam_rule(step, lr, betas, eps, weight_decay, decoupled)
+    grad = _optimizers.check_step((param, grad, m, v), ("m", "v")).copy()
+    if decoupled:
+        param *= 1 - lr * weight_decay
+    elif weight_decay:
+        grad += weight_decay * param
+    m += (1 - betas[0]) * (grad - m)
+    v += (1 - betas[1]) * (grad**2 - v)
+    param -= lr * (m / (1 - betas[0] ** step)) / (np.sqrt(v / (1 - betas[1] ** step)) + eps)
+
+
+def gradient_descent(
+    X: np.ndarray,
+    labels: np.ndarray,
+    learning_rate: float,
+    epochs: int,
+    *,
+    batch_size: int | None = None,
+    fit_intercept: bool = True,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Train from zeros, taking the rows in order. Returns coef, intercept and each epoch's loss."""
+    n_samples, n_features = X.shape
+    coef = np.zeros((labels.max() + 1, n_features), COMPUTED_IN[X.dtype])
+    intercept, losses = np.zeros(len(coef), coef.dtype), np.zeros(epochs)
+    batch_size = batch_size or n_samples
+    for epoch in range(epochs):
+        for start in range(0, n_samples, batch_size):
+            rows = slice(start, start + batch_size)
+            step = linear_cross_entropy(X[rows], coef, labels[rows], intercept=intercept)
+            losses[epoch] += step.loss * len(labels[rows]) / n_samples
+            sgd_step(coef, step.grad_coef, learning_rate)
+            if fit_intercept:
+                sgd_step(intercept, step.grad_intercept, learning_rate)
+    return coef, intercept, losses

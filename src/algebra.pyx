@@ -1,0 +1,10 @@
+"""What the optimisers know of X besides its products: statistics, Gram matrices and solves."""
+
+include "common.pxi"
+include "copying.pxi"
+include "rows.pxi"
+include "products.pxi"
+include "cache.pxi"
+include "statistics.pxi"
+include "grams.pxi"
+include "solves.pxi"

@@ -1,0 +1,158 @@
+# Blocks of the Hessian: weighted Gram matrices of [X, 1], from all rows or from a sample.
+#
+# A pair (k, l) of classes names a row's weight: its mass times p[k] p[l]; or for l = k,
+# p[k] (1 - p[k]); or for k < 0, the mean of that over the classes.
+
+cdef enum:
+    GRAM_ROWS = 128
+
+
+cdef struct Grams:
+    Rows x
+    float* cache
+    const double* weights  # used if there are no classes; NULL for ones
+    const real* norms
+    Py_ssize_t n_classes, n_parts, size
+    const int64_t* pairs
+    double n_samples
+    real* out
+    real* scratch
+    Py_ssize_t scratch_size
+
+
+cdef inline vec pair_weight(const Grams* g, Py_ssize_t row, int64_t k, int64_t l) noexcept nogil:
+    cdef vec given = splat(1)
+    cdef Py_ssize_t i
+    if g.n_classes == 0:
+        for i in range(0 if g.weights == NULL else min(<Py_ssize_t>LANES, g.x.n_rows - row)):
+            (<real*>&given)[i] = <real>g.weights[row_at(g.x.index, row + i)]
+        return given
+    cdef const float* cached = cached_at(g.cache, g.n_classes, row)
+    cdef vec others = load_floats(cached + g.n_classes * GROUP), p, weight = splat(0)
+    cdef vec mass = load_floats(cached + (g.n_classes + 1) * GROUP)
+    if k < 0:
+        for k in range(g.n_classes):
+            p = load_floats(cached + k * GROUP)
+            weight = weight + p * complement(p, others) * splat(<real>1 / g.n_classes)
+    else:
+        p = load_floats(cached + k * GROUP)
+        weight = p * (complement(p, others) if k == l else load_floats(cached + l * GROUP))
+    return only(differ(mass, splat(0)), mass * weight)
+
+
+cdef void add_gram(
+    const Grams* g, const Py_ssize_t* index, const real* roots, Py_ssize_t n, real* rows, real* out
+) noexcept nogil:
+    """Add the outer products of some rows, scaled by roots, to the upper triangle of out."""
+    cdef Rows x = g.x
+    cdef Py_ssize_t i, j, stride = padded(g.size), width = BLOCK_VECTORS * LANES
+    cdef Product p = Product(rows, 1, stride, NULL, stride, NULL, g.size, n, True, NULL)
+    x.index = index
+    copy_rows(&x, 0, n, rows, stride)
+    for i in range(n):
+        for j from 0 <= j < x.n_features by LANES:
+            store(rows + i * stride + j, load(rows + i * stride + j) * splat(roots[i]))
+        rows[i * stride + x.n_features] = roots[i]
+    for j from 0 <= j < g.size by width:
+        p.b, p.c = rows + j, out + j
+        multiply(&p, min(j + width, g.size), min(width, g.size - j), NULL)
+
+
+cdef void gram_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+    # Rows are drawn in proportion to their share of the trace and reweighted to match. Each
+    # lane adds up its rows' chances and takes a row whenever the sum passes a whole number.
+    cdef const Grams* g = <Grams*>shared
+    cdef int64_t k = g.pairs[task // g.n_parts * 2], l = g.pairs[task // g.n_parts * 2 + 1]
+    cdef Py_ssize_t n_groups = ceil_div(g.x.n_rows, GROUP), row, n = 0
+    cdef Py_ssize_t first = GROUP * share(n_groups, task % g.n_parts, g.n_parts)
+    cdef Py_ssize_t stop = min(GROUP * share(n_groups, task % g.n_parts + 1, g.n_parts), g.x.n_rows)
+    cdef real* out = g.out + task * g.size * g.size
+    cdef real* rows = g.scratch + thread * g.scratch_size
+    cdef real* weights = rows + (GRAM_ROWS + LANES) * padded(g.size)
+    cdef Py_ssize_t index[GRAM_ROWS + LANES]
+    cdef real roots[GRAM_ROWS + LANES]
+    cdef vec weight, chance = splat(1), total = splat(0), rate
+    cdef vec credit = (lane_numbers() + splat(<real>0.5)) / splat(LANES)
+    cdef mask taken
+    cdef unsigned int bits
+    memset(out, 0, g.size * g.size * REAL_SIZE)
+    for row from first <= row < stop by LANES:
+        weight = only(first_lanes(min(stop - row, <Py_ssize_t>LANES)), pair_weight(g, row, k, l))
+        store(weights + row - first, weight)
+        if g.norms != NULL:
+            total = total + weight * load_part(g.norms + row, stop - row, 0)
+    rate = splat(<real>min(g.n_samples / g.n_parts / sum_lanes(total), 1e35))
+    for row from first <= row < stop by LANES:
+        weight = load(weights + row - first)
+        taken = less(splat(0), weight)
+        if g.norms != NULL:
+            chance = smaller(weight * load_part(g.norms + row, stop - row, 0) * rate, splat(1))
+            credit = credit + chance
+            taken = less(splat(1), credit)
+            credit = credit - only(taken, splat(1))
+        bits = lane_bits(taken)
+        if bits:
+            weight = vsqrt(weight / chance)
+        while bits:
+            index[n] = row_at(g.x.index, row + lowest_bit(bits))
+            roots[n] = lane(&weight, lowest_bit(bits))
+            bits &= bits - 1
+            n += 1
+        if n >= GRAM_ROWS or (n and row + LANES >= stop):
+            add_gram(g, index, roots, n, rows, out)
+            n = 0
+
+
+def grams(rows, cache, Py_ssize_t n_classes, cnp.ndarray pairs, norms, double n_samples, out):
+    """Fill the upper triangles of out, (pairs, parts, features + 1, features + 1).
+
+    Each part comes from a range of rows. With the rows' norms, about n_samples rows stand for
+    all of them; without, every row is used. With no classes, cache is the rows' weights.
+    """
+    cdef list owner = []
+    cdef Grams g
+    g.x, g.cache, g.n_classes = read_rows(rows, owner), <float*>data_of(cache), n_classes
+    g.weights = <double*>data_of(cache)
+    g.pairs, g.norms, g.n_samples = <int64_t*>data_of(pairs), as_reals(norms, owner), n_samples
+    g.out, g.n_parts, g.size = <real*>data_of(out), length(out, 1), length(out, 2)
+    cdef Py_ssize_t n_tasks = length(pairs, 0) * g.n_parts
+    cdef double nanoseconds = length(pairs, 0) * (
+        min(n_samples, <double>g.x.n_rows) * (10 + 0.1 / LANES * g.size * g.size)
+        + 2.0 / LANES * g.x.n_rows
+    )
+    cdef int n_threads = team.size(nanoseconds, n_tasks)
+    g.scratch_size = (GRAM_ROWS + LANES) * padded(g.size)
+    g.scratch_size += round_up(g.x.n_rows // g.n_parts + 2 * GROUP, GROUP)
+    g.scratch = <real*>allocate(owner, n_threads * g.scratch_size * REAL_SIZE)
+    with nogil:
+        team.run(gram_task, &g, n_tasks, n_threads, nanoseconds)
+    return out
+
+
+def assemble(cnp.ndarray pair_grams, Py_ssize_t n_classes, cnp.ndarray penalty, cnp.ndarray out):
+    """Write the Hessian for coefficients of shape (features + 1, classes) to out.
+
+    pair_grams has the pairs k < l in order. Each adds to blocks (k, k) and (l, l), and is taken
+    from (k, l) and (l, k). penalty, (classes, classes), is added for each feature.
+    """
+    cdef Py_ssize_t size = length(pair_grams, 1), width = size * n_classes, i, j, k, l
+    cdef const real* gram
+    cdef const real* ridge = <real*>data_of(penalty)
+    cdef real* block
+    cdef real value
+    for i in range(size):
+        for j in range(size):
+            block = <real*>data_of(out) + (i * width + j) * n_classes
+            gram = <real*>data_of(pair_grams) + min(i, j) * size + max(i, j)
+            for k in range(n_classes):
+                for l in range(n_classes):
+                    block[k * width + l] = ridge[k * n_classes + l] if i == j < size - 1 else 0
+            for k in range(n_classes):
+                for l in range(k + 1, n_classes):
+                    value = gram[0]
+                    gram += size * size
+                    block[k * width + k] += value
+                    block[l * width + l] += value
+                    block[k * width + l] -= value
+                    block[l * width + k] -= value
+    return out

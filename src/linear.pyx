@@ -1,0 +1,211 @@
+"""A linear layer followed by softmax: predictions, loss, derivatives and training.
+
+`rows` is a softmax_ext._rows.Rows and `targets` a softmax_ext._targets.Targets. `coef` is
+(outputs, features), of any type and layout. With one output and two classes, the model is
+the sigmoid one.
+"""
+
+include "common.pxi"
+include "copying.pxi"
+include "rows.pxi"
+include "products.pxi"
+include "sparse.pxi"
+include "tiles.pxi"
+include "targets.pxi"
+include "cache.pxi"
+include "passes.pxi"
+include "updates.pxi"
+include "training.pxi"
+
+
+cdef real* pack(cnp.ndarray matrix, list owner) except NULL:
+    """A copy in reals, with each row padded to whole vectors."""
+    cdef Py_ssize_t n_rows = length(matrix, 0), stride = round_up(length(matrix, 1), LANES)
+    cdef real* packed = <real*>allocate(owner, n_rows * stride * REAL_SIZE)
+    cdef Py_ssize_t i
+    for i in range(n_rows if stride else 0):
+        store(packed + (i + 1) * stride - LANES, splat(0))
+    read_block(matrix_of(matrix), n_rows, length(matrix, 1), packed, stride)
+    return packed
+
+
+cdef Layer read_layer(const Pass* s, cnp.ndarray coef, intercept, list owner) except *:
+    cdef Py_ssize_t d = s.x.n_features
+    cdef Layer layer = Layer(<real*>data_of(coef), d, as_reals(intercept, owner))
+    cdef bint is_real = cnp.PyArray_TYPE(coef) == REAL_TYPE
+    if s.x.sparse:
+        if not (is_real and cnp.PyArray_IS_F_CONTIGUOUS(coef)):
+            layer.coef = <real*>allocate(owner, s.n_outputs * d * REAL_SIZE)
+            read_block(transposed(matrix_of(coef)), d, s.n_outputs, <real*>layer.coef, s.n_outputs)
+    elif not (is_real and cnp.PyArray_IS_C_CONTIGUOUS(coef)) or s.x.n_rows > 256 or s.grad_x.data:
+        layer.coef, layer.stride = pack(coef, owner), round_up(d, LANES)
+    return layer
+
+
+cdef int start_pass(
+    Pass* s, Mode mode, rows, targets, Py_ssize_t n_classes, Py_ssize_t n_outputs, double scale,
+    list owner,
+) except -1:
+    memset(s, 0, sizeof(Pass))
+    s.mode, s.x, s.n_classes, s.n_outputs = mode, read_rows(rows, owner), n_classes, n_outputs
+    if targets is not None:
+        s.loss = read_loss(targets, n_classes, scale, owner)
+        if targets[1] is not None:
+            s.table = matrix_of(targets[1])
+    return 0
+
+
+cdef struct Collect:
+    const Pass* s
+    Py_ssize_t n_used
+    Matrix out
+
+
+cdef void collect_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+    """Add up the partial gradients of LANES outputs, and write them out."""
+    cdef const Collect* c = <Collect*>shared
+    cdef Py_ssize_t k, first = task * LANES, n = min(<Py_ssize_t>LANES, c.s.n_outputs - first)
+    for k in range(first, first + n):
+        add_partials(c.s, c.n_used, k)
+    write_block(
+        corner(c.out, first, 0), n, c.s.x.n_features,
+        c.s.partials + first * c.s.partial_stride, c.s.partial_stride,
+    )
+
+
+cdef Tally finish_pass(Pass* s, grad_coef, grad_intercept, variances, list owner) except *:
+    """Run a pass over all of the rows, and write out the sums that were asked for."""
+    cdef Py_ssize_t k, n_used
+    cdef Collect collect
+    plan(s, s.x.n_rows, grad_coef is not None, owner)
+    if grad_coef is not None:
+        collect.s, collect.out = s, matrix_of(grad_coef)
+        if s.x.sparse:
+            s.partials, s.scatter.clears = <real*>collect.out.data, True
+    with nogil:
+        n_used = collect.n_used = run_pass(s, 0, s.x.n_rows)
+        if s.partials != NULL and not s.x.sparse:
+            run_tasks(
+                collect_task, &collect, ceil_div(s.n_outputs, LANES),
+                0.03 * REAL_SIZE * (n_used + 2) * s.partial_size,
+            )
+    for k in range(0 if grad_intercept is None else s.n_outputs):
+        (<real*>data_of(grad_intercept))[k] = class_total(s, n_used, k)
+    for k in range(0 if variances is None else s.n_classes):
+        (<double*>data_of(variances))[k] = class_total(s, n_used, s.n_classes + k)
+    return total_tally(s, n_used)
+
+
+def predict(int mode, rows, cnp.ndarray coef, intercept, Py_ssize_t n_classes, cnp.ndarray out):
+    """Fill out with one of the first four modes' results. Says whether all logits were finite."""
+    cdef list owner = []
+    cdef Pass s
+    start_pass(&s, <Mode>mode, rows, None, n_classes, length(coef, 0), 1, owner)
+    s.layer = read_layer(&s, coef, intercept, owner)
+    if mode == CLASSES:
+        s.classes = <int64_t*>data_of(out)
+    else:
+        s.out = matrix_of(out)
+    return sum_lanes(finish_pass(&s, None, None, None, owner).non_finite) == 0
+
+
+def loss(
+    rows, targets, cnp.ndarray coef, intercept, Py_ssize_t n_classes, double scale=1,
+    grad_coef=None, grad_intercept=None, grad_X=None, row_losses=None, cache=None, variances=None,
+    bint accuracy=False,
+):
+    """Return (loss, correct mass, mass, whether all logits were finite); fill the arrays given.
+
+    The masses are counted only if `accuracy`.
+    For sparse products, grad_coef is in Fortran order, and there is no grad_X.
+    """
+    cdef list owner = []
+    cdef Pass s
+    start_pass(&s, LOSS, rows, targets, n_classes, length(coef, 0), scale, owner)
+    if grad_X is not None:
+        s.grad_x = matrix_of(grad_X)
+    s.layer = read_layer(&s, coef, intercept, owner)
+    s.row_losses, s.cache = <real*>data_of(row_losses), <float*>data_of(cache)
+    s.sums_variance, s.counts_correct = variances is not None, accuracy
+    cdef Tally tally = finish_pass(&s, grad_coef, grad_intercept, variances, owner)
+    return (
+        sum_lanes(value_of(tally.loss)),
+        sum_lanes(tally.correct),
+        sum_lanes(tally.mass),
+        sum_lanes(tally.non_finite) == 0,
+    )
+
+
+def curvature(
+    rows, targets, coef, intercept, Py_ssize_t n_classes, double scale, cache,
+    cnp.ndarray direction, direction_intercept, out_coef, out_intercept,
+):
+    """Write the Hessian's product with a direction, if out_coef is given, and return its reach.
+
+    The Hessian is that of the cache, or without one, that at coef and intercept.
+    """
+    cdef list owner = []
+    cdef Pass s
+    start_pass(&s, CURVATURE, rows, targets, n_classes, length(direction, 0), scale, owner)
+    s.direction = read_layer(&s, direction, direction_intercept, owner)
+    s.cache = <float*>data_of(cache)
+    if cache is None:
+        s.layer = read_layer(&s, coef, intercept, owner)
+    cdef vec reach = finish_pass(&s, out_coef, out_intercept, None, owner).reach
+    return max([lane(&reach, i) for i in range(LANES)])
+
+
+cdef enum:
+    PANEL_DEPTH = 256
+    PANEL_ROWS = 384
+    PANEL_COLUMNS = 768
+
+
+cdef struct MatrixProduct:
+    Matrix a, b, c
+    Py_ssize_t m, n, depth, row_tasks, column_tasks, scratch_size
+    bint add
+    real* scratch
+
+
+cdef void matmul_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const MatrixProduct* g = <MatrixProduct*>shared
+    cdef Py_ssize_t i = share(g.m, task // g.column_tasks, g.row_tasks)
+    cdef Py_ssize_t height = share(g.m, task // g.column_tasks + 1, g.row_tasks) - i
+    cdef Py_ssize_t width = BLOCK_VECTORS * LANES, n_panels = ceil_div(g.n, width), j, start
+    cdef real* a = g.scratch + thread * g.scratch_size
+    cdef real* b = a + PANEL_ROWS * padded(PANEL_DEPTH)
+    cdef Product p = Product(a, padded(PANEL_DEPTH), 1, b, width, NULL, g.c.row_stride // REAL_SIZE,
+                             0, False, NULL)
+    for start from 0 <= start < g.depth by PANEL_DEPTH:
+        p.depth, p.add = min(<Py_ssize_t>PANEL_DEPTH, g.depth - start), g.add or start > 0
+        read_block(corner(g.a, i, start), height, p.depth, a, p.a_row)
+        for j in range(
+            share(n_panels, task % g.column_tasks, g.column_tasks),
+            share(n_panels, task % g.column_tasks + 1, g.column_tasks),
+        ):
+            read_block(corner(g.b, start, j * width), p.depth, min(width, g.n - j * width), b, width)
+            p.c = <real*>corner(g.c, i, j * width).data
+            multiply(&p, height, min(width, g.n - j * width), NULL)
+
+
+def matmul(cnp.ndarray a, cnp.ndarray b, cnp.ndarray out, bint add=False):
+    """out = a @ b, or += with add, where out has contiguous rows.
+
+    Unlike BLAS, it takes any type and layout without a whole copy, runs on our own threads,
+    and gives the same bits for any number of them.
+    """
+    cdef list owner = []
+    cdef MatrixProduct g
+    g.a, g.b, g.c, g.add = matrix_of(a), matrix_of(b), matrix_of(out), add
+    g.m, g.n, g.depth = length(a, 0), length(b, 1), length(a, 1)
+    cdef double nanoseconds = 0.15 / LANES * g.m * g.n * g.depth
+    cdef int n_threads = team.size(nanoseconds, ceil_div(g.m, PANEL_ROWS) * ceil_div(g.n, 64))
+    g.row_tasks, g.column_tasks = ceil_div(g.m, PANEL_ROWS), ceil_div(g.n, PANEL_COLUMNS)
+    if g.row_tasks * g.column_tasks < 4 * n_threads:
+        g.column_tasks = min(round_up(g.column_tasks, n_threads), ceil_div(g.n, 64))
+    g.scratch_size = PANEL_ROWS * padded(PANEL_DEPTH) + PANEL_DEPTH * BLOCK_VECTORS * LANES
+    g.scratch = <real*>allocate(owner, n_threads * g.scratch_size * REAL_SIZE)
+    with nogil:
+        team.run(matmul_task, &g, g.row_tasks * g.column_tasks, n_threads, nanoseconds)
+    return out

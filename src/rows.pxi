@@ -1,0 +1,113 @@
+# Reading the rows of X, however it is stored, as dense rows of reals.
+
+cdef struct Rows:
+    Py_ssize_t n_rows  # how many are used
+    Py_ssize_t n_stored
+    Py_ssize_t n_features
+    const Py_ssize_t* index  # which, and in what order; NULL for all
+    const real* shift  # taken from each dense row as it is read; NULL for none
+    Matrix values  # for CSR, one row that holds the stored values
+    const void* columns  # CSR only
+    const void* starts
+    bint wide  # whether those two are 64-bit
+    bint sparse  # multiply by the stored values alone, instead of by dense tiles
+    double per_row  # values that a product visits in a row
+
+
+cdef struct Dense:
+    const real* data
+    Py_ssize_t stride
+
+
+cdef Rows read_rows(rows, list owner) except *:
+    """Unpack a softmax_ext._rows.Rows."""
+    values, columns, starts, n_features, sparse, index, shift = <tuple>rows
+    cdef Rows x
+    x.wide = False
+    x.n_features, x.sparse, x.shift = n_features, sparse, as_reals(shift, owner)
+    x.columns, x.starts, x.index = data_of(columns), data_of(starts), <Py_ssize_t*>data_of(index)
+    if columns is None:
+        x.values, x.n_stored = matrix_of(values), length(values, 0)
+    else:
+        x.values = Matrix(<char*>data_of(values), cnp.PyArray_TYPE(values), 0, 0)
+        x.n_stored, x.wide = length(starts, 0) - 1, cnp.PyArray_ITEMSIZE(starts) == 8
+    x.n_rows = x.n_stored if index is None else length(index, 0)
+    x.per_row = length(values, 0) / (x.n_stored + 1.0) if x.sparse else x.n_features
+    return x
+
+
+cdef inline Py_ssize_t entry_of(const void* integers, bint wide, Py_ssize_t i) noexcept nogil:
+    return (<const int64_t*>integers)[i] if wide else (<const int*>integers)[i]
+
+
+cdef inline (Py_ssize_t, Py_ssize_t) stored_range(const Rows* x, Py_ssize_t i) noexcept nogil:
+    i = row_at(x.index, i)
+    return entry_of(x.starts, x.wide, i), entry_of(x.starts, x.wide, i + 1)
+
+
+cdef inline Py_ssize_t column_at(const Rows* x, Py_ssize_t p) noexcept nogil:
+    return entry_of(x.columns, x.wide, p)
+
+
+cdef inline real value_at(const Rows* x, Py_ssize_t p) noexcept nogil:
+    if x.values.type == cnp.NPY_FLOAT:
+        return <real>(<const float*>x.values.data)[p]
+    return <real>(<const double*>x.values.data)[p]
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t n) noexcept nogil:
+    """A stride for n reals: an odd count of vectors, which spreads over the cache's sets."""
+    return round_up(n, LANES) | LANES
+
+
+cdef void gather_rows(
+    Matrix m, const Py_ssize_t* index, Py_ssize_t first, Py_ssize_t n_rows, Py_ssize_t n_columns,
+    real* out, Py_ssize_t stride,
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if index == NULL:
+        read_block(corner(m, first, 0), n_rows, n_columns, out, stride)
+    elif m.type == REAL_TYPE and m.column_stride == REAL_SIZE:
+        for i in range(n_rows):
+            copy_reals(<real*>corner(m, index[first + i], 0).data, out + i * stride, n_columns)
+    else:
+        for i in range(n_rows):
+            read_block(corner(m, index[first + i], 0), 1, n_columns, out + i * stride, stride)
+
+
+cdef void copy_rows(
+    const Rows* x, Py_ssize_t first, Py_ssize_t n_rows, real* out, Py_ssize_t stride
+) noexcept nogil:
+    """Copy and shift rows, with zeros to the end of each one's last vector."""
+    cdef Py_ssize_t i, j, p, start, stop, n = x.n_features
+    if x.columns == NULL:
+        for i in range(n_rows if n % LANES else 0):
+            store(out + i * stride + n - n % LANES, splat(0))
+        gather_rows(x.values, x.index, first, n_rows, n, out, stride)
+    else:
+        memset(out, 0, n_rows * stride * REAL_SIZE)
+        for i in range(n_rows):
+            start, stop = stored_range(x, first + i)
+            for p in range(start, stop):
+                out[i * stride + column_at(x, p)] += value_at(x, p)
+    for i in range(n_rows if x.shift != NULL else 0):
+        for j from 0 <= j < n by LANES:
+            store(out + i * stride + j, load(out + i * stride + j) - load_part(x.shift + j, n - j, 0))
+
+
+cdef inline bint lies_ready(const Rows* x) noexcept nogil:
+    return (
+        x.columns == NULL and x.index == NULL and x.shift == NULL and x.values.type == REAL_TYPE
+        and x.values.column_stride == REAL_SIZE and x.values.row_stride >= x.n_features * REAL_SIZE
+    )
+
+
+cdef inline Dense view_rows(
+    const Rows* x, Py_ssize_t first, Py_ssize_t n_rows, real* scratch
+) noexcept nogil:
+    """Rows that may be read to the end of their last vector: in place, or else in scratch."""
+    cdef Py_ssize_t stride = x.values.row_stride // REAL_SIZE
+    if lies_ready(x) and (x.n_stored - first - n_rows) * stride >= -x.n_features & (LANES - 1):
+        return Dense(<real*>x.values.data + first * stride, stride)
+    copy_rows(x, first, n_rows, scratch, padded(x.n_features))
+    return Dense(scratch, padded(x.n_features))

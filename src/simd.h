@@ -1,0 +1,238 @@
+/* Vector primitives, on the GCC/Clang vector extensions.
+ *
+ * REAL_BITS picks the float type and the compiler's flags pick the vector width, so the
+ * Cython above this file is written once. Intrinsics appear only where the portable
+ * spelling is slow. */
+#ifndef SOFTMAX_EXT_SIMD_H
+#define SOFTMAX_EXT_SIMD_H
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+/* `cdef inline` means always: constant arguments then specialise a routine like a template. */
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))
+#define PRIMITIVE static CYTHON_INLINE
+
+#if defined(__AVX512F__)
+#define VECTOR_BITS 512
+#define X86(op) BY_TYPE(_mm512_##op##_ps, _mm512_##op##_pd)
+#elif defined(__AVX2__)
+#define VECTOR_BITS 256
+#define X86(op) BY_TYPE(_mm256_##op##_ps, _mm256_##op##_pd)
+#else
+#define VECTOR_BITS 128
+#endif
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define N_REGISTERS 32
+#else
+#define N_REGISTERS 16
+#endif
+
+#if REAL_BITS == 32
+#define BY_TYPE(narrow, wide) narrow
+#else
+#define BY_TYPE(narrow, wide) wide
+#endif
+
+#define LANES (VECTOR_BITS / REAL_BITS)
+#if LANES == 2
+#define LOG2_LANES 1
+#define EACH_LANE(f, a, b) f(0, a, b), f(1, a, b)
+#else
+#define FOUR(f, i, a, b) f(i, a, b), f(i + 1, a, b), f(i + 2, a, b), f(i + 3, a, b)
+#define EIGHT(f, i, a, b) FOUR(f, i, a, b), FOUR(f, i + 4, a, b)
+#if LANES == 4
+#define LOG2_LANES 2
+#define EACH_LANE(f, a, b) FOUR(f, 0, a, b)
+#elif LANES == 8
+#define LOG2_LANES 3
+#define EACH_LANE(f, a, b) EIGHT(f, 0, a, b)
+#else
+#define LOG2_LANES 4
+#define EACH_LANE(f, a, b) EIGHT(f, 0, a, b), EIGHT(f, 8, a, b)
+#endif
+#endif
+
+typedef BY_TYPE(float, double) real;
+typedef real vec __attribute__((vector_size(VECTOR_BITS / 8)));
+typedef real loose_vec __attribute__((vector_size(VECTOR_BITS / 8), aligned(sizeof(real))));
+typedef BY_TYPE(uint32_t, uint64_t) bits __attribute__((vector_size(VECTOR_BITS / 8)));
+
+#define LANE_VALUE(i, value, unused) value
+#define LANE_NUMBER(i, unused1, unused2) i
+PRIMITIVE vec splat(real x) { return (vec){EACH_LANE(LANE_VALUE, x, 0)}; }
+PRIMITIVE vec lane_numbers(void) { return (vec){EACH_LANE(LANE_NUMBER, 0, 0)}; }
+PRIMITIVE vec load(const real *p) { return *(const loose_vec *)p; }
+PRIMITIVE void store(real *p, vec v) { *(loose_vec *)p = v; }
+
+typedef float floats __attribute__((vector_size(4 * LANES), aligned(4)));
+PRIMITIVE vec load_floats(const float *p) {
+#if REAL_BITS == 64 && VECTOR_BITS > 128 /* GCC would convert the two halves apart */
+    return X86(cvtps)(*(const floats *)p);
+#else
+    return __builtin_convertvector(*(const floats *)p, vec);
+#endif
+}
+PRIMITIVE void store_floats(float *p, vec v) { *(floats *)p = __builtin_convertvector(v, floats); }
+PRIMITIVE void prefetch(size_t address) { __builtin_prefetch((const void *)address, 0, 2); }
+
+/* Comparisons are false for NaN. larger and smaller return b if either side is NaN. */
+#if VECTOR_BITS == 512
+typedef BY_TYPE(__mmask16, __mmask8) mask;
+#define COMPARE BY_TYPE(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)
+PRIMITIVE mask equal(vec a, vec b) { return COMPARE(a, b, _CMP_EQ_OQ); }
+PRIMITIVE mask differ(vec a, vec b) { return COMPARE(a, b, _CMP_NEQ_UQ); }
+PRIMITIVE mask less(vec a, vec b) { return COMPARE(a, b, _CMP_LT_OQ); }
+PRIMITIVE vec choose(mask m, vec yes, vec no) { return X86(mask_blend)(m, no, yes); }
+PRIMITIVE vec only(mask m, vec a) { return X86(maskz_mov)(m, a); }
+#else
+typedef bits mask;
+PRIMITIVE mask equal(vec a, vec b) { return (mask)(a == b); }
+PRIMITIVE mask differ(vec a, vec b) { return (mask)(a != b); }
+PRIMITIVE mask less(vec a, vec b) { return (mask)(a < b); }
+PRIMITIVE vec choose(mask m, vec yes, vec no) { return (vec)((m & (bits)yes) | (~m & (bits)no)); }
+PRIMITIVE vec only(mask m, vec a) { return (vec)(m & (bits)a); }
+#endif
+
+#if VECTOR_BITS > 128
+PRIMITIVE vec larger(vec a, vec b) { return X86(max)(a, b); }
+PRIMITIVE vec smaller(vec a, vec b) { return X86(min)(a, b); }
+PRIMITIVE vec vsqrt(vec a) { return X86(sqrt)(a); }
+#else
+#define LANE_ROOT(i, a, unused) BY_TYPE(sqrtf, sqrt)(a[i])
+PRIMITIVE vec larger(vec a, vec b) { return choose(less(b, a), a, b); }
+PRIMITIVE vec smaller(vec a, vec b) { return choose(less(a, b), a, b); }
+PRIMITIVE vec vsqrt(vec a) { return (vec){EACH_LANE(LANE_ROOT, a, 0)}; }
+#endif
+
+PRIMITIVE unsigned lane_bits(mask m) {
+#if VECTOR_BITS == 512
+    return m;
+#elif VECTOR_BITS == 256
+    return X86(movemask)((vec)m);
+#else
+    unsigned result = 0;
+    for (int i = 0; i < LANES; i++) result |= (m[i] & 1) << i;
+    return result;
+#endif
+}
+
+PRIMITIVE mask first_lanes(ptrdiff_t n) {
+#if VECTOR_BITS == 512
+    return (mask)((1u << n) - 1);
+#else
+    return less(lane_numbers(), splat((real)n));
+#endif
+}
+
+/* The first n >= 0 lanes, or all of them if n >= LANES. Memory past those is not touched. */
+PRIMITIVE vec load_part(const real *p, ptrdiff_t n, real fill) {
+    if (__builtin_expect(n >= LANES, 1)) return load(p);
+#if VECTOR_BITS == 512
+    return X86(mask_loadu)(splat(fill), first_lanes(n), p);
+#elif VECTOR_BITS == 256
+    return choose(first_lanes(n), X86(maskload)(p, (__m256i)first_lanes(n)), splat(fill));
+#else
+#define LANE_OR_FILL(i, p, n) i < n ? p[i] : fill
+    return (vec){EACH_LANE(LANE_OR_FILL, p, n)};
+#endif
+}
+
+PRIMITIVE void store_part(real *p, vec v, ptrdiff_t n) {
+    if (__builtin_expect(n >= LANES, 1)) return store(p, v);
+#if VECTOR_BITS == 512
+    X86(mask_storeu)(p, first_lanes(n), v);
+#elif VECTOR_BITS == 256
+    X86(maskstore)(p, (__m256i)first_lanes(n), v);
+#else
+    for (int i = 0; i < LANES - 1; i++)
+        if (i < n) p[i] = v[i];
+#endif
+}
+
+/* zip interleaves one half (0 or 1) of a with one half of b. unzip joins the even (0) or
+ * odd (1) lanes of a to those of b. Every transpose and horizontal sum is made of these. */
+#ifdef __clang__
+#define SHUFFLE(f, p, q) __builtin_shufflevector(a, b, EACH_LANE(f, p, q))
+#else
+#define SHUFFLE(f, p, q) __builtin_shuffle(a, b, (bits){EACH_LANE(f, p, q)})
+#endif
+#define ANY_SHUFFLE(f, p, q) \
+    (p ? (q ? SHUFFLE(f, 1, 1) : SHUFFLE(f, 1, 0)) : (q ? SHUFFLE(f, 0, 1) : SHUFFLE(f, 0, 0)))
+#define ZIPPED(i, p, q) ((i) / 2 + ((i) % 2 ? LANES + q * LANES / 2 : p * LANES / 2))
+#define UNZIPPED(i, p, q) (2 * (i) + ((i) < LANES / 2 ? p : q))
+PRIMITIVE vec zip_(vec a, int p, vec b, int q) { return ANY_SHUFFLE(ZIPPED, p, q); }
+PRIMITIVE vec unzip(vec a, int p, vec b, int q) { return ANY_SHUFFLE(UNZIPPED, p, q); }
+
+#define MANTISSA_BITS BY_TYPE(23, 52)
+#define EXPONENT_BIAS BY_TYPE(127, 1023)
+#define TWO_TO_MANTISSA_BITS BY_TYPE(0x1p23f, 0x1p52)
+
+/* 2^(x * (rate + rate_error)), for x >= lowest = -EXPONENT_BIAS / rate and results in range.
+ * Anything lower gives exactly 0, and NaN stays NaN.
+ *
+ * Adding `shifter` rounds the exponent to a whole number n and leaves n + bias in the low
+ * bits, from where one shift makes 2^n. The polynomials are minimax fits of 2^r on
+ * [-1/2, 1/2], exact at 0, with relative errors of 9.2e-8 and 2.2e-16. */
+PRIMITIVE vec power_of_two(vec x, vec rate, vec rate_error, vec lowest) {
+    static const real terms[] = {
+#if REAL_BITS == 32
+        0.001326471979680821f, 0.009671513151641437f, 0.055507337678716406f,
+        0.24022242074212857f, 0.6931469775819996f, 1
+#else
+        7.038195989895796e-09, 1.0208324305561623e-07, 1.3215653488976055e-06,
+        1.5252659420058335e-05, 0.00015403529994484325, 0.001333355822581488,
+        0.009618129107982924, 0.05550410866448172, 0.24022650695909104, 0.6931471805599492, 1
+#endif
+    };
+    const real shifter = (real)1.5 * TWO_TO_MANTISSA_BITS + EXPONENT_BIAS;
+    x = larger(lowest, x);
+    vec shifted = x * rate + shifter;
+    vec r = x * rate_error + (x * rate + (shifter - shifted));
+    vec p = splat(terms[0]);
+    for (size_t i = 1; i < sizeof terms / sizeof *terms; i++) p = p * r + terms[i];
+    return p * (vec)((bits)shifted << MANTISSA_BITS);
+}
+
+/* log(1 + x) for finite x >= 0, to a few units in the last place; NaN stays NaN.
+ * With 1 + x = 2^n (1 + f) and 1 + f within a factor √2 of 1, log(1 + f) is the Taylor
+ * series of 2 atanh(f / (2 + f)). Where n is 0, f is x itself, so tiny x lose nothing. */
+PRIMITIVE vec log_one_plus(vec x) {
+    const real root_two = (real)1.4142135623730951;
+    vec y = x + 1;
+    bits n = ((bits)(y * root_two) >> MANTISSA_BITS) - EXPONENT_BIAS;
+    mask reduced = less(splat(root_two), y);
+    vec f = choose(reduced, (vec)((bits)y - (n << MANTISSA_BITS)) - 1, x);
+    vec exponent = (vec)(n | (bits)splat(TWO_TO_MANTISSA_BITS)) - TWO_TO_MANTISSA_BITS;
+    vec s = f / (f + 2), series = splat(0);
+    for (int i = BY_TYPE(9, 19); i > 0; i -= 2) series = series * (s * s) + (real)2 / (real)i;
+    return s * series + only(reduced, exponent) * (real)0.6931471805599453;
+}
+
+PRIMITIVE void load_halves(const uint16_t *source, real *target, ptrdiff_t n) {
+    ptrdiff_t i = 0;
+#ifdef __F16C__
+    typedef real eight __attribute__((vector_size(REAL_BITS), aligned(sizeof(real))));
+    for (; i + 8 <= n; i += 8) {
+        __m256 singles = _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(source + i)));
+        *(eight *)(target + i) = __builtin_convertvector(singles, eight);
+    }
+#endif
+    for (; i < n; i++) {
+        uint32_t magnitude = source[i] & 0x7fff;
+        uint32_t pattern = (magnitude << 13) + (magnitude >= 0x7c00 ? 224u << 23 : 112u << 23);
+        float value;
+        memcpy(&value, &pattern, sizeof value);
+        if (magnitude < 0x400) value = (float)magnitude * 0x1p-24f; /* subnormal */
+        target[i] = source[i] >> 15 ? -value : value;
+    }
+}
+
+#endif

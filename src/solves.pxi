@@ -1,0 +1,175 @@
+# The preconditioners' linear algebra. LAPACK must be held to one thread by the caller.
+
+from scipy.linalg.cython_blas cimport dtrsv, strsv
+from scipy.linalg.cython_lapack cimport dpotrf, dpotrs, spotrf, spotrs
+
+
+cdef enum:
+    SOLVE_COLUMNS = 16
+
+
+cdef struct Blocks:
+    # Symmetric matrices, each restricted to its free coordinates.
+    Py_ssize_t count, size
+    const real* matrices
+    const real* ridge  # added to the diagonal; NULL for none
+    const unsigned char* free  # (size, count)
+    real* factors
+    double jitter
+    const real* right  # (size, columns): a column for each block, or any number for one block
+    real* out
+    Py_ssize_t n_columns
+    real* scratch
+
+
+cdef void factor_task(void* shared, Py_ssize_t block, int thread) noexcept nogil:
+    cdef const Blocks* b = <Blocks*>shared
+    cdef const real* matrix = b.matrices + block * b.size * b.size
+    cdef real* factor = b.factors + block * b.size * b.size
+    cdef Py_ssize_t* kept = <Py_ssize_t*>b.scratch + thread * b.size
+    cdef double jitter = b.jitter
+    cdef Py_ssize_t i, j
+    cdef int n = 0, failed = 1
+    cdef real diagonal
+    for i in range(b.size):
+        kept[n] = i
+        n += b.free[i * b.count + block] != 0
+    while n and failed:  # collinear columns make it singular, so lean on the diagonal until not
+        for i in range(n):
+            for j in range(i + 1, n):
+                factor[i * n + j] = matrix[kept[i] * b.size + kept[j]] if jitter < 1 else 0
+            diagonal = matrix[kept[i] * (b.size + 1)] + (0 if b.ridge == NULL else b.ridge[kept[i]])
+            factor[i * n + i] = <real>(diagonal * (1 + jitter)) if 0 < diagonal < INFINITY else 1
+        if REAL_BITS == 32:
+            spotrf("L", &n, <float*>factor, &n, &failed)
+        else:
+            dpotrf("L", &n, <double*>factor, &n, &failed)
+        failed = failed and jitter < 1
+        jitter *= 30
+
+
+cdef void solve_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Blocks* b = <Blocks*>shared
+    cdef Py_ssize_t i, j, block = task if b.count > 1 else 0
+    cdef real* factor = b.factors + block * b.size * b.size
+    cdef int n = 0, one = 1, info, width = 1
+    cdef Py_ssize_t first = task
+    if b.count == 1:
+        first, width = task * SOLVE_COLUMNS, min(b.n_columns - task * SOLVE_COLUMNS, SOLVE_COLUMNS)
+    cdef int stride = b.size
+    cdef real* x = b.scratch + thread * SOLVE_COLUMNS * b.size
+    for i in range(b.size):
+        for j in range(width):
+            x[j * stride + n] = b.right[i * b.n_columns + first + j]
+        n += b.free[i * b.count + block] != 0
+    if n and width > 1 and REAL_BITS == 32:
+        spotrs("L", &n, &width, <float*>factor, &n, <float*>x, &stride, &info)
+    elif n and width > 1:
+        dpotrs("L", &n, &width, <double*>factor, &n, <double*>x, &stride, &info)
+    elif n and REAL_BITS == 32:
+        strsv("L", "N", "N", &n, <float*>factor, &n, <float*>x, &one)
+        strsv("L", "T", "N", &n, <float*>factor, &n, <float*>x, &one)
+    elif n:
+        dtrsv("L", "N", "N", &n, <double*>factor, &n, <double*>x, &one)
+        dtrsv("L", "T", "N", &n, <double*>factor, &n, <double*>x, &one)
+    n = 0
+    for i in range(b.size):
+        for j in range(width):
+            b.out[i * b.n_columns + first + j] = x[j * stride + n] if b.free[i * b.count + block] else 0
+        n += b.free[i * b.count + block] != 0
+
+
+cdef Blocks read_blocks(cnp.ndarray factors, cnp.ndarray free) noexcept:
+    cdef Blocks b
+    b.count, b.size = length(factors, 0), length(factors, 1)
+    b.factors, b.free = <real*>data_of(factors), <unsigned char*>data_of(free)
+    return b
+
+
+def factor(cnp.ndarray matrices, ridge, cnp.ndarray free, double jitter, cnp.ndarray factors):
+    """Cholesky factors of matrices + diag(ridge), given by their upper triangles."""
+    cdef list owner = []
+    cdef Blocks b = read_blocks(factors, free)
+    b.matrices, b.ridge, b.jitter = <real*>data_of(matrices), as_reals(ridge, owner), jitter
+    cdef double nanoseconds = b.count * (0.5 + 0.05 / LANES * b.size) * b.size * b.size
+    cdef int n_threads = team.size(nanoseconds, b.count)
+    b.scratch = <real*>allocate(owner, n_threads * b.size * sizeof(Py_ssize_t))
+    with nogil:
+        team.run(factor_task, &b, b.count, n_threads, nanoseconds)
+    return factors
+
+
+def solve(cnp.ndarray factors, cnp.ndarray free, cnp.ndarray right, cnp.ndarray out):
+    """Solve with what `factor` made. Coordinates that are not free get 0."""
+    cdef list owner = []
+    cdef Blocks b = read_blocks(factors, free)
+    b.right, b.out = <real*>data_of(right), <real*>data_of(out)
+    b.n_columns = cnp.PyArray_SIZE(right) // b.size
+    cdef Py_ssize_t n_tasks = b.count if b.count > 1 else ceil_div(b.n_columns, SOLVE_COLUMNS)
+    cdef double nanoseconds = b.n_columns * b.size * (10 + 0.02 * REAL_SIZE * b.size)
+    cdef int n_threads = team.size(nanoseconds, n_tasks)
+    b.scratch = <real*>allocate(owner, n_threads * SOLVE_COLUMNS * b.size * REAL_SIZE)
+    with nogil:
+        team.run(solve_task, &b, n_tasks, n_threads, nanoseconds)
+    return out
+
+
+cdef struct Diagonal:
+    Py_ssize_t n_features, n_columns, n_parts
+    const real* mean
+    const real* variance
+    const real* curvature  # for each column
+    real ridge
+    bint centred
+    const unsigned char* free  # NULL for all
+    const real* right
+    real* out
+    real* moved  # for each part, the sum over its features of mean * out
+
+
+cdef void diagonal_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:
+    cdef Diagonal s = (<Diagonal*>shared)[0]
+    cdef Py_ssize_t j, k, n = s.n_columns
+    cdef const real* last = s.right + s.n_features * n
+    cdef real* moved = s.moved + part * round_up(n, 16)
+    cdef real* z = moved + s.n_parts * round_up(n, 16)
+    cdef vec mean, value, total
+    for j in range(share(s.n_features, part, s.n_parts), share(s.n_features, part + 1, s.n_parts)):
+        mean, total = splat(s.mean[j]), splat(0)
+        for k from 0 <= k < n by LANES:
+            value = (load_part(s.right + j * n + k, n - k, 0) - mean * load_part(last + k, n - k, 0)) / (
+                splat(s.variance[j]) * load_part(s.curvature + k, n - k, 1) + splat(s.ridge)
+            )
+            store(z + k, value)
+            total = total + value
+        for k in range(0 if s.free == NULL else n):
+            z[k] = z[k] if s.free[j * n + k] else 0
+        total = splat(sum_lanes(total) * (<real>1 / n) if s.centred else 0)
+        for k from 0 <= k < n by LANES:
+            value = load(z + k) - total
+            store(moved + k, load(moved + k) + mean * value)
+            store_part(s.out + j * n + k, value, n - k)
+
+
+def solve_diagonal(mean, variance, curvature, double ridge, bint centred, free, right, out):
+    """Solve with curvature[k] * variance[j] + ridge, on centred features.
+
+    right and out are (features + 1, columns), with the intercept last. With `centred`, each
+    row of out is made to sum to zero.
+    """
+    cdef list owner = []
+    cdef Diagonal s
+    cdef Py_ssize_t k, part, n = length(right, 1), d = length(right, 0) - 1
+    s = Diagonal(
+        d, n, min(<Py_ssize_t>N_PARTS, 1 + d * n // 8192), as_reals(mean, owner),
+        as_reals(variance, owner), as_reals(curvature, owner), <real>ridge, centred,
+        <unsigned char*>data_of(free), <real*>data_of(right), <real*>data_of(out), NULL,
+    )
+    s.moved = <real*>allocate_zeros(owner, 2 * s.n_parts * round_up(n, 16) * REAL_SIZE)
+    with nogil:
+        run_tasks(diagonal_task, &s, s.n_parts, d * (3 + 2.0 * n / LANES))
+    for k in range(n):
+        s.out[d * n + k] = s.right[d * n + k] / s.curvature[k]
+        for part in range(s.n_parts):
+            s.out[d * n + k] -= s.moved[part * round_up(n, 16) + k]
+    return out

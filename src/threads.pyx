@@ -1,0 +1,127 @@
+"""The only place that starts threads. Built once, and shared by every kernel module."""
+
+from cpython.pycapsule cimport PyCapsule_New
+from cython.parallel cimport prange, threadid
+
+from team cimport Task, Team
+
+cdef extern from *:
+    """
+    #ifdef _OPENMP
+    #include <omp.h>
+    #define HAS_OPENMP 1
+    #else
+    #define HAS_OPENMP 0
+    #define omp_get_max_threads() 1
+    #define omp_get_num_procs() 1
+    #define omp_get_wtime() 0.0
+    #endif
+
+    #ifdef __SSE__
+    #include <xmmintrin.h>
+    #define get_flush_mode() _MM_GET_FLUSH_ZERO_MODE()
+    #define set_flush_mode(mode) _MM_SET_FLUSH_ZERO_MODE(mode)
+    #else
+    #define _MM_FLUSH_ZERO_ON 0
+    #define get_flush_mode() 0
+    #define set_flush_mode(mode) (void)(mode)
+    #endif
+    """
+    bint HAS_OPENMP
+    unsigned int _MM_FLUSH_ZERO_ON
+    int omp_get_max_threads() nogil
+    int omp_get_num_procs() nogil
+    double omp_get_wtime() nogil
+    unsigned int get_flush_mode() nogil
+    void set_flush_mode(unsigned int mode) nogil
+
+# Estimated times on one thread, in nanoseconds.
+cdef double WORTH_A_THREAD = 2.5e3  # the share that pays for handing it to a waiting thread
+cdef double WORTH_WAKING = 5e5  # the job that pays for waking threads that sleep
+cdef double UNEVEN = 2e6  # the job long enough for cores to drift apart
+
+cdef int n_processors = omp_get_num_procs()
+cdef int default_limit = n_processors
+cdef bint forked = False
+
+# Time recently spent in kernels, less time spent outside them. Python threads race on these
+# two, which can only change a thread count, and no result depends on that.
+cdef double busy_lately = 0
+cdef double last_seen = 0
+
+
+cdef int available() noexcept nogil:
+    cdef int count = omp_get_max_threads()
+    if forked:
+        return 1
+    return min(count, default_limit) if count == n_processors else count
+
+
+cdef int team_size(double nanoseconds, Py_ssize_t n_tasks) noexcept nogil:
+    """How many threads a job of this estimated length should use.
+
+    A short job gets threads only while kernels fill most of the program's time. Between
+    other work, our idle threads would spin on the cores that the caller's BLAS needs.
+    """
+    global busy_lately, last_seen
+    if n_tasks < 2 or nanoseconds < 2 * WORTH_A_THREAD:
+        return 1
+    cdef double now = 1e9 * omp_get_wtime()
+    busy_lately = max(0.0, min(busy_lately, 4 * WORTH_WAKING) - (now - last_seen))
+    last_seen = now
+    if busy_lately + nanoseconds < WORTH_WAKING:
+        return 1
+    return <int>min(<double>available(), <double>n_tasks, nanoseconds / WORTH_A_THREAD)
+
+
+cdef inline void run_one(Task task, void* job, Py_ssize_t index, int thread) noexcept nogil:
+    # Subnormal results cost x86 up to a hundred cycles each, so tasks flush them to zero.
+    cdef unsigned int mode = get_flush_mode()
+    set_flush_mode(_MM_FLUSH_ZERO_ON)
+    task(job, index, thread)
+    set_flush_mode(mode)
+
+
+cdef void run(
+    Task task, void* job, Py_ssize_t n_tasks, int n_threads, double nanoseconds
+) noexcept nogil:
+    """Call task(job, index, thread) for every index below n_tasks."""
+    global busy_lately, last_seen
+    cdef Py_ssize_t index
+    cdef bint timed = nanoseconds >= 2 * WORTH_A_THREAD
+    cdef double start = 1e9 * omp_get_wtime() if timed else 0
+    if n_threads == 1 or n_tasks == 1:
+        for index in range(n_tasks):
+            run_one(task, job, index, 0)
+    elif nanoseconds > UNEVEN:
+        for index in prange(n_tasks, num_threads=n_threads, schedule="dynamic"):
+            run_one(task, job, index, threadid())
+    else:  # the same rows go to the same core each time, and stay in its cache
+        for index in prange(n_tasks, num_threads=n_threads, schedule="static"):
+            run_one(task, job, index, threadid())
+    if timed:
+        last_seen = 1e9 * omp_get_wtime()
+        busy_lately += last_seen - start
+
+
+cdef Team team
+team.most, team.size, team.run = available, team_size, run
+TEAM = PyCapsule_New(&team, "softmax_ext team", NULL)
+OPENMP = HAS_OPENMP
+
+
+def count():
+    """The most threads that a kernel called now would use."""
+    return available()
+
+
+def limit_default(int n_threads):
+    """Cap the count for as long as OpenMP's own setting is one thread per processor."""
+    global default_limit
+    default_limit = n_threads
+
+
+def after_fork():
+    """libgomp hangs in a forked child, whose copy of the pool has no threads behind it."""
+    global forked
+    forked = True

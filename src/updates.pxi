@@ -1,0 +1,74 @@
+# The optimisers' updates, with the arithmetic of torch.optim.
+
+from libc.math cimport pow, sqrt
+
+
+cdef struct Rule:
+    bint adam
+    double rate
+    double weight_decay
+    double momentum  # beta1 for Adam
+    bint nesterov
+    double beta2
+    double eps
+    bint decoupled
+    double step
+
+
+cdef inline void _sgd_update(
+    const Rule* rule, real* param, const real* grad, real* velocity, Py_ssize_t n
+) noexcept nogil:
+    cdef vec rate = splat(<real>rule.rate), decay = splat(<real>rule.weight_decay)
+    cdef vec momentum = splat(<real>rule.momentum), p, g, v
+    cdef bint decays = rule.weight_decay != 0, nesterov = rule.nesterov
+    cdef Py_ssize_t j
+    for j from 0 <= j < n by LANES:
+        p, g = load_part(param + j, n - j, 0), load_part(grad + j, n - j, 0)
+        if decays:
+            g = g + decay * p
+        if velocity != NULL:
+            v = momentum * load_part(velocity + j, n - j, 0) + g
+            store_part(velocity + j, v, n - j)
+            g = g + momentum * v if nesterov else v
+        store_part(param + j, p - rate * g, n - j)
+
+
+cdef inline void _adam_update(
+    const Rule* rule, real* param, const real* grad, real* mean, real* square, Py_ssize_t n
+) noexcept nogil:
+    cdef vec rate = splat(<real>(rule.rate / (1 - pow(rule.momentum, rule.step))))
+    cdef vec unbias = splat(<real>(1 / sqrt(1 - pow(rule.beta2, rule.step))))
+    cdef vec keep = splat(<real>(1 - rule.rate * rule.weight_decay if rule.decoupled else 1))
+    cdef vec decay = splat(<real>rule.weight_decay), eps = splat(<real>rule.eps)
+    cdef vec gain1 = splat(<real>(1 - rule.momentum)), gain2 = splat(<real>(1 - rule.beta2))
+    cdef vec beta2 = splat(<real>rule.beta2), p, g, m, v
+    cdef bint decays = rule.weight_decay != 0 and not rule.decoupled
+    cdef Py_ssize_t j
+    for j from 0 <= j < n by LANES:
+        p, g = load_part(param + j, n - j, 0), load_part(grad + j, n - j, 0)
+        if decays:
+            g = g + decay * p
+        m = load_part(mean + j, n - j, 0)
+        m = m + gain1 * (g - m)
+        v = beta2 * load_part(square + j, n - j, 0) + gain2 * g * g
+        store_part(mean + j, m, n - j)
+        store_part(square + j, v, n - j)
+        store_part(param + j, keep * p - rate * m / (vsqrt(v) * unbias + eps), n - j)
+
+
+cdef void update(
+    const Rule* rule, real* param, const real* grad, real* first, real* second, Py_ssize_t n
+) noexcept nogil:
+    """One step on n entries. first is the velocity (NULL for none), or Adam's mean."""
+    if rule.adam:
+        _adam_update(rule, param, grad, first, second, n)
+    else:
+        _sgd_update(rule, param, grad, first, n)
+
+
+cdef Rule read_rule(rule) except *:
+    """Unpack a softmax_ext._optimizers.Rule."""
+    cdef Rule r
+    (r.adam, r.rate, r.weight_decay, r.momentum, r.nesterov, r.beta2, r.eps, r.decoupled,
+     r.step) = <tuple>rule
+    return r

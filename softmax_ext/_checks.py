@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.exceptions import AxisError
 from numpy.typing import ArrayLike
 
@@ -14,10 +15,10 @@ from ._compiled import COMPUTED_IN, FLOAT32
 Axes = int | tuple[int, ...] | None
 
 
-def as_numbers(value: ArrayLike, name: str) -> np.ndarray:
+def as_numbers(value: ArrayLike, name: str) -> ndarray:
     """The value as an array that the kernels can read, copied only if they could not."""
     array: Any = value
-    if type(array) is not np.ndarray:
+    if type(array) is not ndarray:
         if type(array).__module__.startswith("dask"):
             raise TypeError(
                 f"{name} is a Dask collection, which would be loaded whole here. Call "
@@ -39,10 +40,10 @@ def as_numbers(value: ArrayLike, name: str) -> np.ndarray:
 
 def as_logits(
     value: ArrayLike, name: str, where: ArrayLike | None = None
-) -> tuple[np.ndarray, np.ndarray | None]:
+) -> tuple[ndarray, ndarray | None]:
     """Logits, and a mask of their shape (or None) that is False where they count as -inf."""
     shown = None
-    if type(value) is not np.ndarray and hasattr(value, "_sharedmask"):  # np.ma is slow to load
+    if type(value) is not ndarray and hasattr(value, "_sharedmask"):  # np.ma is slow to load
         shown, value = ~np.ma.getmaskarray(value), np.ma.getdata(value)
     x = as_numbers(value, name)
     if where is None:
@@ -126,7 +127,7 @@ def axis_bits(axis: Axes, ndim: int) -> int:
 
 
 def check_writable(array: Any, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
-    if not isinstance(array, np.ndarray):
+    if not isinstance(array, ndarray):
         raise TypeError(
             f"{name} is written in place, so it must be a NumPy array, not {type(array).__name__}"
         )
@@ -144,7 +145,7 @@ def check_writable(array: Any, name: str, shape: tuple[int, ...], dtype: np.dtyp
 
 def check_pair(
     grad: ArrayLike, result: ArrayLike, name: str
-) -> tuple[np.ndarray, np.ndarray, np.dtype]:
+) -> tuple[ndarray, ndarray, np.dtype]:
     """The two arrays of a backward pass, and the type of its result."""
     grad, result = as_numbers(grad, "grad"), as_numbers(result, name)
     if grad.shape != result.shape:
@@ -153,13 +154,13 @@ def check_pair(
     return grad, result, COMPUTED_IN[result.dtype] if dtype is FLOAT32 else dtype
 
 
-def first_entry(array: np.ndarray, bad: np.ndarray) -> str:
+def first_entry(array: ndarray, bad: ndarray) -> str:
     """Words for the value and position of the first bad entry."""
     position = tuple(int(i) for i in np.unravel_index(np.argmax(bad), bad.shape))
     return f"{array[position]} at position {position[0] if len(position) == 1 else position}"
 
 
-def check_non_negative(array: np.ndarray, name: str) -> None:
+def check_non_negative(array: ndarray, name: str) -> None:
     if array.size and not 0 <= array.min() <= array.max() < math.inf:
         bad = ~((array >= 0) & np.isfinite(array))
         raise ValueError(f"{name} must be finite and not negative, but has {first_entry(array, bad)}")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
@@ -34,29 +35,29 @@ class NotSaved:
 class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
     """A linear model with softmax probabilities, or with two classes, the sigmoid model."""
 
-    classes_: np.ndarray
-    coef_: np.ndarray
-    intercept_: np.ndarray
+    classes_: ndarray
+    coef_: ndarray
+    intercept_: ndarray
     n_features_in_: int
-    feature_names_in_: np.ndarray
+    feature_names_in_: ndarray
     n_iter_: int
-    history_: dict[str, np.ndarray]
+    history_: dict[str, ndarray]
 
     _SWITCHES: ClassVar = ("fit_intercept", "warm_start", "shuffle")
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Any) -> ndarray:
         """The logits: (samples, classes), or (samples,) for the second of two classes."""
         return self._predict(X, _LOGITS)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any) -> ndarray:
         """The most probable class of each row."""
         return self._predict(X, _CLASSES)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any) -> ndarray:
         """The probabilities, of shape (samples, classes), in the order of `classes_`."""
         return self._predict(X, _PROBABILITIES)
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Any) -> ndarray:
         """The logarithms of the probabilities, finite even where those round to 0."""
         return self._predict(X, _LOG_PROBABILITIES)
 
@@ -112,7 +113,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         self._check_fitted()
         return rows_like(self, X, self.coef_.shape[-1])
 
-    def _layer(self) -> tuple[np.ndarray, np.ndarray, int]:
+    def _layer(self) -> tuple[ndarray, ndarray, int]:
         """coef_, intercept_ and the number of classes, checked because users may assign them."""
         coef, intercept = as_numbers(self.coef_, "coef_"), as_numbers(self.intercept_, "intercept_")
         n_classes = len(self.classes_)
@@ -124,8 +125,8 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
             )
         return coef, intercept, n_classes
 
-    def _predict(self, X: Any, mode: int) -> np.ndarray:
-        if type(X) is not np.ndarray and is_dask(X):
+    def _predict(self, X: Any, mode: int) -> ndarray:
+        if type(X) is not ndarray and is_dask(X):
             from ._dask import predict_lazily
 
             self._check_fitted()
@@ -144,7 +145,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         return out[:, 0] if out.shape[1] == 1 else out
 
 
-def _precision(rows: Rows, coef: np.ndarray, intercept: np.ndarray) -> np.dtype:
+def _precision(rows: Rows, coef: ndarray, intercept: ndarray) -> np.dtype:
     """The type to compute the logits in."""
     if rows.dtype is FLOAT64:
         return FLOAT64
@@ -158,8 +159,8 @@ def _precision(rows: Rows, coef: np.ndarray, intercept: np.ndarray) -> np.dtype:
 def measure(
     rows: Rows,
     targets: Targets,
-    coef: np.ndarray,
-    intercept: np.ndarray,
+    coef: ndarray,
+    intercept: ndarray,
     n_classes: int,
     dtype: np.dtype | None = None,
 ) -> tuple[float, float]:

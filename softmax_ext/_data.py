@@ -94,8 +94,9 @@ class Shard:
     def with_rows(self, rows: Rows) -> "Shard":
         return Shard(rows, self.targets, self.n_classes, self.budget)
 
-    def with_budget(self, bytes_per_row: float) -> "Shard":
-        return Shard(self.rows, self.targets, self.n_classes, bytes_per_row * self.n_rows)
+    def with_budget(self, bytes_per_row: float, transpose: bool) -> "Shard":
+        rows = self.rows.with_transpose() if transpose else self.rows
+        return Shard(rows, self.targets, self.n_classes, bytes_per_row * self.n_rows)
 
     def with_weights(self, class_weight: np.ndarray | None) -> "Shard":
         return Shard(self.rows, self.targets._replace(class_weight=class_weight), self.n_classes)
@@ -126,13 +127,10 @@ class Shard:
         """A copy of some columns."""
         X, shift = self.rows.matrix(), self.rows.shift
         rows = rows_of(X.take(features, axis=1) if isinstance(X, np.ndarray) else X[:, features])
-        return self.with_rows(
-            rows._replace(
-                sparse=self.sparse,
-                chosen=self.rows.chosen,
-                shift=None if shift is None else shift[features],
-            )
+        rows = rows._replace(
+            sparse=self.sparse, chosen=self.rows.chosen, shift=None if shift is None else shift[features]
         )
+        return self.with_rows(rows if self.rows.by_column is None else rows.with_transpose())
 
     # Sums that do not depend on theta.
 
@@ -253,7 +251,7 @@ class Shard:
         for start in range(0, self.n_rows, step):
             positions = np.arange(start, min(start + step, self.n_rows))
             chosen = positions if self.rows.chosen is None else self.rows.chosen[positions]
-            rows, cache = self.rows._replace(chosen=chosen), self._new_cache(len(chosen))
+            rows, cache = self.rows._replace(chosen=chosen, by_column=None), self._new_cache(len(chosen))
             linear[FLOAT64].loss(
                 rows, self.targets, theta[:-1].T, theta[-1], self.n_classes, scale, cache=cache
             )

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array, validate_data
@@ -25,7 +26,7 @@ def is_dask(X: Any) -> bool:
 
 def check_X(X: Any, name: str = "X", min_rows: int = 1) -> Any:
     """X as an array or CSR matrix, not copied if it already is one. The kernels find any NaN."""
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in COMPUTED_IN and X.flags.aligned:
+    if type(X) is ndarray and X.ndim == 2 and X.size and X.dtype in COMPUTED_IN and X.flags.aligned:
         return X
     if is_dask(X):
         raise TypeError(
@@ -78,7 +79,7 @@ def describe_features(X: Any, n_features: int) -> dict[str, Any]:
 def rows_like(model: Any, X: Any, n_features: int, name: str = "X") -> Rows:
     """The rows of X, which must have the features that the model was fitted to."""
     names = vars(model).get("feature_names_in_")
-    if type(X) is not np.ndarray or names is not None:
+    if type(X) is not ndarray or names is not None:
         given = list(X.columns) if hasattr(X, "columns") else None
         if given != (None if names is None else names.tolist()):
             validate_data(model, X if given else check_X(X, name), reset=False, skip_check_array=True)
@@ -91,12 +92,12 @@ def rows_like(model: Any, X: Any, n_features: int, name: str = "X") -> Rows:
     return rows
 
 
-def check_y(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
+def check_y(y: Any, n_rows: int, name: str = "y") -> ndarray:
     """Labels as a vector, or a table of targets."""
     if y is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None")
     array = y
-    if type(y) is not np.ndarray:
+    if type(y) is not ndarray:
         if is_dask(y) or isinstance(y, np.ma.MaskedArray):
             as_numbers(y if is_dask(y) else np.ma.array(np.zeros(y.shape), mask=y.mask), name)
         array = np.asarray(y.toarray() if is_sparse(y) else y)
@@ -124,7 +125,7 @@ def check_y(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
     return array
 
 
-def _distinct_objects(labels: np.ndarray, name: str) -> np.ndarray:
+def _distinct_objects(labels: ndarray, name: str) -> ndarray:
     distinct = set(labels.tolist())
     for label in distinct:
         if label is None or (label == label) is not True and (label == label) is not np.True_:
@@ -136,11 +137,11 @@ def _distinct_objects(labels: np.ndarray, name: str) -> np.ndarray:
         raise ValueError(f"{name} mixes labels of types {kinds}; convert them to one type") from None
 
 
-def _small_counts(labels: np.ndarray) -> bool:
+def _small_counts(labels: ndarray) -> bool:
     return labels.dtype.kind in "iu" and len(labels) > 0 and 0 <= labels.min() <= labels.max() < 2**16
 
 
-def distinct_labels(labels: np.ndarray, name: str = "y") -> np.ndarray:
+def distinct_labels(labels: ndarray, name: str = "y") -> ndarray:
     """The classes, in order."""
     if _small_counts(labels):  # counting is many times quicker than sorting
         return np.flatnonzero(np.bincount(labels.astype(np.intp, copy=False))).astype(labels.dtype)
@@ -160,7 +161,7 @@ def distinct_labels(labels: np.ndarray, name: str = "y") -> np.ndarray:
     return classes
 
 
-def find_classes(y: Any, checked: np.ndarray) -> np.ndarray:
+def find_classes(y: Any, checked: ndarray) -> ndarray:
     if checked.ndim == 1:
         return distinct_labels(checked)
     if not hasattr(y, "columns"):
@@ -171,7 +172,7 @@ def find_classes(y: Any, checked: np.ndarray) -> np.ndarray:
     return np.array(names) if all(type(n) is int for n in names) else np.fromiter(names, object)
 
 
-def number_labels(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def number_labels(labels: ndarray, classes: ndarray) -> ndarray:
     """Each label's place among the classes, or -1."""
     if labels.dtype.kind == classes.dtype.kind != "O" and len(labels) > 32:
         if _small_counts(classes) and _small_counts(labels):
@@ -188,7 +189,7 @@ def number_labels(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def make_targets(
-    y: Any, checked: np.ndarray, classes: np.ndarray, sample_weight: Any, name: str = "y", *,
+    y: Any, checked: ndarray, classes: ndarray, sample_weight: Any, name: str = "y", *,
     allow_unknown: bool = False,
 ) -> Targets:  # fmt: skip
     if sample_weight is not None:
@@ -216,7 +217,7 @@ def make_targets(
     return Targets(None, checked, sample_weight)
 
 
-def class_weights(class_weight: Any, classes: np.ndarray, masses: np.ndarray | None) -> np.ndarray:
+def class_weights(class_weight: Any, classes: ndarray, masses: ndarray | None) -> ndarray:
     """The class_weight parameter as an array. "balanced" needs each class's mass."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         if masses is None:
@@ -240,7 +241,7 @@ def class_weights(class_weight: Any, classes: np.ndarray, masses: np.ndarray | N
     return weights
 
 
-def weigh_classes(data: Any, classes: np.ndarray, class_weight: Any) -> tuple[Any, np.ndarray]:
+def weigh_classes(data: Any, classes: ndarray, class_weight: Any) -> tuple[Any, ndarray]:
     """The data with its class weights, and each class's total weight."""
     masses = data.gather(Shard.class_masses)
     if class_weight is not None:
@@ -273,7 +274,7 @@ def refuse_too_many_classes(n_rows: int, n_features: int, n_classes: int) -> Non
             )
 
 
-def training_set(X: Any, y: Any, sample_weight: Any) -> tuple[Shard, np.ndarray]:
+def training_set(X: Any, y: Any, sample_weight: Any) -> tuple[Shard, ndarray]:
     """The rows with their targets, and the classes."""
     rows = rows_of(check_X(X))
     checked = check_y(y, rows.n_rows)

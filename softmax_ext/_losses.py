@@ -3,12 +3,18 @@
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike, DTypeLike
 
 from ._checks import as_logits, check_axis, check_temperature
-from ._compiled import COMPUTED_IN, FLOAT64, functions, vectors
+from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, functions, vectors
 from ._softmax import deliver, usable_output
 from ._targets import Order, Reduction, check_labels, check_targets
+
+# A short cut for the usual small call, which the full checks would outlast.
+_PLAIN = functions[FLOAT32].plain_loss, functions[FLOAT64].plain_loss
+_DEFAULTS = -1, 1.0, 0.0, -100, "mean"
+_LOSS, _GRADIENT, _NLL = range(3)
 
 
 def cross_entropy(
@@ -56,7 +62,7 @@ def cross_entropy(
     array([0.12692801, 0.69314718])
     """
     return _loss(
-        logits, "logits", target, axis, temperature, False, None,
+        _LOSS, logits, target, axis, temperature, None,
         class_weight, sample_weight, label_smoothing, ignore_index, reduction,
     )  # fmt: skip
 
@@ -67,13 +73,13 @@ def cross_entropy_grad(
     *,
     axis: int = -1,
     temperature: float = 1.0,
-    out: np.ndarray | None = None,
+    out: ndarray | None = None,
     class_weight: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     label_smoothing: float = 0.0,
     ignore_index: int = -100,
     reduction: Reduction = "mean",
-) -> tuple[Any, np.ndarray]:
+) -> tuple[Any, ndarray]:
     """`cross_entropy` and its gradient with respect to the logits, in one pass.
 
     Parameters
@@ -95,7 +101,7 @@ def cross_entropy_grad(
     (0.6931, array([[ 0.5, -0.5]]))
     """
     return _loss(
-        logits, "logits", target, axis, temperature, True, out,
+        _GRADIENT, logits, target, axis, temperature, out,
         class_weight, sample_weight, label_smoothing, ignore_index, reduction,
     )  # fmt: skip
 
@@ -130,14 +136,14 @@ def nll_loss(
     1.25
     """
     return _loss(
-        log_probs, "log_probs", target, axis, 1.0, False, None,
+        _NLL, log_probs, target, axis, 1.0, None,
         class_weight, sample_weight, label_smoothing, ignore_index, reduction,
     )  # fmt: skip
 
 
 def one_hot(
     labels: ArrayLike, n_classes: int | None = None, *, dtype: DTypeLike = np.float64
-) -> np.ndarray:
+) -> ndarray:
     """Rows of zeros with a 1 at each label.
 
     Parameters
@@ -168,20 +174,26 @@ def one_hot(
 
 
 def _loss(
+    operation: int,
     x: Any,
-    name: str,
     target: ArrayLike,
     axis: int,
     temperature: float,
-    with_gradient: bool,
-    out: np.ndarray | None,
+    out: ndarray | None,
     class_weight: ArrayLike | None,
     sample_weight: ArrayLike | None,
     smoothing: float,
     ignore_index: int,
     reduction: str,
 ) -> Any:
-    x, where = as_logits(x, name)
+    if (
+        type(x) is ndarray
+        and out is class_weight is sample_weight is None
+        and (axis, temperature, smoothing, ignore_index, reduction) == _DEFAULTS
+        and (result := _PLAIN[x.itemsize == 8](x, target, operation)) is not None
+    ):
+        return result
+    x, where = as_logits(x, "log_probs" if operation == _NLL else "logits")
     shape, dtype = x.shape, COMPUTED_IN[x.dtype]
     axis = check_axis(axis, len(shape))
     if type(temperature) is not float or temperature != 1.0:
@@ -196,10 +208,10 @@ def _loss(
         row_losses = np.zeros(shape[:axis] + shape[axis + 1 :], dtype, order)
     if out is not None:
         gradient = usable_output(out, dtype, (x,), targets[:4])
-    if with_gradient and gradient is None:
+    if operation == _GRADIENT and gradient is None:
         gradient = np.empty_like(x, dtype)
     total = functions[dtype].loss(
-        x, axis, name == "log_probs", temperature, where, targets, scale, row_losses, gradient
+        x, axis, operation == _NLL, temperature, where, targets, scale, row_losses, gradient
     )
     loss = total if row_losses is None else row_losses[()]
     return loss if gradient is None else (loss, deliver(gradient, out))

@@ -4,6 +4,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ._checks import as_numbers, check_integer, check_number, check_writable
@@ -27,11 +28,11 @@ class Rule(NamedTuple):
 
 
 def sgd_step(
-    param: np.ndarray,
+    param: ndarray,
     grad: ArrayLike,
     lr: float,
     *,
-    velocity: np.ndarray | None = None,
+    velocity: ndarray | None = None,
     momentum: float = 0.0,
     nesterov: bool = False,
     weight_decay: float = 0.0,
@@ -70,10 +71,10 @@ def sgd_step(
 
 
 def adam_step(
-    param: np.ndarray,
+    param: ndarray,
     grad: ArrayLike,
-    m: np.ndarray,
-    v: np.ndarray,
+    m: ndarray,
+    v: ndarray,
     step: int,
     lr: float = 1e-3,
     *,
@@ -143,11 +144,11 @@ def adam_rule(
     )
 
 
-def check_step(arrays: tuple[Any, ...], state_names: tuple[str, ...]) -> np.ndarray:
+def check_step(arrays: tuple[Any, ...], state_names: tuple[str, ...]) -> ndarray:
     """Check (param, grad, *state), and return grad in param's type."""
     param, grad, *state = arrays
     dtype = getattr(param, "dtype", FLOAT64)
-    if isinstance(param, np.ndarray) and dtype not in (FLOAT32, FLOAT64):
+    if isinstance(param, ndarray) and dtype not in (FLOAT32, FLOAT64):
         raise TypeError(f"param has dtype {dtype}; convert it to float32 or float64")
     written = list(zip(("param", *state_names), (param, *state), strict=True))
     for name, array in written:
@@ -163,7 +164,7 @@ def check_step(arrays: tuple[Any, ...], state_names: tuple[str, ...]) -> np.ndar
 
 def _step(rule: tuple[Any, ...], arrays: tuple[Any, ...], state_names: tuple[str, ...]) -> None:
     param = arrays[0]
-    if type(param) is np.ndarray and _TRY_STEP[param.itemsize == 8](arrays, rule):
+    if type(param) is ndarray and _TRY_STEP[param.itemsize == 8](arrays, rule):
         return
     grad = check_step(arrays, state_names)
     written = (param, *arrays[2:])

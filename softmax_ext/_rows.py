@@ -4,6 +4,7 @@ import sys
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
 from ._checks import as_numbers
 from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64
@@ -15,13 +16,14 @@ NARROW, CROWDED = 64, 0.25
 class Rows(NamedTuple):
     """A dense matrix, or the three arrays of a CSR one."""
 
-    values: np.ndarray
-    columns: np.ndarray | None
-    starts: np.ndarray | None
+    values: ndarray
+    columns: ndarray | None
+    starts: ndarray | None
     n_features: int
     sparse: bool = False  # whether products visit the stored values alone
-    chosen: np.ndarray | None = None  # the rows in use, if not all
-    shift: np.ndarray | None = None  # taken from each row as it is read, unless sparse
+    chosen: ndarray | None = None  # the rows in use, if not all
+    shift: ndarray | None = None  # taken from each row as it is read, unless sparse
+    by_column: Any = None  # the Rows of the transpose, which speed up a sparse gradient
 
     @property
     def n_rows(self) -> int:
@@ -42,7 +44,11 @@ class Rows(NamedTuple):
         shape = len(self.starts) - 1, self.n_features
         return csr_array((self.values, self.columns, self.starts), shape)
 
-    def take(self, positions: slice | np.ndarray) -> np.ndarray:
+    def with_transpose(self) -> "Rows":
+        X = self.matrix() if self.chosen is None else self.matrix()[self.chosen]
+        return self._replace(by_column=rows_of(X.T.tocsr())._replace(sparse=True))
+
+    def take(self, positions: slice | ndarray) -> ndarray:
         """A few rows as the kernels see them, in a dense float64 array."""
         block = self.matrix()[positions if self.chosen is None else self.chosen[positions]]
         block = (block if self.starts is None else block.toarray()).astype(FLOAT64)
@@ -56,7 +62,7 @@ def is_sparse(X: Any) -> bool:
 
 def as_matrix(X: Any, name: str = "X") -> Any:
     """X as a two-dimensional array or CSR matrix."""
-    sparse = type(X) is not np.ndarray and is_sparse(X)
+    sparse = type(X) is not ndarray and is_sparse(X)
     if not sparse:
         X = as_numbers(X, name)
     if X.ndim != 2:
@@ -66,8 +72,8 @@ def as_matrix(X: Any, name: str = "X") -> Any:
 
 def rows_of(X: Any, name: str = "X") -> Rows:
     """The rows of an array or a CSR matrix."""
-    if isinstance(X, np.ndarray):
-        return tuple.__new__(Rows, (X, None, None, X.shape[1], False, None, None))
+    if isinstance(X, ndarray):
+        return tuple.__new__(Rows, (X, None, None, X.shape[1], False, None, None, None))
     n_rows, n_features = X.shape
     index_type = np.result_type(X.indices, X.indptr, np.int32)
     starts = np.ascontiguousarray(X.indptr, index_type)

@@ -190,7 +190,7 @@ class SoftmaxSGD(SoftmaxClassifier):
 
         plateau = None
         if validation or n_epochs is None:
-            noise = math.inf if validation or schedule else 0 if full_batch else 0.02
+            noise = math.inf if validation else 0 if full_batch else 0.02
             plateau = Plateau(tol, patience, noise)
         limit = n_epochs or MAX_EPOCHS
         names = ["loss", "accuracy"] + ["val_loss", "val_accuracy"] * bool(validation)

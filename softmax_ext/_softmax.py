@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ._checks import (
@@ -28,8 +29,8 @@ def softmax(
     *,
     temperature: float = 1.0,
     where: ArrayLike | None = None,
-    out: np.ndarray | None = None,
-) -> np.ndarray:
+    out: ndarray | None = None,
+) -> ndarray:
     """Turn logits into probabilities: ``exp(x / temperature)``, scaled to sum to 1.
 
     Parameters
@@ -66,8 +67,8 @@ def log_softmax(
     *,
     temperature: float = 1.0,
     where: ArrayLike | None = None,
-    out: np.ndarray | None = None,
-) -> np.ndarray:
+    out: ndarray | None = None,
+) -> ndarray:
     """The logarithm of `softmax`, accurate for probabilities near 0 and near 1.
 
     Parameters
@@ -110,7 +111,7 @@ def logsumexp(
     >>> sx.logsumexp([[0.0, 0.0], [1000.0, 0.0]]).round(4).tolist()
     [0.6931, 1000.0]
     """
-    if where is None and not keepdims and type(x) is np.ndarray:
+    if where is None and not keepdims and type(x) is ndarray:
         result = _PLAIN[x.itemsize == 8](_LOGSUMEXP, x, axis, 1.0)
         if result is not None:
             return result
@@ -128,8 +129,8 @@ def softmax_backward(
     axis: int = -1,
     *,
     temperature: float = 1.0,
-    out: np.ndarray | None = None,
-) -> np.ndarray:
+    out: ndarray | None = None,
+) -> ndarray:
     """Carry a gradient back through `softmax`.
 
     Parameters
@@ -162,8 +163,8 @@ def log_softmax_backward(
     axis: int = -1,
     *,
     temperature: float = 1.0,
-    out: np.ndarray | None = None,
-) -> np.ndarray:
+    out: ndarray | None = None,
+) -> ndarray:
     """Carry a gradient back through `log_softmax`.
 
     Parameters
@@ -189,10 +190,10 @@ def log_softmax_backward(
 
 
 def _normalise(
-    operation: int, x: Any, axis: Axes, temperature: float, where: Any, out: np.ndarray | None
-) -> np.ndarray:
-    if where is None and out is None and type(x) is np.ndarray:
-        result: np.ndarray = _PLAIN[x.itemsize == 8](operation, x, axis, temperature)
+    operation: int, x: Any, axis: Axes, temperature: float, where: Any, out: ndarray | None
+) -> ndarray:
+    if where is None and out is None and type(x) is ndarray:
+        result: ndarray = _PLAIN[x.itemsize == 8](operation, x, axis, temperature)
         if result is not None:
             return result
     x, where = as_logits(x, "x", where)
@@ -203,8 +204,8 @@ def _normalise(
 
 
 def _backward(
-    grad: Any, y: Any, name: str, axis: int, log: bool, temperature: float, out: np.ndarray | None
-) -> np.ndarray:
+    grad: Any, y: Any, name: str, axis: int, log: bool, temperature: float, out: ndarray | None
+) -> ndarray:
     grad, y, dtype = check_pair(grad, y, name)
     axis, temperature = check_axis(axis, y.ndim), check_temperature(temperature, dtype)
     direct = usable_output(out, dtype, (grad, y), ())
@@ -212,8 +213,8 @@ def _backward(
 
 
 def usable_output(
-    out: np.ndarray | None, dtype: np.dtype, replaceable: tuple[Any, ...], needed: tuple[Any, ...]
-) -> np.ndarray | None:
+    out: ndarray | None, dtype: np.dtype, replaceable: tuple[Any, ...], needed: tuple[Any, ...]
+) -> ndarray | None:
     """Check `out`, and return it if a kernel may write there as it goes.
 
     A kernel may overwrite a `replaceable` input entry for entry, but must leave the rest.
@@ -227,11 +228,11 @@ def usable_output(
     return out if out.flags.aligned else None
 
 
-def _same_entries(a: np.ndarray, b: np.ndarray) -> bool:
+def _same_entries(a: ndarray, b: ndarray) -> bool:
     return a is b or (np.may_share_memory(a, b) and a.__array_interface__ == b.__array_interface__)
 
 
-def deliver(result: np.ndarray, out: np.ndarray | None) -> np.ndarray:
+def deliver(result: ndarray, out: ndarray | None) -> ndarray:
     if out is None or out is result:
         return result
     out[...] = result

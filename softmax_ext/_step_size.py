@@ -76,15 +76,14 @@ def choose_metric(data: Shard, columns: Columns, settings: Settings) -> tuple[Me
         if not decorrelates or curvature < 4 * (1 + n_features / batch):
             return metric, first_rate(settings, curvature, length, batch)
     matrix = correlation(data, metric)
-    damping = DAMP if n_features <= NARROW else DAMPW
-    matrix.flat[:: n_features + 1] += (added := damping + (1 - square).clip(0) * NOISE + 2 * settings.rule.weight_decay * metric.scale**2)
+    # Of many features only the leading directions are flattened: racing along the rest overfits.
+    added = (1e-4 if n_features <= NARROW else 5) + 0.02 * (1 - square).clip(0)
+    added += 2 * settings.rule.weight_decay * metric.scale**2
+    matrix.flat[:: n_features + 1] += added
     with one_blas_thread:
         inverse = scipy.linalg.cho_solve(scipy.linalg.cho_factor(matrix), np.eye(n_features))
     length = 1 + n_features - float((inverse.diagonal() * added).sum())
     return metric._replace(decorrelate=inverse), first_rate(settings, 1, length, batch)
-
-
-DAMP, DAMPW, NOISE, GROW0, GROW, SHRINK = 1e-4, 0.1, 0.02, 2.0, 1.2, 0.5
 
 
 class Schedule:
@@ -96,7 +95,7 @@ class Schedule:
 
     def __init__(self, trainer: Trainer, rate: float, n_epochs: int | None) -> None:
         self.trainer, self._rate, self.epochs_left = trainer, rate, n_epochs or math.inf
-        self.growth, self.best, self.last = GROW0, math.inf, math.inf
+        self.growth, self.best, self.last = 2.0, math.inf, math.inf
         self.safe = self.before = trainer.snapshot()
         # A lazy weight decay, or any other, must not overshoot zero.
         assert trainer.metric is not None
@@ -113,13 +112,13 @@ class Schedule:
         if loss < self.last:
             self._rate = min(self._rate * self.growth, self.ceiling)
         else:
-            self._rate, self.growth = self._rate * SHRINK, GROW
+            self._rate, self.growth = self._rate / 2, 1.2
         self.last = loss
         if loss < self.best:
             self.best, self.safe = loss, self.before
         elif not loss < 1.25 * self.best + 0.01:
             self.trainer.restore(self.safe)
-            self._rate, self.last = self._rate * SHRINK, math.inf
+            self._rate, self.last = self._rate / 2, math.inf
         self.before = self.trainer.snapshot()
 
 
@@ -129,12 +128,9 @@ def stream_rate(data: Shard, metric: Metric, settings: Settings, rows_before: in
     length, batch = float(norms.mean()), min(settings.batch_size, data.n_rows)
     curvature = sharpness(data, metric, 3) if batch > 8 else length * (1 - 1 / batch)
     # Noise falls with the batch, and the floor lets the model follow a drifting stream.
-    floor = min(FLOOR * math.sqrt(batch), 1)
-    settled = max(floor, 1 / math.sqrt(1 + rows_before / (TAU * data.n_classes * batch)))
-    return BOOST * first_rate(settings, curvature, length, batch) * settled
-
-
-FLOOR, TAU, BOOST = 0.1, 100, 2.0
+    floor = min(0.1 * math.sqrt(batch), 1)
+    settled = max(floor, 1 / math.sqrt(1 + rows_before / (30 * data.n_classes * batch)))
+    return 1.5 * first_rate(settings, curvature, length, batch) * settled
 
 
 def keep_standardised(trainer: Trainer, before: Metric, after: Metric) -> None:

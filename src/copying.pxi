@@ -111,7 +111,7 @@ cdef inline void _riffle(vec* v, int n, bint to_columns) noexcept nogil:
     A perfect shuffle doubles each entry's position modulo n * LANES - 1, so LOG2_LANES of
     them multiply it by LANES, which is the transpose.
     """
-    cdef vec shuffled[LANES]
+    cdef vec shuffled[16]
     cdef int _stage, j, a, b
     for _stage in range(LOG2_LANES):
         for j in range(n):
@@ -128,10 +128,9 @@ cdef inline void _riffle(vec* v, int n, bint to_columns) noexcept nogil:
 cdef inline void _transpose_packed(
     real* packed, real* columns, Py_ssize_t stride, Py_ssize_t n_rows, int n, bint to_columns
 ) noexcept nogil:
-    cdef vec v[LANES]
+    cdef vec v[16]
     cdef Py_ssize_t i
     cdef int j
-    n = min(n, <int>LANES)  # wider ones are never called, but are still compiled
     for i from 0 <= i < n_rows by LANES:
         for j in range(n):
             v[j] = load(packed + i * n + j * LANES if to_columns else columns + j * stride + i)
@@ -147,24 +146,32 @@ cdef inline Py_ssize_t _transpose_narrow(
     n_rows -= n_rows % LANES
     if n == 1:
         _transpose_packed(packed, columns, stride, n_rows, 1, to_columns)
-    elif n == 2 < LANES:
+    elif n == 2:
         _transpose_packed(packed, columns, stride, n_rows, 2, to_columns)
-    elif n == 3 < LANES:
+    elif n == 3:
         _transpose_packed(packed, columns, stride, n_rows, 3, to_columns)
-    elif n == 4 < LANES:
+    elif n == 4:
         _transpose_packed(packed, columns, stride, n_rows, 4, to_columns)
-    elif n == 5 < LANES:
+    elif n == 5:
         _transpose_packed(packed, columns, stride, n_rows, 5, to_columns)
-    elif n == 6 < LANES:
+    elif n == 6:
         _transpose_packed(packed, columns, stride, n_rows, 6, to_columns)
-    elif n == 7 < LANES:
+    elif n == 7:
         _transpose_packed(packed, columns, stride, n_rows, 7, to_columns)
-    elif n == 8 < LANES:
+    elif n == 8:
         _transpose_packed(packed, columns, stride, n_rows, 8, to_columns)
-    elif n == 9 < LANES:
+    elif n == 9:
         _transpose_packed(packed, columns, stride, n_rows, 9, to_columns)
-    elif n == 10 < LANES:
+    elif n == 10:
         _transpose_packed(packed, columns, stride, n_rows, 10, to_columns)
+    elif n == 11:
+        _transpose_packed(packed, columns, stride, n_rows, 11, to_columns)
+    elif n == 12:
+        _transpose_packed(packed, columns, stride, n_rows, 12, to_columns)
+    elif n == 13:
+        _transpose_packed(packed, columns, stride, n_rows, 13, to_columns)
+    elif n == 14:
+        _transpose_packed(packed, columns, stride, n_rows, 14, to_columns)
     else:
         return 0
     return n_rows

@@ -51,6 +51,7 @@ cdef struct Job:
     Loss loss
     real* row_results  # NULL if not wanted
     bint across
+    bint split  # whether threads share the pieces of a row
     Py_ssize_t panel_rows, n_panels, panel_tiles
     Py_ssize_t piece_classes, n_pieces
     Py_ssize_t n_tasks
@@ -66,8 +67,8 @@ cdef struct Panel:
     Block x, other, out
     bint out_is_scratch
     real* scratch
-    size_t ahead  # where the next one is expected in memory
-    Targets targets[MAX_TILES]
+    Prefetch ahead
+    TargetRows targets
 
 
 cdef inline bint has_peak(Operation operation) noexcept nogil:
@@ -126,12 +127,18 @@ cdef void hide(const Job* job, Panel* panel) noexcept nogil:
     panel.x = shown
 
 
+cdef inline size_t following(const Job* job, int k, Window w) noexcept nogil:
+    """Where the window after this one starts, which may be past the array's end."""
+    if w.first_class + w.n_classes == job.layout.classes.size:
+        return <size_t>locate(&job.layout, k, w.first_row + w.n_rows, 0).data
+    return <size_t>locate(&job.layout, k, w.first_row, w.first_class + w.n_classes).data
+
+
 cdef void open_panel(
     const Job* job, Panel* panel, Py_ssize_t number, Py_ssize_t piece, bint resume
 ) noexcept nogil:
     """Point at a piece of a panel. With resume, the survey has been here already."""
     cdef Window w
-    cdef Py_ssize_t t
     cdef bint from_out = resume and keeps_exponentials(job.operation)
     w.first_row, w.first_class = number * job.panel_rows, piece * job.piece_classes
     w.n_rows = min(job.panel_rows, job.layout.rows.size - w.first_row)
@@ -146,17 +153,21 @@ cdef void open_panel(
     panel.out_is_scratch = panel.out.data == scratch_for(job, panel, OUT).data
     if panel.out_is_scratch and job.across and not from_out:
         panel.out = panel.x  # also scratch, so work in place and use less cache
-    panel.ahead = <size_t>(
-        locate(&job.layout, X, w.first_row + w.n_rows, 0) if piece == job.n_pieces - 1
-        else locate(&job.layout, X, w.first_row, w.first_class + w.n_classes)
-    ).data
+    panel.ahead.read = panel.ahead.write = following(job, X, w)
+    if panel.out_is_scratch or (job.operation == LOG_SOFTMAX and job.n_pieces == 1):
+        panel.ahead.write = <size_t>locate(&job.layout, OUT, w.first_row, w.first_class).data
+    elif keeps_exponentials(job.operation) and not job.split:  # another core may be there
+        panel.ahead.write = following(job, OUT, w)
     if has_targets(job.operation):
-        for t in range(ceil_div(w.n_rows, LANES)):
-            read_targets(
-                &job.loss, w.first_row + t * LANES, NULL, tile_of(w, t, False).n_rows,
-                w.first_class, w.n_classes, &panel.targets[t],
-            )
-            panel.targets[t].table = part_of(panel.other, t, job.across)
+        read_targets(
+            &job.loss, w.first_row, NULL, w.n_rows, w.first_class, w.n_classes, &panel.targets
+        )
+
+
+cdef inline Targets targets_of(
+    const Panel* panel, Py_ssize_t t, bint across, bint plain
+) noexcept nogil:
+    return targets_at(&panel.targets, t * LANES, part_of(panel.other, t, across), plain)
 
 
 cdef inline void close_panel(const Job* job, const Panel* panel) noexcept nogil:
@@ -180,9 +191,11 @@ cdef inline void _survey(const Job* job, Panel* panel, Summary* out, bint across
     cdef Temperature temperature = job.temperature
     cdef Window w = panel.window
     cdef Py_ssize_t t, n_tiles = ceil_div(w.n_rows, LANES)
-    cdef size_t ahead
+    cdef Prefetch ahead = panel.ahead
     cdef Tile tile
-    cdef Block x
+    cdef Block x, e
+    cdef Targets q
+    ahead.read |= 1  # so that the compiler knows it is not 0
     # One short loop for each step lets the processor overlap the tiles' long latencies.
     for t in range(n_tiles):
         tile, x = tile_of(w, t, across), part_of(panel.x, t, across)
@@ -194,21 +207,25 @@ cdef inline void _survey(const Job* job, Panel* panel, Summary* out, bint across
         elif operation == LOG_SOFTMAX_BACKWARD:
             out[t].dot = sum_products(tile, x, Block(NULL, 0))
         if has_targets(operation) and job.loss.plain:
-            compare_with_targets(tile, x, &panel.targets[t], out + t, True)
+            q = targets_of(panel, t, across, True)
+            compare_with_targets(tile, x, &q, out + t, True)
         elif has_targets(operation):
-            compare_with_targets(tile, x, &panel.targets[t], out + t, False)
+            q = targets_of(panel, t, across, False)
+            compare_with_targets(tile, x, &q, out + t, False)
         if operation == TARGET_MASS:
             out[t].mass = out[t].mass + _has_negative(tile, x)
     if has_peak(operation):
         for t in range(n_tiles):
             tile, x = tile_of(w, t, across), part_of(panel.x, t, across)
-            ahead = panel.ahead + t * LANES * w.n_classes * REAL_SIZE
-            if keeps_exponentials(operation):
-                out[t].rest = exponentiate(
-                    tile, x, &out[t].peak, temperature, part_of(panel.out, t, across), True, ahead
-                )
+            e = part_of(panel.out, t, across)
+            if operation == SOFTMAX and all_finite(out[t].peak, tile.n_rows):
+                out[t].rest = exponentiate(tile, x, &out[t].peak, temperature, KEEP_ROUGHLY, e, ahead)
+            elif keeps_exponentials(operation):
+                out[t].rest = exponentiate(tile, x, &out[t].peak, temperature, KEEP, e, ahead)
             else:
-                out[t].rest = exponentiate(tile, x, &out[t].peak, temperature, x, False, ahead)
+                out[t].rest = exponentiate(tile, x, &out[t].peak, temperature, SUM, e, ahead)
+            ahead.read += LANES * w.n_classes * REAL_SIZE
+            ahead.write += LANES * w.n_classes * REAL_SIZE
 
 
 cdef void survey(const Job* job, Panel* panel, Summary* out) noexcept nogil:
@@ -227,6 +244,7 @@ cdef inline void _finish(
     cdef Tile tile
     cdef Block out, x, y
     cdef vec factor
+    cdef Targets q
     cdef const Summary* s
     for t in range(ceil_div(panel.window.n_rows, LANES)):
         tile, out, s = tile_of(panel.window, t, across), part_of(panel.out, t, across), whole + t
@@ -237,9 +255,11 @@ cdef inline void _finish(
             if operation == SOFTMAX:
                 rescale(tile, out, factor / (splat(1) + s.rest))
             elif job.loss.plain:
-                write_loss_gradient(tile, out, factor, &panel.targets[t], s, temperature, True)
+                q = targets_of(panel, t, across, True)
+                write_loss_gradient(tile, out, factor, &q, s, temperature, True)
             else:
-                write_loss_gradient(tile, out, factor, &panel.targets[t], s, temperature, False)
+                q = targets_of(panel, t, across, False)
+                write_loss_gradient(tile, out, factor, &q, s, temperature, False)
             continue
         x, y = part_of(panel.x, t, across), part_of(panel.other, t, across)
         if operation == LOG_SOFTMAX:
@@ -363,22 +383,21 @@ cdef void pick_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
     cdef const Job* job = <Job*>shared
     cdef Summary summaries[MAX_TILES]
     cdef Sum total = empty_sum()
-    cdef Targets q
-    cdef Py_ssize_t number, t, i, row, n_rows, first
+    cdef TargetRows q
+    cdef Py_ssize_t number, i, n_rows, first
+    cdef Matrix entry
     for number in range(
         share(job.n_panels, task, job.n_tasks), share(job.n_panels, task + 1, job.n_tasks)
     ):
         first = number * job.panel_rows
-        for t in range(ceil_div(min(job.panel_rows, job.layout.rows.size - first), LANES)):
-            row = first + t * LANES
-            n_rows = min(<Py_ssize_t>LANES, job.layout.rows.size - row)
-            read_targets(&job.loss, row, NULL, n_rows, 0, job.loss.n_classes, &q)
-            summaries[t].dot = splat(0)
-            for i in range(n_rows):
-                if lane(&q.weight, i) != 0:
-                    (<real*>&summaries[t].dot)[i] = -lane(&q.weight, i) * (
-                        <real*>locate(&job.layout, X, row + i, job.loss.labels[row + i]).data
-                    )[0]
+        n_rows = min(job.panel_rows, job.layout.rows.size - first)
+        read_targets(&job.loss, first, NULL, n_rows, 0, job.loss.n_classes, &q)
+        for i in range(n_rows):
+            if q.weights[i] != 0:
+                entry = locate(&job.layout, X, first + i, job.loss.labels[first + i])
+                q.weights[i] *= -(<real*>entry.data)[0]
+        for i from 0 <= i < n_rows by LANES:
+            summaries[i // LANES].dot = load(q.weights + i)
         report(job, number, summaries, &total)
     job.totals[task] = total
 
@@ -407,8 +426,12 @@ cdef void cut(Job* job) noexcept nogil:
         job.block_size = job.block_stride * job.panel_rows
     job.block_size = round_up(job.block_size, CACHE_LINE)
     job.n_pieces = ceil_div(n_classes, job.piece_classes)
-    job.n_panels = ceil_div(n_rows, job.panel_rows)
-    job.panel_tiles = ceil_div(job.panel_rows, LANES)
+    cut_rows(job, job.panel_rows)
+
+
+cdef inline void cut_rows(Job* job, Py_ssize_t panel_rows) noexcept nogil:
+    job.panel_rows, job.panel_tiles = panel_rows, ceil_div(panel_rows, LANES)
+    job.n_panels = ceil_div(job.layout.rows.size, panel_rows)
     job.n_tasks = min(job.n_panels, <Py_ssize_t>MAX_TASKS)
 
 
@@ -434,15 +457,16 @@ cdef double execute(
     )
     if pick:
         nanoseconds = 2.0 * job.layout.rows.size
+        cut_rows(job, MAX_TILES * LANES)
     cdef Py_ssize_t n_pieces = job.n_panels * job.n_pieces
     cdef int n_threads = team.size(nanoseconds, n_pieces)
-    cdef bint split = (
-        n_threads > 1 and job.n_pieces > 1 and job.n_panels % n_threads != 0
+    job.split = (
+        n_threads > 1 and not pick and job.n_pieces > 1 and job.n_panels % n_threads != 0
         and job.n_panels < min(4 * n_threads, <int>MAX_TASKS)
     )
     cdef Py_ssize_t block_bytes = n_threads * N_OPERANDS * job.block_size * REAL_SIZE
     cdef Py_ssize_t n_bytes = block_bytes + sizeof(Summary) * (
-        (job.n_panels if split else n_threads) * (job.n_pieces + 1) * job.panel_tiles
+        (job.n_panels if job.split else n_threads) * (job.n_pieces + 1) * job.panel_tiles
     )
     job.scratch = <real*>small_scratch
     if n_bytes > <Py_ssize_t>sizeof(small_scratch):
@@ -453,7 +477,7 @@ cdef double execute(
     with nogil:
         if pick:
             team.run(pick_task, job, job.n_tasks, n_threads, nanoseconds)
-        elif split:
+        elif job.split:
             team.run(survey_task, job, n_pieces, n_threads, nanoseconds)
             team.run(merge_task, job, job.n_panels, 1, 0)
             if job.layout.operands[OUT].data != NULL:
@@ -521,7 +545,7 @@ def backward(cnp.ndarray grad, y, int axis, bint log, double temperature, out):
     return out
 
 
-def loss(
+cpdef loss(
     cnp.ndarray x, int axis, bint x_is_log, double temperature, where, targets,
     double scale, row_losses, out,
 ):
@@ -536,6 +560,33 @@ def loss(
             (x, targets[1], where, out), 1ULL << axis, temperature, row_losses,
         )
     return PyArray_Scalar(&total, REAL_DTYPE, None)
+
+
+def plain_loss(cnp.ndarray x, target, int operation):
+    """A mean loss, and maybe its gradient, for a small batch of rows and int64 labels.
+
+    operation counts from CROSS_ENTROPY. Returns None if the arguments need a closer look.
+    """
+    if not (
+        cnp.PyArray_TYPE(x) == REAL_TYPE and cnp.PyArray_ISBEHAVED_RO(x)
+        and cnp.PyArray_NDIM(x) == 2 and 0 < length(x, 0) <= 4096 and length(x, 1) > 1
+        and cnp.PyArray_CheckExact(target) and cnp.PyArray_TYPE(target) == cnp.NPY_INT64
+        and cnp.PyArray_ISCARRAY_RO(target) and cnp.PyArray_NDIM(target) == 1
+        and length(target, 0) == length(x, 0)
+    ):
+        return None
+    cdef const uint64_t* labels = <uint64_t*>data_of(target)
+    cdef uint64_t highest = 0
+    cdef Py_ssize_t i, n_rows = length(x, 0)
+    for i in range(n_rows):
+        highest = max(highest, labels[i])
+    if highest >= <uint64_t>length(x, 1):
+        return None
+    operation += CROSS_ENTROPY
+    out = new_like(x) if operation == CROSS_ENTROPY_GRAD else None
+    targets = target, None, None, None, None, 0.0, -1
+    total = loss(x, 1, operation == NLL_LOSS, 1, None, targets, 1.0 / n_rows, None, out)
+    return total if out is None else (total, out)
 
 
 def table_mass(cnp.ndarray table, int axis, sample_weight, class_weight, row_masses):

@@ -48,6 +48,8 @@ cdef int start_pass(
 ) except -1:
     memset(s, 0, sizeof(Pass))
     s.mode, s.x, s.n_classes, s.n_outputs = mode, read_rows(rows, owner), n_classes, n_outputs
+    if rows[7] is not None:
+        s.by_column = read_rows(rows[7], owner)
     if targets is not None:
         s.loss = read_loss(targets, n_classes, scale, owner)
         if targets[1] is not None:

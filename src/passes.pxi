@@ -34,6 +34,7 @@ cdef struct Tally:
 cdef struct Pass:
     Mode mode
     Rows x
+    Rows by_column  # the transpose of sparse X; n_rows is 0 without one
     Py_ssize_t n_classes
     Py_ssize_t n_outputs  # one fewer for the sigmoid model, whose first logit is 0
     Layer layer, direction
@@ -87,7 +88,8 @@ cdef void forward(const Pass* s, Work* w, Layer layer, real* z) noexcept nogil:
                 s.x.n_features, False, layer.intercept)
     if s.x.sparse:
         sparse_multiply(
-            &s.x, w.first, w.n_rows, layer.coef, layer.intercept, s.n_outputs, w.spare, stride
+            &s.x, w.first, w.n_rows, layer.coef, s.n_outputs, layer.intercept, s.n_outputs,
+            w.spare, stride,
         )
         transpose(w.spare, stride, w.n_rows, s.n_outputs, z, s.z_stride)
     elif s.by_dots:
@@ -121,7 +123,7 @@ cdef void backward(const Pass* s, Work* w, real* z, Py_ssize_t block, bint add) 
     if s.x.sparse:
         transpose(
             z, s.z_stride, s.n_outputs, w.n_rows,
-            <real*>s.scatter.residuals + (w.first - s.first) * s.scatter.stride, s.scatter.stride,
+            <real*>s.scatter.residuals + (w.first - s.scatter.first) * s.scatter.stride, s.scatter.stride,
         )
     else:
         p = Product(z, s.z_stride, 1, w.x.data, w.x.stride, s.partials + block * s.partial_size,
@@ -154,10 +156,10 @@ cdef void predict_tile(const Pass* s, Work* w) noexcept nogil:
             for r in range(tile.n_rows):
                 s.classes[w.first + i + r] = <int64_t>lane(&best, r)
         elif s.mode == PROBABILITIES:
-            summary.rest = exponentiate(tile, z, &summary.peak, unit, z, True, 0)
+            summary.rest = exponentiate(tile, z, &summary.peak, unit, KEEP, z, Prefetch(0, 0))
             rescale(tile, z, splat(1) / (splat(1) + summary.rest))
         else:
-            summary.rest = exponentiate(tile, z, &summary.peak, unit, z, False, 0)
+            summary.rest = exponentiate(tile, z, &summary.peak, unit, SUM, z, Prefetch(0, 0))
             # scikit-learn asks for exactly 0 wherever the probability rounds to 1.
             summary.rest = only(differ(splat(1) + summary.rest, splat(1)), summary.rest)
             write_log_probabilities(tile, z, &summary, unit, z)
@@ -211,21 +213,23 @@ cdef inline void _loss_tile(
     cdef Summary summary
     cdef Targets q
     cdef Tile tile
-    cdef Block z
+    cdef Block z, table
     cdef vec losses
     cdef Py_ssize_t i
+    cdef TargetRows rows
+    read_targets(&s.loss, w.first, s.x.index, w.n_rows, 0, s.n_classes, &rows)
     for i from 0 <= i < w.n_rows by LANES:
         tile = Tile(min(<Py_ssize_t>LANES, w.n_rows - i), s.n_classes, True)
         z = Block(w.z + i, s.z_stride)
-        read_targets(&s.loss, w.first + i, s.x.index, tile.n_rows, 0, s.n_classes, &q)
-        q.table.data, q.table.stride = NULL if s.table.data == NULL else w.other + i, s.z_stride
+        table.data, table.stride = NULL if s.table.data == NULL else w.other + i, s.z_stride
+        q = targets_at(&rows, i, table, plain)
         summary.peak = find_peak(tile, z)
         if s.counts_correct:
             tally.correct = tally.correct + mass_of_class(
                 tile, &q, first_peak(tile, z, summary.peak), &tally.mass, plain
             )
         compare_with_targets(tile, z, &q, &summary, plain)
-        summary.rest = exponentiate(tile, z, &summary.peak, unit, z, True, 0)
+        summary.rest = exponentiate(tile, z, &summary.peak, unit, KEEP, z, Prefetch(0, 0))
         losses = loss_of(&summary, unit)
         add_to(&tally.loss, losses)
         if s.row_losses != NULL:
@@ -377,7 +381,7 @@ cdef int plan(Pass* s, Py_ssize_t n_rows, bint with_gradient, list owner) except
         s.n_blocks //= 2
     s.n_blocks = count_blocks(s, n_rows)
     s.wave_rows = <Py_ssize_t>(1e8 / s.row_nanoseconds)
-    if s.x.sparse and with_gradient:
+    if s.x.sparse and with_gradient and not s.by_column.n_rows:
         s.wave_rows = min(s.wave_rows, (4 << 20) // (s.scatter.stride * REAL_SIZE))
     s.wave_rows = round_up(s.wave_rows + 1, s.n_blocks * TILE_ROWS)
     s.n_threads = min(<Py_ssize_t>team.most(), s.n_blocks)
@@ -396,7 +400,7 @@ cdef int plan(Pass* s, Py_ssize_t n_rows, bint with_gradient, list owner) except
     s.class_sums = <vec*>(s.tallies + s.n_blocks)
     if with_gradient and s.x.sparse:
         s.scatter.residuals = <real*>allocate(
-            owner, REAL_SIZE * min(n_rows, s.wave_rows) * s.scatter.stride
+            owner, REAL_SIZE * (n_rows if s.by_column.n_rows else min(n_rows, s.wave_rows)) * s.scatter.stride
         )
         s.scatter.x, s.scatter.n, s.scatter.factor = &s.x, s.n_outputs, 1
     elif with_gradient:
@@ -408,7 +412,7 @@ cdef void run_wave(Pass* s, Py_ssize_t first, Py_ssize_t n_rows, bint fresh) noe
     cdef double nanoseconds = n_rows * s.row_nanoseconds
     s.first, s.n_rows, s.fresh = first, n_rows, fresh
     s.n_active = count_blocks(s, n_rows)
-    s.scatter.first, s.scatter.n_rows = first, n_rows
+    s.scatter.first, s.scatter.n_rows = 0 if s.by_column.n_rows else first, n_rows
     team.run(
         block_task, s, s.n_active, min(team.size(nanoseconds, s.n_active), s.n_threads), nanoseconds
     )
@@ -423,9 +427,11 @@ cdef Py_ssize_t run_pass(Pass* s, Py_ssize_t first, Py_ssize_t n_rows) except -1
                 PyErr_CheckSignals()
         run_wave(s, start, min(s.wave_rows, first + n_rows - start), start == first)
         n_used = max(n_used, s.n_active)
-        if s.x.sparse and s.partials != NULL:
-            s.scatter.out = s.partials
+        s.scatter.out = s.partials
+        if s.x.sparse and s.partials != NULL and not s.by_column.n_rows:
             scatter(&s.scatter)
+    if s.partials != NULL and s.by_column.n_rows:
+        gather_by_column(s.scatter, &s.by_column)
     return n_used
 
 

@@ -21,7 +21,7 @@ cdef struct Dense:
 
 cdef Rows read_rows(rows, list owner) except *:
     """Unpack a softmax_ext._rows.Rows."""
-    values, columns, starts, n_features, sparse, index, shift = <tuple>rows
+    values, columns, starts, n_features, sparse, index, shift, _ = <tuple>rows
     cdef Rows x
     x.wide = False
     x.n_features, x.sparse, x.shift = n_features, sparse, as_reals(shift, owner)

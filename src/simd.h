@@ -92,6 +92,7 @@ PRIMITIVE mask differ(vec a, vec b) { return COMPARE(a, b, _CMP_NEQ_UQ); }
 PRIMITIVE mask less(vec a, vec b) { return COMPARE(a, b, _CMP_LT_OQ); }
 PRIMITIVE vec choose(mask m, vec yes, vec no) { return X86(mask_blend)(m, no, yes); }
 PRIMITIVE vec only(mask m, vec a) { return X86(maskz_mov)(m, a); }
+PRIMITIVE vec add_where(mask m, vec a, vec b) { return X86(mask_add)(a, m, a, b); }
 #else
 typedef bits mask;
 PRIMITIVE mask equal(vec a, vec b) { return (mask)(a == b); }
@@ -99,6 +100,7 @@ PRIMITIVE mask differ(vec a, vec b) { return (mask)(a != b); }
 PRIMITIVE mask less(vec a, vec b) { return (mask)(a < b); }
 PRIMITIVE vec choose(mask m, vec yes, vec no) { return (vec)((m & (bits)yes) | (~m & (bits)no)); }
 PRIMITIVE vec only(mask m, vec a) { return (vec)(m & (bits)a); }
+PRIMITIVE vec add_where(mask m, vec a, vec b) { return a + only(m, b); }
 #endif
 
 #if VECTOR_BITS > 128
@@ -175,13 +177,14 @@ PRIMITIVE vec unzip(vec a, int p, vec b, int q) { return ANY_SHUFFLE(UNZIPPED, p
 #define EXPONENT_BIAS BY_TYPE(127, 1023)
 #define TWO_TO_MANTISSA_BITS BY_TYPE(0x1p23f, 0x1p52)
 
-/* 2^(x * (rate + rate_error)), for x >= lowest = -EXPONENT_BIAS / rate and results in range.
- * Anything lower gives exactly 0, and NaN stays NaN.
+/* Replaces up to four vectors x by 2^(x * rate), for results in range. Anything from
+ * lowest = -EXPONENT_BIAS / rate down gives exactly 0, and NaN stays NaN. The vectors go
+ * through each stage together, as one alone would leave the processor waiting on its chain.
  *
  * Adding `shifter` rounds the exponent to a whole number n and leaves n + bias in the low
  * bits, from where one shift makes 2^n. The polynomials are minimax fits of 2^r on
  * [-1/2, 1/2], exact at 0, with relative errors of 9.2e-8 and 2.2e-16. */
-PRIMITIVE vec power_of_two(vec x, vec rate, vec rate_error, vec lowest) {
+PRIMITIVE void powers_of_two(vec *x, int count, vec rate, vec rate_error, vec lowest) {
     static const real terms[] = {
 #if REAL_BITS == 32
         0.001326471979680821f, 0.009671513151641437f, 0.055507337678716406f,
@@ -193,12 +196,21 @@ PRIMITIVE vec power_of_two(vec x, vec rate, vec rate_error, vec lowest) {
 #endif
     };
     const real shifter = (real)1.5 * TWO_TO_MANTISSA_BITS + EXPONENT_BIAS;
-    x = larger(lowest, x);
-    vec shifted = x * rate + shifter;
-    vec r = x * rate_error + (x * rate + (shifter - shifted));
-    vec p = splat(terms[0]);
-    for (size_t i = 1; i < sizeof terms / sizeof *terms; i++) p = p * r + terms[i];
-    return p * (vec)((bits)shifted << MANTISSA_BITS);
+    vec shifted[4], r[4];
+#define EACH for (int i = 0; i < count; i++)
+    EACH x[i] = larger(lowest, x[i]);
+    EACH shifted[i] = x[i] * rate + shifter;
+    EACH r[i] = x[i] * rate - (shifted[i] - shifter);
+#if VECTOR_BITS == 128 /* without a fused multiply-add, the error budget has no room for it */
+    EACH r[i] += x[i] * rate_error;
+#endif
+    EACH x[i] = terms[0] * r[i] + terms[1];
+    for (size_t j = 2; j < sizeof terms / sizeof *terms; j++) EACH x[i] = x[i] * r[i] + terms[j];
+#if VECTOR_BITS == 512 /* the tasks flush the subnormals that this gives at the low end */
+    EACH x[i] = X86(scalef)(x[i], shifted[i] - shifter);
+#else
+    EACH x[i] *= (vec)((bits)shifted[i] << MANTISSA_BITS);
+#endif
 }
 
 /* log(1 + x) for finite x >= 0, to a few units in the last place; NaN stays NaN.

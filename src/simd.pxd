@@ -32,6 +32,7 @@ cdef extern from "simd.h" nogil:
     mask less(vec a, vec b)
     vec choose(mask m, vec yes, vec no)
     vec only(mask m, vec a)
+    vec add_where(mask m, vec a, vec b)
     vec larger(vec a, vec b)
     vec smaller(vec a, vec b)
 
@@ -39,5 +40,5 @@ cdef extern from "simd.h" nogil:
     vec unzip(vec a, int a_parity, vec b, int b_parity)
 
     vec vsqrt(vec a)
-    vec power_of_two(vec x, vec rate, vec rate_error, vec lowest)
+    void powers_of_two(vec* x, int count, vec rate, vec rate_error, vec lowest)
     vec log_one_plus(vec x)

@@ -25,14 +25,14 @@ cdef inline void _gather(
         for j in range(width):
             sums[j] = sums[j] + value * load_part(line + j * LANES, LANES if j < width - 1 else last, 0)
     for j in range(width):
-        store(out + j * LANES, sums[j])
+        store_part(out + j * LANES, sums[j], LANES if j < width - 1 else last)
 
 
 cdef void sparse_multiply(
-    const Rows* rows, Py_ssize_t first, Py_ssize_t n_rows, const real* coef, const real* bias,
-    Py_ssize_t n, real* out, Py_ssize_t stride,
+    const Rows* rows, Py_ssize_t first, Py_ssize_t n_rows, const real* coef, Py_ssize_t step,
+    const real* bias, Py_ssize_t n, real* out, Py_ssize_t stride,
 ) noexcept nogil:
-    """out[i] = bias + row i times coef, which is (features, n). Writes whole vectors."""
+    """out[i] = bias + row i times coef, which is (features, n) with `step` between rows."""
     cdef Rows x = rows[0]
     cdef Py_ssize_t i, k, p, start, stop, width
     cdef real total
@@ -42,23 +42,23 @@ cdef void sparse_multiply(
         if n == 1:
             total = 0 if bias == NULL else bias[0]
             for p in range(start, stop):
-                total += value_at(&x, p) * coef[column_at(&x, p)]
+                total += value_at(&x, p) * coef[column_at(&x, p) * step]
             out[i * stride] = total
             continue
         for k from 0 <= k < n by RUN_VECTORS * LANES:
             width, b = ceil_div(n - k, LANES), offset(<real*>bias, k)
             if width == 1:
-                _gather(&x, start, stop, coef + k, n, b, out + i * stride + k, n - k, 1)
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 1)
             elif width == 2:
-                _gather(&x, start, stop, coef + k, n, b, out + i * stride + k, n - k, 2)
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 2)
             elif width == 3:
-                _gather(&x, start, stop, coef + k, n, b, out + i * stride + k, n - k, 3)
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 3)
             elif width == 4:
-                _gather(&x, start, stop, coef + k, n, b, out + i * stride + k, n - k, 4)
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 4)
             elif width == 5:
-                _gather(&x, start, stop, coef + k, n, b, out + i * stride + k, n - k, 5)
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 5)
             else:
-                _gather(&x, start, stop, coef + k, n, b, out + i * stride + k, n - k, 6)
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 6)
 
 
 cdef struct Scatter:
@@ -134,3 +134,24 @@ cdef void scatter(Scatter* s) noexcept nogil:
     s.bounds[n_shares] = s.x.n_features
     team.run(scatter_task, s, n_shares, n_shares, nanoseconds)
     s.clears = False
+
+
+cdef void transposed_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Scatter* s = <Scatter*>shared
+    cdef Py_ssize_t first = s.bounds[task]
+    sparse_multiply(
+        s.x, first, s.bounds[task + 1] - first, s.residuals, s.stride, NULL, s.n,
+        s.out + first * s.n, s.n,
+    )
+
+
+cdef void gather_by_column(Scatter s, const Rows* columns) noexcept nogil:
+    """What `scatter` gives from zeros, but several times faster, given a transposed copy of X."""
+    cdef Py_ssize_t i, j = 0, d = columns.n_rows
+    cdef Py_ssize_t work = entry_of(columns.starts, columns.wide, d) + 4 * d
+    for i in range(MAX_SHARES):
+        while j < d and entry_of(columns.starts, columns.wide, j) + 4 * j < share(work, i, MAX_SHARES):
+            j = min(j + 16, d)
+        s.bounds[i] = j
+    s.x, s.bounds[MAX_SHARES] = columns, d
+    run_tasks(transposed_task, &s, MAX_SHARES, work * (1 + <double>s.n / LANES))

@@ -44,6 +44,7 @@ cdef struct Targets:
 
 cdef enum:
     RUN = 32  # vectors added plainly before the sum is compensated
+    LONG_ROW = 12 * LANES  # from which it pays to keep vectors within cache lines
 
 
 cdef inline Temperature make_temperature(double temperature) noexcept nogil:
@@ -57,7 +58,8 @@ cdef inline Temperature make_temperature(double temperature) noexcept nogil:
 
 
 cdef inline vec exp_of(vec x, Temperature t) noexcept nogil:
-    return power_of_two(x, t.rate, t.rate_error, t.lowest)
+    powers_of_two(&x, 1, t.rate, t.rate_error, t.lowest)
+    return x
 
 
 cdef inline vec below(vec x, vec peak) noexcept nogil:
@@ -84,6 +86,11 @@ cdef inline vec get(Tile tile, Block b, Py_ssize_t strip, Py_ssize_t j, real fil
     return load_part(b.data + strip * b.stride + j * LANES, tile.n_classes - j * LANES, fill)
 
 
+cdef inline real* whole_at(Tile tile, Block b, Py_ssize_t strip, Py_ssize_t j) noexcept nogil:
+    """Where vector j is, which must not be a strip's last."""
+    return b.data + (j * b.stride if tile.across else strip * b.stride + j * LANES)
+
+
 cdef inline void put(Tile tile, Block b, Py_ssize_t strip, Py_ssize_t j, vec v) noexcept nogil:
     if tile.across:
         store(b.data + j * b.stride, v)
@@ -105,60 +112,132 @@ cdef inline vec per_row(Tile tile, vec* strips, bint take_max) noexcept nogil:
     return max_each(strips) if take_max else sum_each(strips)
 
 
+cdef inline Py_ssize_t to_boundary(const real* p) noexcept nogil:
+    """Entries from p to the next aligned vector, from 1 to LANES."""
+    return LANES - <size_t>p // REAL_SIZE % LANES
+
+
+cdef inline vec _strip_peak(const real* x, Py_ssize_t n, Py_ssize_t step, vec a) noexcept nogil:
+    cdef vec b = a, c = a, d = a
+    while n >= 4:
+        a, b = larger(a, load(x)), larger(b, load(x + step))
+        c, d = larger(c, load(x + 2 * step)), larger(d, load(x + 3 * step))
+        x += 4 * step
+        n -= 4
+    if n >= 2:
+        a, b = larger(a, load(x)), larger(b, load(x + step))
+    if n % 2:
+        c = larger(c, load(x + (n - 1) * step))
+    return larger(larger(a, b), larger(c, d))
+
+
 cdef inline vec find_peak(Tile tile, Block x) noexcept nogil:
     cdef vec peaks[LANES]
-    cdef vec a, b, c, d
-    cdef Py_ssize_t i, j, n = n_vectors(tile)
-    for i in range(n_strips(tile)):
-        a = b = c = d = get(tile, x, i, n - 1, -INFINITY)
-        j = 0
-        while j + 4 < n:
-            a = larger(a, get(tile, x, i, j, -INFINITY))
-            b = larger(b, get(tile, x, i, j + 1, -INFINITY))
-            c = larger(c, get(tile, x, i, j + 2, -INFINITY))
-            d = larger(d, get(tile, x, i, j + 3, -INFINITY))
-            j += 4
-        while j + 1 < n:
-            a = larger(a, get(tile, x, i, j, -INFINITY))
-            j += 1
-        peaks[i] = larger(larger(a, b), larger(c, d))
+    cdef Py_ssize_t i, skip, n = tile.n_classes
+    cdef const real* row
+    if tile.across:
+        return _strip_peak(x.data + x.stride, n - 1, x.stride, load(x.data))
+    for i in range(tile.n_rows):
+        row = x.data + i * x.stride
+        peaks[i] = load_part(row, n, -INFINITY)
+        if n > LANES:  # vectors may overlap, so the inner ones can be aligned
+            skip = to_boundary(row) if n >= LONG_ROW else LANES
+            peaks[i] = _strip_peak(
+                row + skip, <size_t>(n - skip - 1) // LANES, LANES,
+                larger(peaks[i], load(row + n - LANES)),
+            )
     return per_row(tile, peaks, True)
 
 
-cdef inline vec exponentiate(
-    Tile tile, Block x, const vec* peak, Temperature t, Block out, bint keep, size_t ahead
-) noexcept nogil:
-    """Return Summary.rest and, if keep, write exp(x - peak) to out, which may be x.
+cdef enum Exponentiation:
+    SUM  # just find Summary.rest
+    KEEP  # and write out the exponentials
+    KEEP_ROUGHLY  # the same for finite peaks, where only 1 + rest has to be accurate
 
-    This is the slow loop, so it also prefetches the next tile's memory, from `ahead` on.
-    """
+
+cdef struct Prefetch:
+    # Where the next reads and writes are expected. They are fetched during the slow loop.
+    size_t read, write
+
+
+cdef struct Strip:
+    # On its way through `exponentiate`.
+    Block x, out
+    Py_ssize_t number
+    vec peak, rest, n_lower
+    Prefetch ahead
+
+
+cdef inline void _exponentiate(
+    Tile tile, Strip* s, Temperature t, Exponentiation how, Py_ssize_t j, int count, bint to_end
+) noexcept nogil:
+    cdef vec e[4]
+    cdef mask lower[4]
+    cdef int i
+    for i in range(count):
+        if i * LANES * REAL_SIZE % CACHE_LINE == 0 and s.ahead.read:
+            prefetch(s.ahead.read + i * LANES * REAL_SIZE)
+            prefetch(s.ahead.write + i * LANES * REAL_SIZE)
+        if to_end and i == count - 1:
+            e[i] = get(tile, s.x, s.number, j + i, -INFINITY)
+        else:
+            e[i] = load(whole_at(tile, s.x, s.number, j + i))
+        lower[i] = differ(e[i], s.peak)
+        e[i] = e[i] - s.peak if how == KEEP_ROUGHLY else only(lower[i], e[i] - s.peak)
+    if s.ahead.read:
+        s.ahead.read += count * LANES * REAL_SIZE
+        s.ahead.write += count * LANES * REAL_SIZE
+    powers_of_two(e, count, t.rate, t.rate_error, t.lowest)
+    for i in range(count):
+        if how == KEEP_ROUGHLY:
+            s.rest = s.rest + e[i]
+        else:
+            s.rest = add_where(lower[i], s.rest, e[i])
+            s.n_lower = add_where(lower[i], s.n_lower, splat(1))
+        if how != SUM and to_end and i == count - 1:
+            put(tile, s.out, s.number, j + i, e[i])
+        elif how != SUM:
+            store(whole_at(tile, s.out, s.number, j + i), e[i])
+
+
+cdef inline vec exponentiate(
+    Tile tile, Block x, const vec* peak, Temperature t, Exponentiation how, Block out,
+    Prefetch ahead,
+) noexcept nogil:
+    """Return Summary.rest, and maybe write exp(x - peak) to out, which may be x."""
     cdef vec rests[LANES]
     cdef vec ties[LANES]
-    cdef vec top, value, e, run, n_peaks
-    cdef mask lower
+    cdef Strip s
     cdef Sum total
-    cdef Py_ssize_t i, j, start, n = n_vectors(tile)
+    cdef Py_ssize_t i, j, n = n_vectors(tile)
+    s.x, s.out, s.ahead = x, out, ahead
     for i in range(n_strips(tile)):
-        top = for_strip(tile, peak, i)
-        total = empty_sum()
-        run = n_peaks = splat(0)
-        for start from 0 <= start < n by RUN:
-            if start:
-                add_to(&total, run)
-                run = splat(0)
-            for j in range(start, min(start + RUN, n)):
-                prefetch(ahead)
-                ahead += LANES * REAL_SIZE
-                value = get(tile, x, i, j, -INFINITY)
-                lower = differ(value, top)
-                e = exp_of(only(lower, value - top), t)
-                run = choose(lower, run + e, run)
-                n_peaks = choose(lower, n_peaks, n_peaks + e)
-                if keep:
-                    put(tile, out, i, j, e)
-        rests[i] = run if n <= RUN else total.rounded + (total.lost + run)
-        ties[i] = n_peaks
+        s.number, s.peak = i, for_strip(tile, peak, i)
+        s.rest = s.n_lower = splat(0)
+        total, j = empty_sum(), 0
+        while n - j > 4:
+            _exponentiate(tile, &s, t, how, j, 4, False)
+            j += 4
+            if j % RUN == 0:
+                add_to(&total, s.rest)
+                s.rest = splat(0)
+        if n - j == 4:
+            _exponentiate(tile, &s, t, how, j, 4, True)
+        elif n - j == 3:
+            _exponentiate(tile, &s, t, how, j, 3, True)
+        elif n - j == 2:
+            _exponentiate(tile, &s, t, how, j, 2, True)
+        else:
+            _exponentiate(tile, &s, t, how, j, 1, True)
+        rests[i] = s.rest if n <= RUN else total.rounded + (total.lost + s.rest)
+        ties[i] = splat(n) - s.n_lower
+    if how == KEEP_ROUGHLY:
+        return per_row(tile, rests, False) - splat(1)
     return per_row(tile, rests, False) + (per_row(tile, ties, False) - splat(1))
+
+
+cdef inline bint all_finite(vec v, Py_ssize_t n) noexcept nogil:
+    return lane_bits(differ(v - v, splat(0))) & ((1U << n) - 1) == 0
 
 
 cdef inline vec log_total(const Summary* s) noexcept nogil:
@@ -171,24 +250,42 @@ cdef inline vec possible(const Summary* s) noexcept nogil:
     return only(differ(s.peak, splat(-INFINITY)), splat(1))
 
 
-cdef inline void rescale(Tile tile, Block x, vec factor) noexcept nogil:
-    cdef Py_ssize_t i, j
-    cdef vec f
+cdef inline vec _mapped(vec x, vec peak, vec factor, vec offset, bint shifts) noexcept nogil:
+    return below(x, peak) * factor - offset if shifts else x * factor
+
+
+cdef inline void _map_rows(
+    Tile tile, Block x, vec peaks, vec factors, vec offsets, bint shifts, Block out
+) noexcept nogil:
+    """out = x * factor, or if `shifts`, (x - peak) * factor - offset. out may be x."""
+    cdef Py_ssize_t i, j, n = tile.n_classes
+    cdef vec peak, factor, offset, head, tail
+    cdef const real* source
+    cdef real* target
     for i in range(n_strips(tile)):
-        f = for_strip(tile, &factor, i)
-        for j in range(n_vectors(tile)):
-            put(tile, x, i, j, get(tile, x, i, j, 0) * f)
+        peak, factor = for_strip(tile, &peaks, i), for_strip(tile, &factors, i)
+        offset = for_strip(tile, &offsets, i)
+        if tile.across or n < LANES:
+            for j in range(n_vectors(tile)):
+                put(tile, out, i, j, _mapped(get(tile, x, i, j, 0), peak, factor, offset, shifts))
+            continue
+        # The ends are read first and written last, so they may overlap the aligned middle.
+        source, target = x.data + i * x.stride, out.data + i * out.stride
+        head, tail = load(source), load(source + n - LANES)
+        for j from (to_boundary(target) if n >= LONG_ROW else LANES) <= j < n - LANES by LANES:
+            store(target + j, _mapped(load(source + j), peak, factor, offset, shifts))
+        store(target, _mapped(head, peak, factor, offset, shifts))
+        store(target + n - LANES, _mapped(tail, peak, factor, offset, shifts))
+
+
+cdef inline void rescale(Tile tile, Block x, vec factor) noexcept nogil:
+    _map_rows(tile, x, factor, factor, factor, False, x)
 
 
 cdef inline void write_log_probabilities(
     Tile tile, Block x, const Summary* s, Temperature t, Block out
 ) noexcept nogil:
-    cdef Py_ssize_t i, j
-    cdef vec top, offset, offsets = log_total(s)
-    for i in range(n_strips(tile)):
-        top, offset = for_strip(tile, &s.peak, i), for_strip(tile, &offsets, i)
-        for j in range(n_vectors(tile)):
-            put(tile, out, i, j, below(get(tile, x, i, j, 0), top) * t.inverse - offset)
+    _map_rows(tile, x, s.peak, t.inverse, log_total(s), True, out)
 
 
 cdef inline vec target_at(

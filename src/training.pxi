@@ -217,7 +217,7 @@ cdef int run_epochs(
     return 1
 
 
-cdef bint all_finite(const real* values, Py_ssize_t n) noexcept nogil:
+cdef bint stays_finite(const real* values, Py_ssize_t n) noexcept nogil:
     cdef vec total = splat(0)
     cdef Py_ssize_t j
     for j from 0 <= j < n by LANES:
@@ -289,4 +289,4 @@ def train(
     finally:
         for j in range(d if t.decayed_until != NULL else 0):
             decay_feature(&t, j, counts[0])
-    return finite and (t.gradient == NULL and s.x.sparse or all_finite(t.coef, s.n_outputs * d))
+    return finite and (t.gradient == NULL and s.x.sparse or stays_finite(t.coef, s.n_outputs * d))

@@ -44,8 +44,11 @@ class Problem:
         budget = sklearn.get_config()["working_memory"] * 2**20 / 2
         cache = 4 * (data.n_classes + 2) * data.n_rows
         cache = cache if cache <= 0.8 * budget else min(budget / 4, cache - 1)
-        self.data = data.map(Shard.with_budget, cache / data.n_rows * (1 + 1e-12))
-        self.columns, self.budget = columns, budget - cache
+        # A transposed copy of sparse X is worth its room, and that of every row's residuals.
+        copy = data.n_rows * (16 * data.per_row + 8 * (data.n_classes + 16))
+        transpose = data.sparse and cache + copy <= 0.8 * budget
+        self.data = data.map(Shard.with_budget, cache / data.n_rows * (1 + 1e-12), transpose)
+        self.columns, self.budget = columns, budget - cache - transpose * copy
         # Rows of about unit weight keep the float32 curvature in range. A power of 2 is exact.
         self.scale = 2.0 ** round(math.log2(data.n_rows / masses.sum()))
         self.masses = masses * self.scale

@@ -39,6 +39,14 @@ class Columns(NamedTuple):
         return np.zeros_like(self.mean), self.variance + self.mean**2
 
 
+class Position(NamedTuple):
+    """Where the loss and its curvature are taken."""
+
+    theta: np.ndarray
+    scale: float  # a factor on the summed loss
+    damping: float = 0.0  # how far towards the targets the Hessian's probabilities are moved
+
+
 class Data(Protocol):
     """Rows in one `Shard`, or in many on other machines."""
 
@@ -48,7 +56,6 @@ class Data(Protocol):
     per_row: float  # values that a product visits in a row
     sparse: bool
     dtype: np.dtype  # of X as it is stored
-    shifted: bool  # whether offsets are taken out as it is read
     latency: float  # nanoseconds that any round of `gather` takes
 
     def gather(self, method: Callable[..., Any], *args: Any, merge: Any = None) -> Any:
@@ -61,7 +68,7 @@ class Data(Protocol):
 class Shard:
     """Rows and their targets, in this process.
 
-    Its methods are pure. The cache only saves recomputing the probabilities of the last theta.
+    Its methods are pure. The cache only saves recomputing the probabilities of the last position.
     """
 
     latency = 3e4
@@ -69,12 +76,12 @@ class Shard:
     def __init__(self, rows: Rows, targets: Targets, n_classes: int, budget: float = 0) -> None:
         self.rows, self.targets, self.n_classes, self.budget = rows, targets, n_classes, budget
         self.n_rows, self.n_features, self.sparse = rows.n_rows, rows.n_features, rows.sparse
-        self.dtype, self.shifted = rows.values.dtype, rows.shift is not None
+        self.dtype = rows.values.dtype
         self.per_row = float(self.n_features)
         if rows.sparse and rows.starts is not None:
             self.per_row = len(rows.values) / (len(rows.starts) - 1)
         self._cache: np.ndarray | None = None
-        self._cached_theta: np.ndarray | None = None
+        self._cached_at: Position | None = None
         self._norms: np.ndarray | None = None
 
     def gather(self, method: Callable[..., Any], *args: Any, merge: Any = None) -> Any:
@@ -182,37 +189,48 @@ class Shard:
 
     # The loss and its derivatives.
 
-    def evaluate(self, theta: np.ndarray, scale: float) -> tuple[float, np.ndarray, np.ndarray]:
+    def evaluate(self, at: Position) -> tuple[float, np.ndarray, np.ndarray]:
         """The summed loss times scale, its gradient, and each class's sum of p (1 - p)."""
         if self._cache is None and 4 * (self.n_classes + 2) * self.n_rows <= self.budget:
             self._cache = self._new_cache(self.n_rows)
-        gradient, variances = np.empty_like(theta), np.empty(self.n_classes)
-        self._cached_theta = None
+        gradient, variances = np.empty_like(at.theta), np.empty(self.n_classes)
+        self._cached_at = None
         loss, _, _, finite = linear[FLOAT64].loss(
-            self.rows, self.targets, theta[:-1].T, theta[-1], self.n_classes, scale,
-            gradient[:-1].T, gradient[-1], None, None, self._cache, variances,
+            self.rows, self.targets, *_layer(at.theta), self.n_classes, at.scale,
+            *_layer(gradient), None, None, self._cache, variances, at.damping,
         )  # fmt: skip
-        self._cached_theta = theta
+        self._cached_at = at
         if not finite:
             refuse_non_finite(self.rows)
         return loss, gradient, variances
 
-    def curvature(
-        self, theta: np.ndarray, scale: float, direction: np.ndarray, product: bool = True
-    ) -> Any:
-        """The Hessian times a direction, in the direction's type; or else just its reach."""
-        out = np.empty_like(direction) if product else None
-        reach = linear[direction.dtype].curvature(
-            self.rows, self.targets, theta[:-1].T, theta[-1], self.n_classes, scale,
-            self._cache_at(theta, scale), direction[:-1].T, direction[-1],
-            *((None, None) if out is None else (out[:-1].T, out[-1])),
+    def curvature(self, at: Position, direction: np.ndarray) -> np.ndarray:
+        """The Hessian times a direction, in the direction's type."""
+        out = np.empty_like(direction)
+        self._second_order(at, direction.dtype, direction, out)
+        return out
+
+    def reach(self, at: Position, step: np.ndarray) -> float:
+        """The most that a step lowers the log of any probability that still counts."""
+        return self._second_order(at, step.dtype, step, None)
+
+    def centroid_sums(self, at: Position, dtype: np.dtype) -> np.ndarray:
+        """For each output, the sum of [x, 1] times its weight * p (1 - p)."""
+        out = np.empty_like(at.theta, dtype)
+        self._second_order(at, dtype, None, out)
+        return out
+
+    def _second_order(
+        self, at: Position, dtype: np.dtype, direction: Any, out: Any
+    ) -> float:
+        return linear[dtype].curvature(
+            self.rows, self.targets, *_layer(at.theta), self.n_classes, at.scale,
+            at.damping, self._cache_at(at), *_layer(direction), *_layer(out),
         )  # fmt: skip
-        return reach if out is None else out
 
     def grams(
         self,
-        theta: np.ndarray,
-        scale: float,
+        at: Position,
         pairs: np.ndarray,
         share: float,
         standard: tuple[np.ndarray, np.ndarray],
@@ -226,7 +244,7 @@ class Shard:
             self._norms = np.empty(self.n_rows, dtype)
             algebra[dtype].row_norms(self.rows, *standard, self._norms)
         total = None
-        for block, rows, cache in self._cached_blocks(theta, scale):
+        for block, rows, cache in self._cached_blocks(at):
             norms = None if share >= 1 or self._norms is None else self._norms[block]
             part = gram_matrices(rows, pairs, dtype, cache, self.n_classes, norms, share)
             total = part if total is None else np.add(total, part, out=total)
@@ -236,15 +254,16 @@ class Shard:
     def _new_cache(self, n_rows: int) -> np.ndarray:
         return np.zeros((-(-n_rows // GROUP), self.n_classes + 2, GROUP), FLOAT32)
 
-    def _cache_at(self, theta: np.ndarray, scale: float) -> np.ndarray | None:
-        if self._cached_theta is not theta and not np.array_equal(self._cached_theta, theta):
-            self.evaluate(theta, scale)
+    def _cache_at(self, at: Position) -> np.ndarray | None:
+        last = self._cached_at
+        if last is not at and not (last and all(map(np.array_equal, last, at))):
+            self.evaluate(at)
         return self._cache
 
     def _cached_blocks(
-        self, theta: np.ndarray, scale: float
+        self, at: Position
     ) -> Iterator[tuple[slice, Rows, np.ndarray]]:
-        if (cache := self._cache_at(theta, scale)) is not None:
+        if (cache := self._cache_at(at)) is not None:
             yield slice(None), self.rows, cache
             return
         step = max(int(min(self.budget, 2**27) / (4 * (self.n_classes + 2))), 1024)
@@ -253,9 +272,14 @@ class Shard:
             chosen = positions if self.rows.chosen is None else self.rows.chosen[positions]
             rows, cache = self.rows._replace(chosen=chosen, by_column=None), self._new_cache(len(chosen))
             linear[FLOAT64].loss(
-                rows, self.targets, theta[:-1].T, theta[-1], self.n_classes, scale, cache=cache
+                rows, self.targets, *_layer(at.theta), self.n_classes, at.scale,
+                cache=cache, damping=at.damping,
             )
             yield slice(start, start + step), rows, cache
+
+
+def _layer(theta: np.ndarray | None) -> tuple[Any, Any]:
+    return (None, None) if theta is None else (theta[:-1].T, theta[-1])
 
 
 def gram_matrices(

@@ -7,7 +7,7 @@ import scipy.linalg
 
 from ._blas import one_blas_thread
 from ._compiled import FLOAT64, algebra
-from ._data import Columns, Shard, gram_matrices
+from ._data import Columns, Position, Shard, gram_matrices
 from ._targets import INT64, Targets
 from ._trainer import Metric, Settings, Trainer
 
@@ -32,13 +32,13 @@ def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
     mass = rows.n_rows if weights is None else weights[slice(None) if rows.chosen is None else rows.chosen].sum()
     # With two classes and no coefficients, the Hessian is a quarter of that matrix.
     probe = Shard(rows, Targets(np.zeros(data.n_rows, INT64), None, weights), 2, math.inf)
-    origin, largest = np.zeros((data.n_features + 1, 1)), 0.0
-    vector = np.random.default_rng(0).standard_normal(len(origin)) + 0.5
+    origin, largest = Position(np.zeros((data.n_features + 1, 1)), 4 / (mass or 1)), 0.0
+    vector = np.random.default_rng(0).standard_normal(len(origin.theta)) + 0.5
     for _ in range(n_rounds):
         vector /= math.sqrt((vector**2).sum()) or 1
         vector[:-1] *= metric.scale
         vector[-1] -= (vector[:-1] * metric.mean).sum()
-        vector = probe.curvature(origin, 4 / (mass or 1), vector[:, None])[:, 0]
+        vector = probe.curvature(origin, vector[:, None])[:, 0]
         vector[:-1] = (vector[:-1] - metric.mean * vector[-1]) * metric.scale
         largest = math.sqrt((vector**2).sum())
     return largest

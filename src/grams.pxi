@@ -1,7 +1,7 @@
 # Blocks of the Hessian: weighted Gram matrices of [X, 1], from all rows or from a sample.
 #
 # A pair (k, l) of classes names a row's weight: its mass times p[k] p[l]; or for l = k,
-# p[k] (1 - p[k]); or for k < 0, the mean of that over the classes.
+# p[k] (1 - p[k]).
 
 cdef enum:
     GRAM_ROWS = 128
@@ -28,15 +28,9 @@ cdef inline vec pair_weight(const Grams* g, Py_ssize_t row, int64_t k, int64_t l
             (<real*>&given)[i] = <real>g.weights[row_at(g.x.index, row + i)]
         return given
     cdef const float* cached = cached_at(g.cache, g.n_classes, row)
-    cdef vec others = load_floats(cached + g.n_classes * GROUP), p, weight = splat(0)
+    cdef vec others = load_floats(cached + g.n_classes * GROUP), p = load_floats(cached + k * GROUP)
     cdef vec mass = load_floats(cached + (g.n_classes + 1) * GROUP)
-    if k < 0:
-        for k in range(g.n_classes):
-            p = load_floats(cached + k * GROUP)
-            weight = weight + p * complement(p, others) * splat(<real>1 / g.n_classes)
-    else:
-        p = load_floats(cached + k * GROUP)
-        weight = p * (complement(p, others) if k == l else load_floats(cached + l * GROUP))
+    cdef vec weight = p * (complement(p, others) if k == l else load_floats(cached + l * GROUP))
     return only(differ(mass, splat(0)), mass * weight)
 
 

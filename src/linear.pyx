@@ -114,7 +114,7 @@ def predict(int mode, rows, cnp.ndarray coef, intercept, Py_ssize_t n_classes, c
 def loss(
     rows, targets, cnp.ndarray coef, intercept, Py_ssize_t n_classes, double scale=1,
     grad_coef=None, grad_intercept=None, grad_X=None, row_losses=None, cache=None, variances=None,
-    bint accuracy=False,
+    double damping=0, bint accuracy=False,
 ):
     """Return (loss, correct mass, mass, whether all logits were finite); fill the arrays given.
 
@@ -128,6 +128,7 @@ def loss(
         s.grad_x = matrix_of(grad_X)
     s.layer = read_layer(&s, coef, intercept, owner)
     s.row_losses, s.cache = <real*>data_of(row_losses), <float*>data_of(cache)
+    s.damping = damping
     s.sums_variance, s.counts_correct = variances is not None, accuracy
     cdef Tally tally = finish_pass(&s, grad_coef, grad_intercept, variances, owner)
     return (
@@ -139,18 +140,21 @@ def loss(
 
 
 def curvature(
-    rows, targets, coef, intercept, Py_ssize_t n_classes, double scale, cache,
-    cnp.ndarray direction, direction_intercept, out_coef, out_intercept,
+    rows, targets, coef, intercept, Py_ssize_t n_classes, double scale, double damping, cache,
+    direction, direction_intercept, out_coef, out_intercept,
 ):
     """Write the Hessian's product with a direction, if out_coef is given, and return its reach.
 
     The Hessian is that of the cache, or without one, that at coef and intercept.
+    With no direction, write the CENTROIDS sums instead.
     """
     cdef list owner = []
     cdef Pass s
-    start_pass(&s, CURVATURE, rows, targets, n_classes, length(direction, 0), scale, owner)
-    s.direction = read_layer(&s, direction, direction_intercept, owner)
+    start_pass(&s, CENTROIDS, rows, targets, n_classes, length(coef, 0), scale, owner)
+    if direction is not None:
+        s.mode, s.direction = CURVATURE, read_layer(&s, direction, direction_intercept, owner)
     s.cache = <float*>data_of(cache)
+    s.damping = damping
     if cache is None:
         s.layer = read_layer(&s, coef, intercept, owner)
     cdef vec reach = finish_pass(&s, out_coef, out_intercept, None, owner).reach

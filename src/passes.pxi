@@ -11,6 +11,7 @@ cdef enum Mode:
     CLASSES
     LOSS
     CURVATURE  # the Hessian's product with a direction
+    CENTROIDS  # the rows' sum for each class, weighted by its p (1 - p)
 
 cdef enum:
     TILE_ROWS = 64
@@ -41,6 +42,7 @@ cdef struct Pass:
     Loss loss
     Matrix table
     bint counts_correct
+    double damping  # of the curvature; see `remember`
 
     # Results; each may be NULL.
     Matrix out
@@ -189,20 +191,26 @@ cdef inline vec mass_of_class(
 
 
 cdef inline void remember(
-    const Pass* s, Tile tile, Block e, const Summary* summary, float* cache, vec* variances
+    const Pass* s, Tile tile, Block e, const Targets* q, const Summary* summary, float* cache,
+    vec* variances, bint plain,
 ) noexcept nogil:
-    """Keep what the Hessian needs of a tile, given its exponentials."""
-    cdef vec p, scale = splat(1) / (splat(1) + summary.rest), others = summary.rest * scale
+    """Keep what the Hessian needs of a tile, given its exponentials.
+
+    Damping moves the probabilities part of the way to the targets.
+    """
+    cdef vec scale = splat(<real>(1 - s.damping)) / (splat(1) + summary.rest)
+    cdef vec pull = splat(<real>s.damping) / summary.mass
+    cdef vec p, others = splat(0)
     cdef Py_ssize_t k
     for k in range(s.n_classes):
-        p = get(tile, e, 0, k, 0) * scale
-        if cache != NULL:
-            store_floats(cache + k * GROUP, p)
-        if s.sums_variance:
-            variances[k] = variances[k] + weigh(summary.mass, p * complement(p, others))
-    if cache != NULL:
-        store_floats(cache + s.n_classes * GROUP, others)
-        store_floats(cache + (s.n_classes + 1) * GROUP, summary.mass)
+        p = get(tile, e, 0, k, 0) * scale + pull * target_at(tile, q, 0, k, splat(k), plain)
+        others = choose(less(splat(<real>0.5), p), others, others + p)
+        store_floats(cache + k * GROUP, p)
+    store_floats(cache + s.n_classes * GROUP, others)
+    store_floats(cache + (s.n_classes + 1) * GROUP, summary.mass)
+    for k in range(s.n_classes if s.sums_variance else 0):
+        p = load_floats(cache + k * GROUP)
+        variances[k] = variances[k] + weigh(summary.mass, p * complement(p, others))
 
 
 cdef inline void _loss_tile(
@@ -234,10 +242,10 @@ cdef inline void _loss_tile(
         add_to(&tally.loss, losses)
         if s.row_losses != NULL:
             store_part(s.row_losses + w.first + i, losses, tile.n_rows)
-        if cache != NULL or s.sums_variance:
+        if cache != NULL:
             remember(
-                s, tile, z, &summary, NULL if cache == NULL else cached_at(cache, s.n_classes, i),
-                s.class_sums + (2 * block + 1) * s.n_classes,
+                s, tile, z, &q, &summary, cached_at(cache, s.n_classes, i),
+                s.class_sums + (2 * block + 1) * s.n_classes, plain,
             )
         if s.mode == LOSS and (s.partials != NULL or s.grad_x.data != NULL):
             write_loss_gradient(tile, z, possible(&summary), &q, &summary, unit, plain)
@@ -289,6 +297,19 @@ cdef void curvature_tile(const Pass* s, Work* w, Tally* tally, float* cache) noe
         tally.reach = larger(tally.reach, only(differ(mass, splat(0)), -lowest))
 
 
+cdef void centroid_tile(const Pass* s, Work* w, float* cache) noexcept nogil:
+    cdef Py_ssize_t i, k
+    cdef vec mass, others, p
+    cdef const float* cached
+    for i from 0 <= i < w.n_rows by LANES:
+        cached = cached_at(cache, s.n_classes, i)
+        others = load_floats(cached + s.n_classes * GROUP)
+        mass = load_floats(cached + (s.n_classes + 1) * GROUP)
+        for k in range(s.n_classes):
+            p = load_floats(cached + k * GROUP)
+            store(w.z + k * s.z_stride + i, weigh(mass, p * complement(p, others)))
+
+
 cdef inline void check_finite(const Pass* s, const Work* w, Tally* tally) noexcept nogil:
     # NaN or inf anywhere in a row of X reaches all of its logits, and survives times 0.
     cdef const real* z = w.z + (s.n_classes - 1) * s.z_stride
@@ -333,18 +354,20 @@ cdef void block_task(void* shared, Py_ssize_t block, int thread) noexcept nogil:
         if not s.x.sparse:
             w.x = view_rows(&s.x, w.first, w.n_rows, w.staged)
         cache = NULL if s.cache == NULL else cached_at(s.cache, s.n_classes, w.first)
-        if s.mode == CURVATURE:
-            if cache == NULL:
-                cache = w.cached
-                forward(s, &w, s.layer, w.z)
-                loss_tile(s, &w, block, cache)
+        if s.mode >= CURVATURE and cache == NULL:
+            cache = w.cached
+            forward(s, &w, s.layer, w.z)
+            loss_tile(s, &w, block, cache)
+        if s.mode == CENTROIDS:
+            centroid_tile(s, &w, cache)
+        elif s.mode == CURVATURE:
             forward(s, &w, s.direction, w.z)
             curvature_tile(s, &w, tally, cache)
         else:
             forward(s, &w, s.layer, w.z)
             check_finite(s, &w, tally)
             if s.mode == LOSS:
-                loss_tile(s, &w, block, cache)
+                loss_tile(s, &w, block, w.cached if cache == NULL and s.sums_variance else cache)
             else:
                 predict_tile(s, &w)
         if s.mode >= LOSS:

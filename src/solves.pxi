@@ -1,11 +1,7 @@
 # The preconditioners' linear algebra. LAPACK must be held to one thread by the caller.
 
 from scipy.linalg.cython_blas cimport dtrsv, strsv
-from scipy.linalg.cython_lapack cimport dpotrf, dpotrs, spotrf, spotrs
-
-
-cdef enum:
-    SOLVE_COLUMNS = 16
+from scipy.linalg.cython_lapack cimport dpotrf, spotrf
 
 
 cdef struct Blocks:
@@ -16,9 +12,8 @@ cdef struct Blocks:
     const unsigned char* free  # (size, count)
     real* factors
     double jitter
-    const real* right  # (size, columns): a column for each block, or any number for one block
+    const real* right  # (size, count)
     real* out
-    Py_ssize_t n_columns
     real* scratch
 
 
@@ -48,35 +43,25 @@ cdef void factor_task(void* shared, Py_ssize_t block, int thread) noexcept nogil
         jitter *= 30
 
 
-cdef void solve_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+cdef void solve_task(void* shared, Py_ssize_t block, int thread) noexcept nogil:
     cdef const Blocks* b = <Blocks*>shared
-    cdef Py_ssize_t i, j, block = task if b.count > 1 else 0
     cdef real* factor = b.factors + block * b.size * b.size
-    cdef int n = 0, one = 1, info, width = 1
-    cdef Py_ssize_t first = task
-    if b.count == 1:
-        first, width = task * SOLVE_COLUMNS, min(b.n_columns - task * SOLVE_COLUMNS, SOLVE_COLUMNS)
-    cdef int stride = b.size
-    cdef real* x = b.scratch + thread * SOLVE_COLUMNS * b.size
-    for i in range(b.size):
-        for j in range(width):
-            x[j * stride + n] = b.right[i * b.n_columns + first + j]
-        n += b.free[i * b.count + block] != 0
-    if n and width > 1 and REAL_BITS == 32:
-        spotrs("L", &n, &width, <float*>factor, &n, <float*>x, &stride, &info)
-    elif n and width > 1:
-        dpotrs("L", &n, &width, <double*>factor, &n, <double*>x, &stride, &info)
-    elif n and REAL_BITS == 32:
+    cdef real* x = b.scratch + thread * padded(b.size)
+    cdef Py_ssize_t i
+    cdef int n = 0, one = 1
+    for i from block <= i < b.size * b.count by b.count:
+        x[n] = b.right[i]
+        n += b.free[i] != 0
+    if n and REAL_BITS == 32:
         strsv("L", "N", "N", &n, <float*>factor, &n, <float*>x, &one)
         strsv("L", "T", "N", &n, <float*>factor, &n, <float*>x, &one)
     elif n:
         dtrsv("L", "N", "N", &n, <double*>factor, &n, <double*>x, &one)
         dtrsv("L", "T", "N", &n, <double*>factor, &n, <double*>x, &one)
     n = 0
-    for i in range(b.size):
-        for j in range(width):
-            b.out[i * b.n_columns + first + j] = x[j * stride + n] if b.free[i * b.count + block] else 0
-        n += b.free[i * b.count + block] != 0
+    for i from block <= i < b.size * b.count by b.count:
+        b.out[i] = x[n] if b.free[i] else 0
+        n += b.free[i] != 0
 
 
 cdef Blocks read_blocks(cnp.ndarray factors, cnp.ndarray free) noexcept:
@@ -104,19 +89,17 @@ def solve(cnp.ndarray factors, cnp.ndarray free, cnp.ndarray right, cnp.ndarray 
     cdef list owner = []
     cdef Blocks b = read_blocks(factors, free)
     b.right, b.out = <real*>data_of(right), <real*>data_of(out)
-    b.n_columns = cnp.PyArray_SIZE(right) // b.size
-    cdef Py_ssize_t n_tasks = b.count if b.count > 1 else ceil_div(b.n_columns, SOLVE_COLUMNS)
-    cdef double nanoseconds = b.n_columns * b.size * (10 + 0.02 * REAL_SIZE * b.size)
-    cdef int n_threads = team.size(nanoseconds, n_tasks)
-    b.scratch = <real*>allocate(owner, n_threads * SOLVE_COLUMNS * b.size * REAL_SIZE)
+    cdef double nanoseconds = b.count * b.size * (10 + 0.02 * REAL_SIZE * b.size)
+    cdef int n_threads = team.size(nanoseconds, b.count)
+    b.scratch = <real*>allocate(owner, n_threads * padded(b.size) * REAL_SIZE)
     with nogil:
-        team.run(solve_task, &b, n_tasks, n_threads, nanoseconds)
+        team.run(solve_task, &b, b.count, n_threads, nanoseconds)
     return out
 
 
 cdef struct Diagonal:
     Py_ssize_t n_features, n_columns, n_parts
-    const real* mean
+    const real* centroids  # (features, columns)
     const real* variance
     const real* curvature  # for each column
     real ridge
@@ -124,7 +107,7 @@ cdef struct Diagonal:
     const unsigned char* free  # NULL for all
     const real* right
     real* out
-    real* moved  # for each part, the sum over its features of mean * out
+    real* moved  # for each part, the sum over its features of centroid * out
 
 
 cdef void diagonal_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:
@@ -133,26 +116,29 @@ cdef void diagonal_task(void* shared, Py_ssize_t part, int thread) noexcept nogi
     cdef const real* last = s.right + s.n_features * n
     cdef real* moved = s.moved + part * round_up(n, 16)
     cdef real* z = moved + s.n_parts * round_up(n, 16)
-    cdef vec mean, value, total
+    cdef const real* centroid
+    cdef vec value, total
     for j in range(share(s.n_features, part, s.n_parts), share(s.n_features, part + 1, s.n_parts)):
-        mean, total = splat(s.mean[j]), splat(0)
+        centroid, total = s.centroids + j * n, splat(0)
         for k from 0 <= k < n by LANES:
-            value = (load_part(s.right + j * n + k, n - k, 0) - mean * load_part(last + k, n - k, 0)) / (
+            value = load_part(s.right + j * n + k, n - k, 0)
+            value = value - load_part(centroid + k, n - k, 0) * load_part(last + k, n - k, 0)
+            value = value / (
                 splat(s.variance[j]) * load_part(s.curvature + k, n - k, 1) + splat(s.ridge)
             )
             store(z + k, value)
-            total = total + value
         for k in range(0 if s.free == NULL else n):
             z[k] = z[k] if s.free[j * n + k] else 0
+        for k from 0 <= k < n by LANES:
+            total = total + load(z + k)
+            store(moved + k, load(moved + k) + load_part(centroid + k, n - k, 0) * load(z + k))
         total = splat(sum_lanes(total) * (<real>1 / n) if s.centred else 0)
         for k from 0 <= k < n by LANES:
-            value = load(z + k) - total
-            store(moved + k, load(moved + k) + mean * value)
-            store_part(s.out + j * n + k, value, n - k)
+            store_part(s.out + j * n + k, load(z + k) - total, n - k)
 
 
-def solve_diagonal(mean, variance, curvature, double ridge, bint centred, free, right, out):
-    """Solve with curvature[k] * variance[j] + ridge, on centred features.
+def solve_diagonal(centroids, variance, curvature, double ridge, bint centred, free, right, out):
+    """Solve with curvature[k] * variance[j] + ridge, with features measured from each centroid.
 
     right and out are (features + 1, columns), with the intercept last. With `centred`, each
     row of out is made to sum to zero.
@@ -161,7 +147,7 @@ def solve_diagonal(mean, variance, curvature, double ridge, bint centred, free, 
     cdef Diagonal s
     cdef Py_ssize_t k, part, n = length(right, 1), d = length(right, 0) - 1
     s = Diagonal(
-        d, n, min(<Py_ssize_t>N_PARTS, 1 + d * n // 8192), as_reals(mean, owner),
+        d, n, min(<Py_ssize_t>N_PARTS, 1 + d * n // 8192), as_reals(centroids, owner),
         as_reals(variance, owner), as_reals(curvature, owner), <real>ridge, centred,
         <unsigned char*>data_of(free), <real*>data_of(right), <real*>data_of(out), NULL,
     )

@@ -1,5 +1,6 @@
 """The outer loop: step, search along the step, and decide whether the optimum is near enough."""
 
+import math
 from collections.abc import Generator
 from enum import Enum, auto
 
@@ -11,6 +12,11 @@ from .proximal import proximal_step
 from .steps import Step, newton_step
 
 ROUNDING = 4e-15  # the objective's own relative error
+FIRST_FEATURES = 100  # in the first working set
+
+# A badly misclassified row has slope but no curvature, and sends Newton's step far astray.
+# Until the optimum is near, the Hessian takes its probabilities part of the way to the targets.
+FIRST_DAMPING = 0.5
 
 
 class Outcome(Enum):
@@ -42,7 +48,7 @@ def _newton(objective: Objective, point: Point, tol: float, least_loss: float) -
         ladder.update(point)
         target = close * point.value
         step = find_step(objective, point, ladder, 0.25 * target)
-        near = step.complete and step.gain <= 0.5 * target
+        near = step.complete and not point.at.damping and step.gain <= 0.5 * target
         # A step that shrinks no probability by much has a feasible dual point, whose gap is
         # the model's gain. Otherwise a few rows may be lending curvature that will vanish.
         proven = near and objective.reach(point, step.direction) <= 0.5
@@ -56,18 +62,22 @@ def _newton(objective: Objective, point: Point, tol: float, least_loss: float) -
             return Outcome.SEPARABLE
         if near and (moved is None or step.gain < 1e-3 * ROUNDING * point.value):
             break
-        if moved is None:
+        if moved is None and point.at.damping:
+            point = objective.evaluate(point.theta)
+        elif moved is None:
             return Outcome.STALLED
     return Outcome.CONVERGED
 
 
 def _search(objective: Objective, start: Point, step: Step, longest: float) -> Point | None:
     """A point along the step that is lower by enough, if there is one."""
+    progress = step.gain / start.value
+    damping = min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 1e-4 else 0.0
     length, noise = 1.0, ROUNDING * start.value
     while True:
         if not step.slope < 0 or length < 1e-18:
             return None
-        point = objective.evaluate(combine(1, start.theta, length, step.direction))
+        point = objective.evaluate(combine(1, start.theta, length, step.direction), damping)
         rise = point.value - start.value
         if rise <= 1e-4 * length * step.slope + noise:
             break
@@ -78,18 +88,14 @@ def _search(objective: Objective, start: Point, step: Step, longest: float) -> P
         1 <= length < longest
         and not objective.lasso
         and -step.slope > 1e3 * noise
-        and dot(point.gradient, step.direction) < EXTEND * step.slope
+        and dot(point.gradient, step.direction) < 0.3 * step.slope
     ):
         length *= 2
-        further = objective.evaluate(combine(1, start.theta, length, step.direction))
+        further = objective.evaluate(combine(1, start.theta, length, step.direction), damping)
         if not further.value < point.value:
             break
         point = further
     return point
-
-
-EXTEND = 0.25
-FIRST_FEATURES = 100
 
 
 def _on_working_sets(objective: Objective, point: Point, tol: float) -> Iterates:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._compiled import FLOAT32, FLOAT64, vectors
-from .._data import Columns, Data, Shard
+from .._data import Columns, Data, Position, Shard
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> float:
@@ -22,10 +22,14 @@ def combine(
 
 
 class Point(NamedTuple):
-    theta: np.ndarray  # (features + 1, outputs), with the intercept last
+    at: Position
     value: float
     gradient: np.ndarray  # of all but the L1 term
     variances: np.ndarray  # each output's sum of weight * p (1 - p)
+
+    @property
+    def theta(self) -> np.ndarray:
+        return self.at.theta
 
 
 class Objective:
@@ -41,9 +45,11 @@ class Objective:
         ridge: float,
         lasso: float,
         budget: float,
+        offset_square: float,
     ) -> None:
         self.data, self.columns, self.fit_intercept = data, columns, fit_intercept
         self.scale, self.ridge, self.lasso, self.budget = scale, ridge, lasso, budget
+        self.offset_square = offset_square
         self.shape = data.n_features + 1, n_outputs
         # Adding one vector to every class changes no probability. Without an L1 term the
         # optimum has rows that sum to zero, so steps keep to that.
@@ -56,30 +62,39 @@ class Objective:
         return Objective(
             self.data.map(Shard.with_features, features), self.columns.select(features),
             self.shape[1], self.fit_intercept, self.scale, self.ridge, self.lasso, self.budget,
+            self.offset_square,
         )  # fmt: skip
 
-    def evaluate(self, theta: np.ndarray) -> Point:
-        value, gradient, variances = self.data.gather(Shard.evaluate, theta, self.scale)
+    def evaluate(self, theta: np.ndarray, damping: float = 0.0) -> Point:
+        at = Position(theta, self.scale, damping)
+        value, gradient, variances = self.data.gather(Shard.evaluate, at)
         coef = theta[:-1]
         if self.ridge:
             value += 0.5 * self.ridge * dot(coef, coef)
         if self.lasso:
             value += self.lasso * float(np.abs(coef).sum())
         variances = np.maximum(variances[-self.shape[1] :], 1e-30)
-        return Point(theta, value, self._with_ridge(gradient, theta), variances)
+        return Point(at, value, self._with_ridge(gradient, theta), variances)
 
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray:
-        product = self.data.gather(Shard.curvature, point.theta, self.scale, direction)
+        product = self.data.gather(Shard.curvature, point.at, direction)
         return self._with_ridge(product, direction)
 
     def reach(self, point: Point, step: np.ndarray) -> float:
-        """The most that the step lowers the log of any probability that still counts."""
-        return self.data.gather(Shard.curvature, point.theta, self.scale, step, False, merge=max)
+        return self.data.gather(Shard.reach, point.at, step, merge=max)
+
+    def centroids(self, point: Point, dtype: np.dtype) -> np.ndarray:
+        """For each output, the mean of the rows that give it curvature: (features, outputs)."""
+        if not self.fit_intercept:
+            return np.zeros((self.shape[0] - 1, self.shape[1]), dtype)
+        sums = self.data.gather(Shard.centroid_sums, point.at, dtype)
+        sums[:-1] /= np.maximum(sums[-1], 1e-30)
+        return sums[:-1]
 
     def grams(self, point: Point, pairs: np.ndarray, n_samples: float, dtype: np.dtype) -> np.ndarray:
         share = n_samples / self.data.n_rows
         standard = self._standard if share < 1 else None
-        return self.data.gather(Shard.grams, point.theta, self.scale, pairs, share, standard, dtype)
+        return self.data.gather(Shard.grams, point.at, pairs, share, standard, dtype)
 
     @cached_property
     def _standard(self) -> tuple[np.ndarray, np.ndarray]:
@@ -101,11 +116,10 @@ class Objective:
         """
         data = self.data
         worthwhile = data.n_rows * (data.per_row + 20) * self.shape[1] > 2e6
-        in_range = 1e-12 < self.ridge < 1e12 and self.row_square < 1e12
-        conditioned = point.variances.max() * self.row_square < 1e7 * self.ridge
-        # float32 cannot tell apart the entries of a wider column whose offset is taken out.
-        exact = data.dtype.itemsize <= 2 or data.dtype == FLOAT32 or not data.shifted
-        return FLOAT32 if worthwhile and in_range and conditioned and exact else FLOAT64
+        length = self.row_square + self.offset_square  # rows are rounded before they are shifted
+        in_range = 1e-12 < self.ridge < 1e12 and length < 1e12
+        conditioned = point.variances.max() * length < 1e7 * self.ridge
+        return FLOAT32 if worthwhile and in_range and conditioned else FLOAT64
 
     def steepest_slope(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The subgradient nearest to zero."""

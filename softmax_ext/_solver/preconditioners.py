@@ -19,25 +19,29 @@ Inverse = Callable[[np.ndarray], np.ndarray]
 MULTIPLY_ADD, MOVE = 0.0025, 0.05
 SMALL = 4e5  # a cost too small to save on
 LARGEST = 3500  # the size of the largest matrix to factor: Ctrl-C cannot interrupt LAPACK
-SAMPLES = 4  # rows drawn for each dimension of a block
+SAMPLES = 6  # rows drawn for each dimension of a block
 
 
 class Diagonal:
-    """Each class's curvature times each centred feature's variance. Needs no pass over X."""
+    """Each class's curvature times each feature's variance, about the class's own centroid.
+
+    The rows that give a class curvature lie together, so their centroid is by far the stiffest
+    direction of its block. Measuring from there takes that direction out.
+    """
 
     exact = False
+    memory = 0.0
 
-    def __init__(self, objective: Objective, dtype: np.dtype) -> None:
-        self.objective, self.dtype = objective, dtype
-        self.cost = self.memory = 0.0
+    def __init__(self, objective: Objective, dtype: np.dtype, cost: float) -> None:
+        self.objective, self.dtype, self.cost = objective, dtype, cost
 
     def build(self, point: Point) -> None:
-        self.variances = point.variances
+        variance = np.where(self.objective.variance > 0, self.objective.variance, 1)
+        centroids = self.objective.centroids(point, self.dtype)
+        self.terms = centroids, variance.astype(self.dtype), point.variances.astype(self.dtype)
 
     def inverse(self, free: np.ndarray | None) -> Inverse:
-        objective, kernel = self.objective, algebra[self.dtype].solve_diagonal
-        variance = np.where(objective.variance > 0, objective.variance, 1)
-        terms = [a.astype(self.dtype) for a in (objective.mean, variance, self.variances)]
+        objective, terms, kernel = self.objective, self.terms, algebra[self.dtype].solve_diagonal
 
         def apply(right: np.ndarray) -> np.ndarray:
             centred = objective.sums_to_zero
@@ -52,7 +56,7 @@ class Diagonal:
 
 
 class Blocks:
-    """A matrix for each class, or one that they share, which ignores how classes interact."""
+    """A matrix for each class, which ignores how classes interact."""
 
     exact = False
 
@@ -168,11 +172,8 @@ class Ladder:
             if n_outputs > 1:
                 each_class = np.arange(n_outputs, dtype=np.int64).repeat(2).reshape(-1, 2)
                 rungs.insert(0, Blocks(objective, dtype, each_class))
-                if not objective.lasso:  # whose classes each have their own free features
-                    rungs.insert(0, Blocks(objective, dtype, np.full((1, 2), -1, np.int64)))
-            rungs = [Diagonal(objective, dtype)] + [r for r in rungs if r.memory <= objective.budget]
+            rungs = [Diagonal(objective, dtype, self.pass_cost / 2)] + [r for r in rungs if r.memory <= objective.budget]
         self.rungs = rungs  # the current one first
-        self.built = False
         self._inverse: Inverse | None = None
 
     def update(self, point: Point) -> None:
@@ -183,7 +184,7 @@ class Ladder:
             self._inverse = None
             del self.rungs[: affordable[-1]]
             self.rungs[0].build(point)
-            if self.rungs[0].cost:
+            if not isinstance(self.rungs[0], Diagonal):
                 self.spent = 0.0
 
     @property

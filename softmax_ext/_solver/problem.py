@@ -11,7 +11,7 @@ import sklearn
 from .._blas import one_blas_thread
 from .._compiled import FLOAT32, FLOAT64
 from .._data import Data, Shard, recentre
-from .newton import Outcome, minimise
+from .newton import FIRST_DAMPING, Outcome, minimise
 from .objective import Objective, Point
 
 Model = tuple[np.ndarray, np.ndarray]  # coef and intercept
@@ -58,6 +58,7 @@ class Problem:
             self.data, self.columns, 1 if self.n_outputs == 1 else len(self.masses),
             self.fit_intercept, self.scale, self.scale * (1 - l1_ratio) / C,
             self.scale * l1_ratio / C, self.budget,
+            0.0 if self.shift is None else float((self.shift**2).sum()),
         )  # fmt: skip
 
     def solve(
@@ -104,7 +105,7 @@ class Problem:
             point = objective.evaluate(self.to_theta(model, objective.sums_to_zero))
             if point.value <= -self.masses @ log_shares:
                 return point
-        return objective.evaluate(theta)
+        return objective.evaluate(theta, FIRST_DAMPING)
 
     def to_theta(self, model: Model, centred: bool) -> np.ndarray:
         coef, intercept = model

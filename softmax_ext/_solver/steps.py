@@ -44,7 +44,7 @@ def conjugate_gradients(
             if (complete := left <= enough) and (gain or size <= 0):
                 break
         # Newton's error falls with the square of the gain, so solve to match.
-        if gain > 2 * enough and size <= first_size * min(FORCING, POWER * gain / point.value):
+        if gain > 2 * enough and size <= first_size * min(0.05, 10 * gain / point.value):
             break
         product = objective.hessian_times(point, search)
         ladder.charge(1)
@@ -62,9 +62,6 @@ def conjugate_gradients(
         combine(1, smoothed, size / previous, search, search)
     x = x.astype(FLOAT64, copy=False)
     return Step(x, dot(gradient, x), gain, complete)
-
-
-FORCING, POWER = 0.1, 1.0
 
 
 def newton_step(objective: Objective, point: Point, ladder: Ladder, enough: float) -> Step:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ._compiled import FLOAT32, FLOAT64, algebra, linear
+from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, algebra, linear
 from ._rows import Rows, refuse_non_finite, rows_of
 from ._targets import Targets, table_masses
 
@@ -187,6 +187,11 @@ class Shard:
         low, high = sums[:, 2].min(axis=0), sums[:, 3].max(axis=0)
         return mass, Columns(origin + mean, variance, origin + low, origin + high)
 
+    def quartiles(self) -> np.ndarray:
+        """Of each column, roughly: from a few evenly spaced rows."""
+        sample = self.rows.take(slice(None, None, -(-self.n_rows // 31)))
+        return np.sort(sample, axis=0)[np.arange(1, 4) * len(sample) // 4]
+
     # The loss and its derivatives.
 
     def evaluate(self, at: Position) -> tuple[float, np.ndarray, np.ndarray]:
@@ -219,6 +224,19 @@ class Shard:
         out = np.empty_like(at.theta, dtype)
         self._second_order(at, dtype, None, out)
         return out
+
+    def square_sums(self, at: Position, dtype: np.dtype) -> np.ndarray | None:
+        """The same for the squares of sparse rows, if the cache makes that cheap."""
+        if self._cache_at(at) is None:
+            return None
+        self._squared._cache, self._squared._cached_at = self._cache, at
+        return self._squared.centroid_sums(at, dtype)
+
+    @cached_property
+    def _squared(self) -> "Shard":
+        rows, columns = self.rows, self.rows.by_column
+        columns = columns and columns._replace(values=columns.values**2)
+        return self.with_rows(rows._replace(values=rows.values**2, by_column=columns))
 
     def _second_order(
         self, at: Position, dtype: np.dtype, direction: Any, out: Any
@@ -314,16 +332,20 @@ def merge_moments(a: tuple[float, Columns], b: tuple[float, Columns]) -> tuple[f
     return mass_a + mass_b, Columns(first.mean + share * gap, variance, low, high)
 
 
-def far_offsets(columns: Columns, dtype: np.dtype) -> np.ndarray | None:
-    """The means of the columns that lie far from 0, exact in dtype, or None if none do."""
-    far = columns.mean**2 > FAR**2 * columns.variance
-    return np.where(far, columns.mean, 0).astype(dtype).astype(FLOAT64) if far.any() else None
+def far_offsets(data: Any, columns: Columns) -> np.ndarray | None:
+    """The middles of the columns that lie far from 0, exact in X's type, or None if none do."""
+    square = columns.mean**2
+    offsets = np.where(square > FAR**2 * columns.variance, columns.mean, 0)
+    if square.max() > 1e8 and data.n_rows > 4:  # one wild timestamp hides how close the rest are
+        lower, median, upper = data.gather(Shard.quartiles, merge=lambda first, _: first)
+        offsets = np.where((square > 1e8) & (abs(median) > FAR * (upper - lower)), median, offsets)
+    return offsets.astype(COMPUTED_IN[data.dtype]).astype(FLOAT64) if offsets.any() else None
 
 
-def recentre(data: Any, dtype: np.dtype, allowed: bool) -> tuple[Any, Columns, np.ndarray | None]:
+def recentre(data: Any, allowed: bool) -> tuple[Any, Columns, np.ndarray | None]:
     """The data with any far offsets taken out as it is read, its statistics, and the offsets."""
     _, columns = data.gather(Shard.moments, merge=merge_moments)
-    shift = far_offsets(columns, dtype) if allowed else None
+    shift = far_offsets(data, columns) if allowed else None
     if shift is None:
         return data, columns, None
     data = data.map(Shard.with_shift, shift)

@@ -178,7 +178,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         if settings.automatic:
             if settings.fit_intercept and not settings.smoothing and not masses.all():
                 trainer.intercept[masses == 0] = intercept[masses == 0] = -100
-            data, columns, shift = recentre(data, data.rows.dtype, settings.fit_intercept)
+            data, columns, shift = recentre(data, settings.fit_intercept)
             seen = past.mass_seen, columns if shift is None else columns.shifted(-shift)
             trainer.use_shift(shift, intercept)
             trainer.metric, rate = _step_size.choose_metric(data, columns, settings)
@@ -385,7 +385,7 @@ def _follow_stream(
     settings, moments = trainer.settings, data.moments()
     moments = moments if seen is None else merge_moments(seen, moments)
     columns, shift = moments[1], None
-    if settings.fit_intercept and (shift := far_offsets(columns, data.rows.dtype)) is not None:
+    if settings.fit_intercept and (shift := far_offsets(data, columns)) is not None:
         data, columns = data.with_shift(shift), columns.shifted(shift)
     trainer.use_shift(shift, intercept)
     trainer.metric = metric = _step_size.standardise(columns, settings, data.sparse)

@@ -196,10 +196,12 @@ cdef inline void remember(
 ) noexcept nogil:
     """Keep what the Hessian needs of a tile, given its exponentials.
 
-    Damping moves the probabilities part of the way to the targets.
+    Damping moves the probabilities part of the way to the targets: less for a row that is very
+    wrong, so that one step can still put it right.
     """
-    cdef vec scale = splat(<real>(1 - s.damping)) / (splat(1) + summary.rest)
-    cdef vec pull = splat(<real>s.damping) / summary.mass
+    cdef vec damping = splat(<real>s.damping)
+    cdef vec pull = damping / (summary.mass + damping * summary.dot)
+    cdef vec scale = (splat(1) - pull * summary.mass) / (splat(1) + summary.rest)
     cdef vec p, others = splat(0)
     cdef Py_ssize_t k
     for k in range(s.n_classes):

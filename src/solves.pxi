@@ -8,7 +8,7 @@ cdef struct Blocks:
     # Symmetric matrices, each restricted to its free coordinates.
     Py_ssize_t count, size
     const real* matrices
-    const real* ridge  # added to the diagonal; NULL for none
+    const real* ridge  # (size, count), added to the diagonals; NULL for none
     const unsigned char* free  # (size, count)
     real* factors
     double jitter
@@ -33,7 +33,8 @@ cdef void factor_task(void* shared, Py_ssize_t block, int thread) noexcept nogil
         for i in range(n):
             for j in range(i + 1, n):
                 factor[i * n + j] = matrix[kept[i] * b.size + kept[j]] if jitter < 1 else 0
-            diagonal = matrix[kept[i] * (b.size + 1)] + (0 if b.ridge == NULL else b.ridge[kept[i]])
+            diagonal = matrix[kept[i] * (b.size + 1)]
+            diagonal += 0 if b.ridge == NULL else b.ridge[kept[i] * b.count + block]
             factor[i * n + i] = <real>(diagonal * (1 + jitter)) if 0 < diagonal < INFINITY else 1
         if REAL_BITS == 32:
             spotrf("L", &n, <float*>factor, &n, &failed)
@@ -103,8 +104,8 @@ cdef struct Diagonal:
     const real* variance
     const real* curvature  # for each column
     real ridge
+    const real* diagonal  # (features, columns), in place of the last three; NULL for none
     bint centred
-    const unsigned char* free  # NULL for all
     const real* right
     real* out
     real* moved  # for each part, the sum over its features of centroid * out
@@ -123,22 +124,22 @@ cdef void diagonal_task(void* shared, Py_ssize_t part, int thread) noexcept nogi
         for k from 0 <= k < n by LANES:
             value = load_part(s.right + j * n + k, n - k, 0)
             value = value - load_part(centroid + k, n - k, 0) * load_part(last + k, n - k, 0)
-            value = value / (
-                splat(s.variance[j]) * load_part(s.curvature + k, n - k, 1) + splat(s.ridge)
-            )
+            if s.diagonal != NULL:
+                value = value / load_part(s.diagonal + j * n + k, n - k, 1)
+            else:
+                value = value / (
+                    splat(s.variance[j]) * load_part(s.curvature + k, n - k, 1) + splat(s.ridge)
+                )
             store(z + k, value)
-        for k in range(0 if s.free == NULL else n):
-            z[k] = z[k] if s.free[j * n + k] else 0
-        for k from 0 <= k < n by LANES:
-            total = total + load(z + k)
-            store(moved + k, load(moved + k) + load_part(centroid + k, n - k, 0) * load(z + k))
+            store(moved + k, load(moved + k) + load_part(centroid + k, n - k, 0) * value)
+            total = total + value
         total = splat(sum_lanes(total) * (<real>1 / n) if s.centred else 0)
         for k from 0 <= k < n by LANES:
             store_part(s.out + j * n + k, load(z + k) - total, n - k)
 
 
-def solve_diagonal(centroids, variance, curvature, double ridge, bint centred, free, right, out):
-    """Solve with curvature[k] * variance[j] + ridge, with features measured from each centroid.
+def solve_diagonal(centroids, variance, curvature, double ridge, diagonal, bint centred, right, out):
+    """Solve with `diagonal`, or else curvature[k] * variance[j] + ridge, with features measured from each centroid.
 
     right and out are (features + 1, columns), with the intercept last. With `centred`, each
     row of out is made to sum to zero.
@@ -148,8 +149,8 @@ def solve_diagonal(centroids, variance, curvature, double ridge, bint centred, f
     cdef Py_ssize_t k, part, n = length(right, 1), d = length(right, 0) - 1
     s = Diagonal(
         d, n, min(<Py_ssize_t>N_PARTS, 1 + d * n // 8192), as_reals(centroids, owner),
-        as_reals(variance, owner), as_reals(curvature, owner), <real>ridge, centred,
-        <unsigned char*>data_of(free), <real*>data_of(right), <real*>data_of(out), NULL,
+        as_reals(variance, owner), as_reals(curvature, owner), <real>ridge,
+        as_reals(diagonal, owner), centred, <real*>data_of(right), <real*>data_of(out), NULL,
     )
     s.moved = <real*>allocate_zeros(owner, 2 * s.n_parts * round_up(n, 16) * REAL_SIZE)
     with nogil:

@@ -26,6 +26,7 @@ class Point(NamedTuple):
     value: float
     gradient: np.ndarray  # of all but the L1 term
     variances: np.ndarray  # each output's sum of weight * p (1 - p)
+    exact: "Point | None" = None  # the true one, if this is of a rounded objective
 
     @property
     def theta(self) -> np.ndarray:
@@ -90,6 +91,15 @@ class Objective:
         sums = self.data.gather(Shard.centroid_sums, point.at, dtype)
         sums[:-1] /= np.maximum(sums[-1], 1e-30)
         return sums[:-1]
+
+    def diagonal(self, point: Point, centroids: np.ndarray) -> np.ndarray:
+        """The Hessian's diagonal for features measured from the centroids: exact for sparse X."""
+        rough = np.outer(self.variance, point.variances)
+        if self.data.sparse:
+            squares = self.data.gather(Shard.square_sums, point.at, centroids.dtype)
+            if squares is not None:
+                rough = np.maximum(squares[:-1] - point.variances * centroids**2, 1e-6 * squares[:-1])
+        return rough + self.ridge
 
     def grams(self, point: Point, pairs: np.ndarray, n_samples: float, dtype: np.dtype) -> np.ndarray:
         share = n_samples / self.data.n_rows

@@ -39,17 +39,17 @@ class Diagonal:
         variance = np.where(self.objective.variance > 0, self.objective.variance, 1)
         centroids = self.objective.centroids(point, self.dtype)
         self.terms = centroids, variance.astype(self.dtype), point.variances.astype(self.dtype)
+        self.diagonal = self.objective.diagonal(point, centroids) if self.objective.lasso else None
 
-    def inverse(self, free: np.ndarray | None) -> Inverse:
-        objective, terms, kernel = self.objective, self.terms, algebra[self.dtype].solve_diagonal
+    def inverse(self, ridges: np.ndarray | None) -> Inverse:
+        objective, kernel = self.objective, algebra[self.dtype].solve_diagonal
+        diagonal = None if ridges is None else self.diagonal + ridges[:-1] + 1e-300
+        terms = *self.terms, objective.ridge, diagonal, objective.sums_to_zero
 
         def apply(right: np.ndarray) -> np.ndarray:
-            centred = objective.sums_to_zero
-            out = kernel(*terms, objective.ridge, centred, free, right, np.empty_like(right))
-            if centred:
-                out[-1] -= out[-1].mean()
-            elif free is not None:
-                out[-1] *= free[-1]
+            out = kernel(*terms, right, np.empty_like(right))
+            if out.shape[1] > 1:
+                out[-1] -= out[-1].sum() / out.shape[1]
             return out
 
         return apply
@@ -80,7 +80,7 @@ class Blocks:
         self.matrices = None  # so that the old and the new are not both held
         self.matrices = self.objective.grams(point, self.pairs, self.n_samples, self.dtype)
 
-    def _solver(self, ridge: np.ndarray | None, free: np.ndarray, centred: bool) -> Inverse:
+    def _solver(self, ridges: np.ndarray | None, free: np.ndarray) -> Inverse:
         kernels, jitter = algebra[self.dtype], 1e-6 if self.dtype is FLOAT32 else 1e-14
         matrices = self.matrices
         assert matrices is not None
@@ -88,25 +88,26 @@ class Blocks:
         step = 16 * max(int(4e9 / matrices.shape[1] ** 3), 1)  # for Ctrl-C
         for i in range(0, len(matrices), step):
             some = slice(i, i + step)
+            ridge = None if ridges is None else ridges[:, some].copy()
             kernels.factor(matrices[some], ridge, free[:, some].copy(), jitter, factors[some])
 
         def apply(right: np.ndarray) -> np.ndarray:
             out = kernels.solve(factors, free, right, np.empty_like(right))
-            if centred:
+            if self.objective.sums_to_zero:
                 out -= out.sum(axis=1, keepdims=True) / out.shape[1]
             return out
 
         return apply
 
-    def _all_free(self, n_columns: int) -> np.ndarray:
-        free = np.ones((self.objective.shape[0], n_columns), bool)
+    def _all_free(self) -> np.ndarray:
+        free = np.ones(self.objective.shape, bool)
         free[-1] = self.objective.fit_intercept
         return free
 
-    def inverse(self, free: np.ndarray | None) -> Inverse:
-        ridge = np.append(np.full(self.objective.shape[0] - 1, self.objective.ridge), 0)
-        free = self._all_free(len(self.pairs)) if free is None else free
-        return self._solver(ridge, free, self.objective.sums_to_zero)
+    def inverse(self, ridges: np.ndarray | None) -> Inverse:
+        ridges = np.zeros(self.objective.shape) if ridges is None else ridges.copy()
+        ridges[:-1] += self.objective.ridge
+        return self._solver(ridges, self._all_free())
 
 
 class Whole(Blocks):
@@ -133,11 +134,11 @@ class Whole(Blocks):
         penalty = objective.ridge * (np.eye(n) - objective.sums_to_zero / n)
         self.matrices = assemble(self.matrices, penalty)[None]
 
-    def inverse(self, free: np.ndarray | None) -> Inverse:
-        if free is None:
-            free = self._all_free(self.objective.shape[1])
-            free[:, self.reference] &= not self.objective.sums_to_zero
-        return self._solver(None, free.reshape(-1, 1), self.objective.sums_to_zero)
+    def inverse(self, ridges: np.ndarray | None) -> Inverse:
+        free = self._all_free()
+        if free.shape[1] > 1:
+            free[0 if self.objective.sums_to_zero else -1 :, self.reference] = False
+        return self._solver(None if ridges is None else ridges.reshape(-1, 1), free.reshape(-1, 1))
 
 
 @lru_cache(maxsize=8)
@@ -191,10 +192,10 @@ class Ladder:
     def exact(self) -> bool:
         return self.fresh and self.rungs[0].exact
 
-    def inverse(self, free: np.ndarray | None = None) -> Inverse:
-        """The preconditioner for all coordinates, or for the free ones alone."""
-        if free is not None:
-            return self.rungs[0].inverse(free)
+    def inverse(self, ridges: np.ndarray | None = None) -> Inverse:
+        """The preconditioner, for the Hessian plus any further ridge on each coefficient."""
+        if ridges is not None:
+            return self.rungs[0].inverse(ridges)
         self._inverse = self._inverse or self.rungs[0].inverse(None)
         return self._inverse
 

@@ -9,8 +9,9 @@ import numpy as np
 import sklearn
 
 from .._blas import one_blas_thread
-from .._compiled import FLOAT32, FLOAT64
+from .._compiled import FLOAT64
 from .._data import Data, Shard, recentre
+from .lasso import minimise_l1
 from .newton import FIRST_DAMPING, Outcome, minimise
 from .objective import Objective, Point
 
@@ -29,9 +30,7 @@ class Problem:
     def __init__(self, data: Data, masses: np.ndarray, fit_intercept: bool) -> None:
         self.fit_intercept, self.n_features = fit_intercept, data.n_features
         self.n_outputs = 1 if data.n_classes == 2 else data.n_classes
-        data, columns, self.shift = recentre(
-            data, FLOAT32 if data.dtype.itemsize <= 2 or data.dtype == FLOAT32 else FLOAT64, fit_intercept
-        )
+        data, columns, self.shift = recentre(data, fit_intercept)
         # A class of no weight would send its intercept to -inf, and then has no effect.
         self.live = masses > 0 if fit_intercept else np.ones(len(masses), bool)
         if not self.live.all():
@@ -77,7 +76,10 @@ class Problem:
         least_loss = 0.0
         if math.inf == C:
             least_loss = 1e-4 * self.scale * self.data.gather(Shard.lightest_target, merge=min)
-        iterates = minimise(objective, point, tol, least_loss)
+        if objective.lasso:
+            iterates = minimise_l1(objective, point, tol)
+        else:
+            iterates = minimise(objective, point, tol, least_loss)
         solution = Solution(partial(self.to_model, point.theta), [])
         while not (observe and observe(solution)):
             try:

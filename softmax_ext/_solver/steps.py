@@ -1,12 +1,12 @@
 """Newton steps, by preconditioned conjugate gradients."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from .._compiled import FLOAT64
-from .objective import Objective, Point, combine, dot
+from .objective import Point, combine, dot
 from .preconditioners import Inverse, Ladder
 
 # Where the ridge gives no useful bound, the preconditioner's own estimate of what is left to
@@ -22,20 +22,27 @@ class Step(NamedTuple):
     complete: bool  # whether that is all the model has to gain, give or take `enough`
 
 
+class Smooth(Protocol):
+    """What Newton's method needs of an objective."""
+
+    def evaluate(self, theta: np.ndarray, damping: float) -> Point: ...
+    def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray: ...
+    def ridge_bound(self, point: Point, slope: np.ndarray) -> float: ...
+
+
 def conjugate_gradients(
-    objective: Objective,
+    objective: Smooth,
     point: Point,
     ladder: Ladder,
     inverse: Inverse,
-    gradient: np.ndarray,
     enough: float,
-    free: np.ndarray | None = None,
+    accuracy: float | None = None,
 ) -> Step:
-    """Minimise gradient·x + x·Hx / 2, as closely as this far from the optimum deserves."""
-    residual = gradient.astype(ladder.dtype)
+    """Minimise the quadratic model, as closely as this far from the optimum deserves."""
+    residual = point.gradient.astype(ladder.dtype)
     search = inverse(residual)
     size = first_size = dot(residual, search)
-    if ladder.exact and free is None and size > 100 * enough:
+    if ladder.exact and size > 100 * enough:
         return Step(np.negative(search, dtype=FLOAT64), -size, size / 2, False)
     x, gain, complete = np.zeros_like(residual), 0.0, False
     for _ in range(ladder.patience()):
@@ -44,12 +51,10 @@ def conjugate_gradients(
             if (complete := left <= enough) and (gain or size <= 0):
                 break
         # Newton's error falls with the square of the gain, so solve to match.
-        if gain > 2 * enough and size <= first_size * min(0.05, 10 * gain / point.value):
+        if gain > 2 * enough and size <= first_size * (accuracy or min(0.05, 10 * gain / point.value)):
             break
         product = objective.hessian_times(point, search)
         ladder.charge(1)
-        if free is not None:
-            product *= free
         curvature = dot(search, product)
         if not 0 < curvature < math.inf:
             break
@@ -61,8 +66,4 @@ def conjugate_gradients(
         size, previous = dot(residual, smoothed), size
         combine(1, smoothed, size / previous, search, search)
     x = x.astype(FLOAT64, copy=False)
-    return Step(x, dot(gradient, x), gain, complete)
-
-
-def newton_step(objective: Objective, point: Point, ladder: Ladder, enough: float) -> Step:
-    return conjugate_gradients(objective, point, ladder, ladder.inverse(), point.gradient, enough)
+    return Step(x, dot(point.gradient, x), gain, complete)

@@ -86,6 +86,12 @@ def check_number(
     return value
 
 
+def check_switch(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def check_fraction(value: Any, name: str) -> float:
     value = check_number(value, name)
     if value > 1:

@@ -1,9 +1,8 @@
 """What the estimators share: everything that can be done with fitted coefficients."""
 
-import copy
 import os
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from ._checks import as_numbers
+from ._checks import as_numbers, check_switch
 from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
 from ._inputs import check_y, is_dask, make_targets, rows_like
 from ._rows import Rows, refuse_non_finite
@@ -42,8 +41,6 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
     feature_names_in_: ndarray
     n_iter_: int
     history_: dict[str, ndarray]
-
-    _SWITCHES: ClassVar = ("fit_intercept", "warm_start", "shuffle")
 
     def decision_function(self, X: Any) -> ndarray:
         """The logits: (samples, classes), or (samples,) for the second of two classes."""
@@ -91,17 +88,17 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         if not hasattr(self, "coef_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
-    def _check_shared_parameters(self, callback: Any = None) -> None:
+    def _check_before_fit(self, callback: Any) -> None:
         for name, value in vars(self).items():
             if type(value) is NotSaved:
                 raise ValueError(
                     f"{name} was {value.description}, which is not saved with a model. Give it "
                     f"again before fitting: set_params({name}=...)"
                 )
-            if name in self._SWITCHES and not isinstance(value, bool | np.bool_):
-                raise TypeError(f"{name} must be True or False, not {value!r}")
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of the model, not {callback!r}")
+        for name in ("fit_intercept", "warm_start"):
+            check_switch(getattr(self, name, False), name)
 
     def _publish(self, features: dict[str, Any], **fitted: Any) -> None:
         """Replace the fitted state in one step, so that Ctrl-C cannot leave half of it."""
@@ -130,7 +127,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
             from ._dask import predict_lazily
 
             self._check_fitted()
-            return predict_lazily(copy.deepcopy(self), X, mode)
+            return predict_lazily(self, X, mode)
         rows = self._rows(X)
         coef, intercept, n_classes = self._layer()
         dtype, n_rows = _precision(rows, coef, intercept), rows.n_rows

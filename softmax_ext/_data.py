@@ -101,6 +101,9 @@ class Shard:
     def with_rows(self, rows: Rows) -> "Shard":
         return Shard(rows, self.targets, self.n_classes, self.budget)
 
+    def subset(self, chosen: np.ndarray) -> "Shard":
+        return self.with_rows(self.rows._replace(chosen=chosen.astype(np.intp)))
+
     def with_budget(self, bytes_per_row: float, transpose: bool) -> "Shard":
         rows = self.rows.with_transpose() if transpose else self.rows
         return Shard(rows, self.targets, self.n_classes, bytes_per_row * self.n_rows)
@@ -187,6 +190,16 @@ class Shard:
         low, high = sums[:, 2].min(axis=0), sums[:, 3].max(axis=0)
         return mass, Columns(origin + mean, variance, origin + low, origin + high)
 
+    def gram(self, standard: tuple[np.ndarray, np.ndarray] | None = None, share: float = 1) -> np.ndarray:
+        """The weighted Gram matrix of [X, 1]; from a share of the rows, as in `grams`, if given."""
+        norms = None if standard is None or share >= 1 else self.row_norms(standard, FLOAT64)
+        pair = np.zeros((1, 2), np.int64)
+        [upper] = _gram_matrices(self.rows, pair, FLOAT64, self.row_weights, 0, norms, share)
+        return np.triu(upper) + np.triu(upper, 1).T
+
+    def row_norms(self, standard: tuple[np.ndarray, np.ndarray], dtype: np.dtype) -> np.ndarray:
+        return algebra[dtype].row_norms(self.rows, *standard, np.empty(self.n_rows, dtype))
+
     def quartiles(self) -> np.ndarray:
         """Of each column, roughly: from a few evenly spaced rows."""
         sample = self.rows.take(slice(None, None, -(-self.n_rows // 31)))
@@ -259,12 +272,11 @@ class Shard:
         Rows far out after `standard`, a (centre, scale), are the likeliest to be drawn.
         """
         if share < 1 and self._norms is None:
-            self._norms = np.empty(self.n_rows, dtype)
-            algebra[dtype].row_norms(self.rows, *standard, self._norms)
+            self._norms = self.row_norms(standard, dtype)
         total = None
         for block, rows, cache in self._cached_blocks(at):
             norms = None if share >= 1 or self._norms is None else self._norms[block]
-            part = gram_matrices(rows, pairs, dtype, cache, self.n_classes, norms, share)
+            part = _gram_matrices(rows, pairs, dtype, cache, self.n_classes, norms, share)
             total = part if total is None else np.add(total, part, out=total)
         assert total is not None
         return total
@@ -300,7 +312,7 @@ def _layer(theta: np.ndarray | None) -> tuple[Any, Any]:
     return (None, None) if theta is None else (theta[:-1].T, theta[-1])
 
 
-def gram_matrices(
+def _gram_matrices(
     rows: Rows,
     pairs: np.ndarray,
     dtype: np.dtype,

@@ -1,5 +1,6 @@
 """From X, y and weights as users hold them to rows, class numbers and arrays."""
 
+import numbers
 import os
 import warnings
 from collections.abc import Mapping
@@ -193,7 +194,7 @@ def make_targets(
     allow_unknown: bool = False,
 ) -> Targets:  # fmt: skip
     if sample_weight is not None:
-        if np.ndim(sample_weight) == 0:
+        if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(len(checked), sample_weight)
         sample_weight = check_weights(sample_weight, "sample_weight", (len(checked),))
     if checked.ndim == 1:

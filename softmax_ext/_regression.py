@@ -146,7 +146,7 @@ def check_C(C: Any, name: str) -> float:
 
 
 def check_solver_settings(model: Any, callback: Any) -> tuple[float, float, int]:
-    model._check_shared_parameters(callback)
+    model._check_before_fit(callback)
     return (
         check_fraction(model.l1_ratio, "l1_ratio"),
         check_number(model.tol, "tol", positive=True),

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from . import _step_size
-from ._checks import as_numbers, check_fraction, check_integer, check_number
+from ._checks import as_numbers, check_fraction, check_integer, check_number, check_switch
 from ._classifier import Callback, SoftmaxClassifier, measure
 from ._data import Columns, Shard, far_offsets, merge_moments, recentre
 from ._inputs import (
@@ -37,7 +37,7 @@ MAX_EPOCHS = 10_000
 
 _step_parameters = operator.attrgetter(
     "learning_rate", "batch_size", "optimizer", "momentum", "alpha", "label_smoothing",
-    "fit_intercept", "shuffle", "random_state", "class_weight",
+    "fit_intercept", "shuffle",
 )  # fmt: skip
 _last_checked: tuple[tuple[Any, ...], Settings] | None = None
 
@@ -96,8 +96,8 @@ class SoftmaxSGD(SoftmaxClassifier):
     array(['b'], dtype='<U1')
     """
 
-    _progression: Progression
-    _moments_seen: tuple[float, Columns] | None  # of X, for "auto"
+    _progression: Progression | None = None
+    _moments_seen: tuple[float, Columns] | None = None  # of X, for "auto"
 
     def __init__(
         self,
@@ -162,7 +162,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         callback : callable, optional
             Called with the model after each epoch. A true result stops the fit.
         """
-        self._check_shared_parameters(callback)
+        self._check_before_fit(callback)
         settings = self._settings()
         n_epochs = None if self.epochs is None else check_integer(self.epochs, "epochs", 1)
         tol, patience = check_number(self.tol, "tol"), check_integer(self.patience, "patience", 1)
@@ -280,7 +280,7 @@ class SoftmaxSGD(SoftmaxClassifier):
             if classes is not None and classes is not known:
                 _require_same(np.asarray(classes), known)
             coef, intercept, _ = self._layer()
-            past, seen = self._progression, self._moments_seen
+            past, seen = self._progression or self._beginning(), self._moments_seen
         else:
             rows = rows_of(check_X(X))
             checked, features = check_y(y, rows.n_rows), describe_features(X, rows.n_features)
@@ -323,7 +323,6 @@ class SoftmaxSGD(SoftmaxClassifier):
         given, last = _step_parameters(self), _last_checked
         if last is not None and all(map(operator.is_, given, last[0])):
             return last[1]
-        self._check_shared_parameters()
         if self.optimizer not in ("sgd", "adam"):
             raise ValueError(f'optimizer must be "sgd" or "adam", not {self.optimizer!r}')
         automatic, adam = isinstance(self.learning_rate, str), self.optimizer == "adam"
@@ -339,8 +338,8 @@ class SoftmaxSGD(SoftmaxClassifier):
             2 if adam else int(momentum > 0),
             2**62 if self.batch_size is None else min(check_integer(self.batch_size, "batch_size", 1), 2**62),
             check_fraction(self.label_smoothing, "label_smoothing"),
-            bool(self.fit_intercept),
-            bool(self.shuffle),
+            check_switch(self.fit_intercept, "fit_intercept"),
+            check_switch(self.shuffle, "shuffle"),
         )
         _last_checked = given, settings
         return settings
@@ -353,16 +352,19 @@ class SoftmaxSGD(SoftmaxClassifier):
             coef, intercept, _ = self._layer()
             if coef.shape != shape or not np.array_equal(classes, self.classes_):
                 raise ValueError("warm_start needs the same features and classes as the last fit")
-            intercept, past = intercept.copy(), self._progression
+            intercept, past = intercept.copy(), self._progression or self._beginning()
         else:
             coef = np.zeros(shape) if coef_init is None else _initial(coef_init, "coef_init", shape)
             intercept = np.zeros(shape[0])
-            past = Progression(np.empty((0, 0)), False, 0, _seed(self.random_state), 0, 0.0)
+            past = self._beginning()
         if intercept_init is not None:
             if not self.fit_intercept:
                 raise ValueError("intercept_init was given, but fit_intercept is False")
             intercept = _initial(intercept_init, "intercept_init", shape[:1])
         return coef, intercept if self.fit_intercept else 0 * intercept, past
+
+    def _beginning(self) -> Progression:
+        return Progression(np.empty((0, 0)), False, 0, _seed(self.random_state), 0, 0.0)
 
     def _validation_set(
         self, X: Any, y: Any, classes: np.ndarray, features: dict[str, Any]

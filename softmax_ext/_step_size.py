@@ -6,8 +6,8 @@ import numpy as np
 import scipy.linalg
 
 from ._blas import one_blas_thread
-from ._compiled import FLOAT64, algebra
-from ._data import Columns, Position, Shard, gram_matrices
+from ._compiled import FLOAT64
+from ._data import Columns, Position, Shard
 from ._targets import INT64, Targets
 from ._trainer import Metric, Settings, Trainer
 
@@ -46,12 +46,8 @@ def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
 
 def correlation(data: Shard, metric: Metric) -> np.ndarray:
     """The mean square of the standardised rows, from a sample if they are many."""
-    share, norms = (8 * data.n_features + 4096) / data.n_rows, None
-    if share < 1:
-        norms = algebra[FLOAT64].row_norms(data.rows, *metric[:2], np.empty(data.n_rows))
-    pair = np.zeros((1, 2), INT64)
-    [gram] = gram_matrices(data.rows, pair, FLOAT64, data.row_weights, 0, norms, share)
-    gram = (np.triu(gram) + np.triu(gram, 1).T) / gram[-1, -1]
+    gram = data.gram(metric[:2], (8 * data.n_features + 4096) / data.n_rows)
+    gram /= gram[-1, -1]
     drift = np.outer(metric.mean, gram[-1, :-1] - metric.mean / 2)
     return (gram[:-1, :-1] - drift - drift.T) * metric.scale * metric.scale[:, None]
 
@@ -124,7 +120,7 @@ class Schedule:
 
 def stream_rate(data: Shard, metric: Metric, settings: Settings, rows_before: int) -> float:
     """The step for one call of partial_fit: one that is stable on its rows, less with experience."""
-    norms = algebra[FLOAT64].row_norms(data.rows, *metric[:2], np.empty(data.n_rows))
+    norms = data.row_norms(metric[:2], FLOAT64)
     length, batch = float(norms.mean()), min(settings.batch_size, data.n_rows)
     curvature = sharpness(data, metric, 3) if batch > 8 else length * (1 - 1 / batch)
     # Noise falls with the batch, and the floor lets the model follow a drifting stream.

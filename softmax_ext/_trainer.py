@@ -63,11 +63,11 @@ class Trainer:
         self.coef = np.array(coef, dtype, order="F" if rows.sparse else "C", copy=copy or None)
         self.intercept = intercept.astype(dtype)
         moments = past.moments
-        if len(moments) != settings.n_moments:  # a new optimiser starts afresh
-            self.past = past._replace(steps=0)
-            moments = np.zeros((settings.n_moments, coef.size + len(coef)), dtype)
+        shape = settings.n_moments, coef.size + len(coef)
+        if moments.shape != shape:  # a new optimiser starts afresh
+            self.past, moments = past._replace(steps=0), np.zeros(shape, dtype)
         elif settings.n_moments:
-            moments = moments.astype(dtype)
+            moments = moments.astype(dtype, "C")
             if past.by_feature != rows.sparse:
                 shape = coef.shape[::-1] if past.by_feature else coef.shape
                 for moment in moments[:, : coef.size]:

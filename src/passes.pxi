@@ -280,14 +280,17 @@ cdef void curvature_tile(const Pass* s, Work* w, Tally* tally, float* cache) noe
     that still counts. Newton's quadratic model can be trusted only while that is below 1.
     """
     cdef Py_ssize_t i, k
-    cdef vec mean, error, mass, p, u, lowest
+    cdef vec mean, error, total, mass, p, u, lowest
     cdef const float* cached
     cdef real* z
     for i from 0 <= i < w.n_rows by LANES:
         z, cached = w.z + i, cached_at(cache, s.n_classes, i)
-        mean = error = lowest = splat(0)
+        mean = error = total = lowest = splat(0)
         for k in range(s.n_classes):
-            mean = mean + load_floats(cached + k * GROUP) * load(z + k * s.z_stride)
+            p = load_floats(cached + k * GROUP)
+            mean, total = mean + p * load(z + k * s.z_stride), total + p
+        if REAL_BITS == 64:  # the cache's probabilities add up to 1 only in float32
+            mean = mean / total
         # Where one probability rounds to 1, the true answer is all in the first mean's error.
         for k in range(s.n_classes):
             error = error + load_floats(cached + k * GROUP) * (load(z + k * s.z_stride) - mean)

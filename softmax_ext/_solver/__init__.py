@@ -1,5 +1,6 @@
 """Finds the optimum of penalised softmax regression, to a stated distance."""
 
-from .problem import Problem, Solution
+from .newton import Outcome
+from .problem import Model, Problem, Solution
 
-__all__ = ["Problem", "Solution"]
+__all__ = ["Model", "Outcome", "Problem", "Solution"]

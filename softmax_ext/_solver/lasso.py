@@ -69,6 +69,13 @@ def _with_zeros(objective: Objective, point: Point, width: float) -> np.ndarray:
     return theta
 
 
+def _is_optimal(objective: Objective, point: Point, tol: float, slope: float) -> bool:
+    """Within tol, and with no slope above this share of the penalty's, so that the zeros are right."""
+    return objective.gap_bound(point) <= tol * point.value and bool(
+        np.abs(objective.steepest_slope(point.theta, point.gradient)[:-1]).max() <= slope * objective.lasso
+    )
+
+
 def _sharpen(objective: Objective, point: Point, tol: float, gap: float, rough: bool = False) -> Iterates:
     """Minimise over all of the objective's features, from about `gap` above the least value."""
     ladder, n_coefs = Ladder(objective, FLOAT64), point.theta[:-1].size
@@ -77,7 +84,7 @@ def _sharpen(objective: Objective, point: Point, tol: float, gap: float, rough: 
     signs = np.where(point.theta[:-1], np.sign(point.theta[:-1]), 0)
     while True:
         rounded = Rounded(objective, width, point, signs)
-        soft, floor = rounded.soften(point), 1e-3 * min(tol, 1e-6) * point.value / per_width
+        soft, floor = rounded.soften(point), 1e-8 * min(tol, 1e-6) * point.value / per_width
         ladder.update(point)
         noise = 1e-17 * point.value
         step = conjugate_gradients(rounded, soft, ladder, ladder.inverse(rounded.ridges), noise, 0.01)
@@ -88,14 +95,13 @@ def _sharpen(objective: Objective, point: Point, tol: float, gap: float, rough: 
         elif point.at.damping:
             point = objective.evaluate(point.theta)
             continue
-        # Where rounding errors hide the bound, Newton's own estimate has to do.
-        settled = width <= floor and step.gain <= 1e-15 * point.value
         if rough:
             settled = max(step.gain, per_width * width) < tol * point.value
-        gap = 0 if settled else objective.gap_bound(point) if width < 1e3 * floor else math.inf
-        if gap <= 0.5 * tol * point.value:
+        else:  # where rounding errors hide the bound, Newton's own estimate has to do
+            settled = width <= floor and step.gain <= 1e-15 * point.value
+        if settled or max(per_width * width, 1e3 * step.gain) < tol * point.value:
             final = objective.evaluate(_with_zeros(objective, point, width))
-            if settled or final.value - point.value + gap <= tol * point.value:
+            if settled or _is_optimal(objective, final, tol, 1e-4):
                 yield final.theta, final.value
                 return Outcome.CONVERGED
         yield point.theta, point.value
@@ -108,7 +114,7 @@ def minimise_l1(objective: Objective, point: Point, tol: float) -> Iterates:
     """Solve on the features in use and the most promising others, until none is left out."""
     data, solved = objective.data, np.zeros(objective.data.n_features, bool)
     gap = point.value
-    while objective.gap_bound(point) > tol * point.value:
+    while not _is_optimal(objective, point, tol, 1e-4):
         used = point.theta[:-1].any(axis=1)
         excess = np.abs(point.gradient[:-1]).max(axis=1) / objective.lasso - 1
         wanted = (excess > 0) & ~used

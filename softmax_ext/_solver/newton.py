@@ -20,6 +20,7 @@ FIRST_DAMPING = 0.5
 class Outcome(Enum):
     CONVERGED = auto()
     SEPARABLE = auto()  # there is no optimum
+    OUT_OF_STEPS = auto()
     STALLED = auto()  # rounding errors hide any further progress
 
 
@@ -43,13 +44,15 @@ def minimise(objective: Objective, point: Point, tol: float, least_loss: float) 
         proven = near and objective.reach(point, step.direction) <= 0.5
         moved = line_search(objective, point, step, 16 if penalised else 2)
         if moved is not None:
+            # A gain well beyond the model's shows that rounding errors have spoilt the model.
+            proven &= point.value - moved.value <= 1.5 * step.gain + 10 * ROUNDING * point.value
             point = moved
             yield point.theta, point.value
         if proven:
             break
         if near and not penalised:
             return Outcome.SEPARABLE
-        if near and (moved is None or step.gain < 1e-3 * ROUNDING * point.value):
+        if near and (moved is None or step.gain < 0.1 * ROUNDING * point.value):
             break
         if moved is None and point.at.damping:
             point = objective.evaluate(point.theta)

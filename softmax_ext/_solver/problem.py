@@ -21,7 +21,12 @@ Model = tuple[np.ndarray, np.ndarray]  # coef and intercept
 class Solution(NamedTuple):
     model: Callable[[], Model]  # made on demand, since most iterates are never looked at
     objectives: list[float]  # after each iteration
-    trouble: str | None = None  # why it is not the optimum
+    outcome: Outcome = Outcome.CONVERGED
+
+    @property
+    def trouble(self) -> str | None:
+        """Why this is not the optimum, if it is not."""
+        return _TROUBLES.get(self.outcome)
 
 
 class Problem:
@@ -81,18 +86,20 @@ class Problem:
         else:
             iterates = minimise(objective, point, tol, least_loss)
         solution = Solution(partial(self.to_model, point.theta), [])
+        lowest, last = point.value, point.theta
         while not (observe and observe(solution)):
             try:
                 with one_blas_thread:
-                    theta, value = next(iterates)
+                    last, value = next(iterates)
             except StopIteration as end:
-                trouble = _TROUBLES[end.value].format(tol=tol)
-                return Solution(solution.model, values or [point.value / self.scale], trouble or None)
+                return Solution(partial(self.to_model, last), values or [lowest / self.scale], end.value)
             if len(values) == max_iter:
-                trouble = f"max_iter={max_iter} was reached before tol={tol:g}; raise max_iter."
-                return solution._replace(trouble=trouble)
-            values.append(value / self.scale)
-            solution = Solution(partial(self.to_model, theta), values[:])
+                return solution._replace(outcome=Outcome.OUT_OF_STEPS)
+            # While an L1 penalty is rounded off, a step may raise the true objective.
+            model = partial(self.to_model, last) if value <= lowest else solution.model
+            lowest = min(lowest, value)
+            values.append(lowest / self.scale)
+            solution = Solution(model, values[:])
         return solution
 
     def _start(self, objective: Objective, model: Model | None) -> Point:
@@ -141,13 +148,13 @@ class Problem:
 
 
 _TROUBLES = {
-    Outcome.CONVERGED: "",
+    Outcome.OUT_OF_STEPS: "max_iter was reached before tol. Raise max_iter.",
     Outcome.SEPARABLE: (
         "the classes are separable, wholly or in part, so without a penalty there is no optimum: "
         "the coefficients would grow without end. Set C to a finite number."
     ),
     Outcome.STALLED: (
-        "rounding errors stopped progress before tol={tol:g} could be confirmed. Raise tol, "
+        "rounding errors stopped progress before tol could be confirmed. Raise tol, "
         "lower C, or drop columns that nearly repeat others."
     ),
 }

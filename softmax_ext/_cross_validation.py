@@ -1,0 +1,230 @@
+"""Choosing C by cross-validation along a warm-started path."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import StratifiedGroupKFold, check_cv
+from sklearn.utils import _safe_indexing
+
+from ._checks import check_integer
+from ._classifier import Callback, SoftmaxClassifier, measure
+from ._compiled import FLOAT64, linear
+from ._data import Shard
+from ._inputs import describe_features, training_set, weigh_classes
+from ._progress import Progress
+from ._regression import (
+    SoftmaxRegression,
+    check_C,
+    check_solver_settings,
+    fitted_attributes,
+    warn_short_of_optimum,
+)
+from ._rows import is_sparse
+from ._solver import Model, Problem, Solution
+
+# scikit-learn's log_loss holds each probability above this, so one row cannot decide a score.
+WORST_LOSS = -math.log(np.finfo(np.float64).eps)
+
+
+class SoftmaxRegressionCV(SoftmaxClassifier):
+    """`SoftmaxRegression` with `C` chosen by cross-validation, then fitted to all rows.
+
+    Parameters
+    ----------
+    Cs : int or array_like, default 10
+        The values of C to try, or how many to space evenly in log from 1e-4 to 1e4.
+    cv : int, splitter or iterable of splits, default 5
+        A number gives stratified folds, which keep each of `groups` together if given.
+    scoring : str or callable, default "neg_log_loss"
+        Any scikit-learn scorer. It is given the sample weights, but not the class weights.
+    l1_ratio, fit_intercept, class_weight, tol, max_iter, verbose
+        As for `SoftmaxRegression`.
+
+    Attributes
+    ----------
+    C_ : float
+        The value with the best mean score; of equals, the smallest.
+    Cs_ : ndarray
+    scores_ : ndarray of shape (folds, Cs)
+    coef_path_ : ndarray of shape (Cs, *coef_.shape)
+        The coefficients at each C, fitted to all rows.
+    classes_, coef_, intercept_, n_iter_, history_
+        Those of the fit to all rows at `C_`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> sx.SoftmaxRegressionCV([0.01, 1, 100]).fit(*load_iris(return_X_y=True)).C_
+    100.0
+    """
+
+    C_: float
+    Cs_: np.ndarray
+    scores_: np.ndarray
+    coef_path_: np.ndarray
+
+    def __init__(
+        self,
+        Cs: int | ArrayLike = 10,
+        *,
+        cv: Any = 5,
+        scoring: str | Callable[..., float] | None = "neg_log_loss",
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        tol: float = 1e-6,
+        max_iter: int = 200,
+        verbose: bool | None = None,
+    ) -> None:
+        self.Cs = Cs
+        self.cv = cv
+        self.scoring = scoring
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Score every C on every fold, and keep the best.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `SoftmaxRegression.fit`, except that X cannot be a Dask array.
+        groups : array_like, optional
+            Passed to the splitter.
+        callback : callable, optional
+            Called with the best model so far after each C, from the smallest up. A true result
+            stops the search, and leaves NaN in `scores_` and `coef_path_` for the rest.
+        """
+        settings, Cs = check_solver_settings(self, callback), _check_Cs(self.Cs)
+        plain, classes = training_set(X, y, sample_weight)
+        features = describe_features(X, plain.n_features)
+        data, masses = weigh_classes(plain, classes, self.class_weight)
+        folds = self._split(X, plain, classes, groups)
+        score = self._scorer(X, plain, classes, features)
+        whole = _Path(data, self.fit_intercept, settings)
+        paths = [_Path(data.subset(train), self.fit_intercept, settings) for train, _ in folds]
+
+        scores = np.full((len(folds), len(Cs)), np.nan)
+        coef_path = np.full((len(Cs), 1 if len(classes) == 2 else len(classes), data.n_features), np.nan)
+        best_score, troubles, fitted = -math.inf, {}, dict[str, Any]()
+        with Progress(self, "C", len(Cs)) as progress:
+            for done, i in enumerate(np.argsort(Cs, kind="stable"), 1):
+                C = float(Cs[i])
+                solution = whole.advance(C)
+                coef_path[i] = whole.model[0]
+                found = [solution.trouble]
+                for fold, (path, (_, test)) in enumerate(zip(paths, folds, strict=True)):
+                    found.append(path.advance(C).trouble)
+                    scores[fold, i] = score(path.model, C, test)
+                troubles |= {trouble: C for trouble in found if trouble and trouble not in troubles}
+                if np.isnan(scores[:, i]).all():
+                    raise ValueError(f"scoring={self.scoring!r} gave NaN on every fold at C={C:g}")
+                mean = float(np.nanmean(scores[:, i]))
+                if not fitted or mean > best_score + 1e-14 * abs(mean):
+                    best_score, fitted = mean, {"C_": C, **fitted_attributes(solution)}
+                self._publish(
+                    features, classes_=classes, Cs_=Cs, scores_=scores, coef_path_=coef_path, **fitted
+                )
+                progress.show(done, score=best_score)
+                if callback is not None and callback(self):
+                    break
+        for trouble, C in troubles.items():
+            warn_short_of_optimum(self, f"at C={C:g}, {trouble}")
+        return self
+
+    def _split(
+        self, X: Any, data: Shard, classes: np.ndarray, groups: Any
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        labels, table = data.targets[:2]
+        numbers = labels if table is None else table.argmax(axis=1)
+        if hasattr(self.cv, "__index__"):
+            n_folds = check_integer(self.cv, "cv", 2)
+            splitter = check_cv(n_folds, numbers, classifier=True) if groups is None else StratifiedGroupKFold(n_folds)
+        else:
+            splitter = check_cv(self.cv, numbers, classifier=True)
+        # Splitters cannot stratify every kind of label, but some look at the ones they can.
+        y = classes[numbers] if classes.dtype.kind in "biuU" else numbers
+        rows = np.arange(data.n_rows)
+        folds = [(rows[train], rows[test]) for train, test in splitter.split(X if hasattr(X, "shape") else rows, y, groups)]
+        if not folds or not all(len(train) and len(test) for train, test in folds):
+            raise ValueError("cv must give at least one split, each with rows to fit and rows to test")
+        return folds
+
+    def _scorer(
+        self, X: Any, data: Shard, classes: np.ndarray, features: dict[str, Any]
+    ) -> Callable[[Model, float, np.ndarray], float]:
+        """A function from a fold's model, C and test rows to its score, NaN if they weigh nothing."""
+        labels, table, weights = data.targets[:3]
+        built_in = self.scoring in (None, "accuracy", "neg_log_loss")
+        scorer = None if built_in else get_scorer(self.scoring)
+        source = X if "feature_names_in_" in features else data.rows.matrix()
+
+        def score(model: Model, C: float, test: np.ndarray) -> float:
+            rows = data.rows._replace(chosen=test)
+            masses = np.ones(len(test)) if data.row_weights is None else data.row_weights[test]
+            if not masses.any():
+                return math.nan
+            if self.scoring == "neg_log_loss":
+                losses = np.empty(len(test))
+                linear[FLOAT64].loss(rows, data.targets, *model, len(classes), row_losses=losses)
+                return -np.minimum(losses, WORST_LOSS * masses).sum() / masses.sum()
+            if scorer is None:
+                return measure(rows, data.targets, *model, len(classes))[1]
+            fold_model = SoftmaxRegression(C, l1_ratio=self.l1_ratio, fit_intercept=self.fit_intercept)
+            fold_model._publish(features, classes_=classes, coef_=model[0], intercept_=model[1])
+            X_test = source[test] if is_sparse(source) else _safe_indexing(source, test)
+            y_test = table[test] if labels is None else classes[labels[test]]
+            options = {} if weights is None else {"sample_weight": weights[test]}
+            return scorer(fold_model, X_test, y_test, **options)
+
+        return score
+
+
+class _Path:
+    """The solutions for one set of rows as C grows."""
+
+    model: Model
+
+    def __init__(self, data: Shard, fit_intercept: bool, settings: tuple[float, float, int]) -> None:
+        self.data, self.fit_intercept, self.settings = data, fit_intercept, settings
+        self.masses, self.problem = data.class_masses(), None
+        self.start: Model | None = None
+        if not self.masses.any():
+            raise ValueError("cv gave a fold whose training rows all have zero weight")
+
+    def advance(self, C: float) -> Solution:
+        if np.count_nonzero(self.masses) == 1 and self.fit_intercept:
+            intercept = np.where(self.masses > 0, 50.0, -50.0)[len(self.masses) == 2 :]
+            self.model = np.zeros((len(intercept), self.data.n_features)), intercept
+            return Solution(lambda: self.model, [0.0])
+        problem = self.problem or Problem(self.data, self.masses, self.fit_intercept)
+        # Every fold has a path, so only small ones keep their caches from one C to the next.
+        if self.data.n_rows * (self.data.n_classes + self.data.sparse * 4 * self.data.per_row) < 1e6:
+            self.problem = problem
+        solution = problem.solve(C, *self.settings, self.start)
+        self.model = self.start = solution.model()
+        return solution
+
+
+def _check_Cs(Cs: Any) -> np.ndarray:
+    if isinstance(Cs, int | np.integer):
+        return np.logspace(-4, 4, check_integer(Cs, "Cs", 1))
+    if np.ndim(Cs) != 1 or not len(Cs):
+        raise ValueError(f"Cs must be a count or a list of values of C, not {Cs!r}")
+    return np.array([check_C(C, "each of Cs") for C in Cs])

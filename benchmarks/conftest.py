@@ -9,6 +9,7 @@ import report  # noqa: E402
 from racing import Entrant, Result, relative_error, take_turns  # noqa: E402
 
 results: list[Result] = []
+notes: list[str] = []
 
 
 def pytest_addoption(parser):
@@ -25,9 +26,12 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture
 def race(benchmark):
-    """Run one case. `expected` is the right answer, or a function from an answer to its error."""
+    """Run one case. `expected` is the right answer, or a function from an answer to its error.
 
-    def run(name, case, ours, peers, expected, tolerance, shown=None, unfinished=None):
+    `timed` holds peers too slow to take turns, whose search in this run has already timed them.
+    """
+
+    def run(name, case, ours, peers, expected, tolerance, shown=None, timed=None):
         shown = shown or {}
         entrants = {
             key: value if isinstance(value, Entrant) else Entrant(value)
@@ -41,11 +45,9 @@ def race(benchmark):
 
         seconds, errors = take_turns(entrants, error_of)
         assert all(error <= tolerance for error in errors.values()), errors
-        rivals = {key: seconds[key] for key in peers}
-        result = Result(
-            name, case, seconds["ours"], errors["ours"], rivals or unfinished,
-            {key: seconds[key] for key in shown}, at_least=not rivals,
-        )  # fmt: skip
+        rivals = {key: seconds[key] for key in peers} | (timed or {})
+        others = {key: seconds[key] for key in shown}
+        result = Result(name, case, seconds["ours"], errors["ours"], rivals, others)
         results.append(result)
         # pytest-benchmark keeps our time, so that --benchmark-compare can find a slowdown.
         benchmark.group = name
@@ -56,8 +58,17 @@ def race(benchmark):
     return run
 
 
+@pytest.fixture
+def note():
+    """Adds a line to the closing report."""
+    return notes.append
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter, config):
+    if notes:
+        terminalreporter.section("measurements")
+        terminalreporter.write_line("\n".join(notes))
     if results:
         terminalreporter.section("races")
         for line in report.table(results):

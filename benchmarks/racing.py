@@ -24,6 +24,7 @@ TARGETS = {
     "predict_proba, one row": (10, 10),
     "predict_proba, many rows": (4, 4),
 }
+UNFINISHED = "none finished in"  # stands for the peers when their time is only a lower bound
 SETTLE = 0.1  # seconds for the last entrant's threads to stop spinning
 
 left_out: set[str] = set()
@@ -53,7 +54,6 @@ class Result:
     error: float
     peers: dict[str, float]
     shown: dict[str, float] = field(default_factory=dict)  # timed, but not raced
-    at_least: bool = False  # no peer finished, so its time is a lower bound
 
     @property
     def best_peer(self) -> str:
@@ -98,7 +98,7 @@ def take_turns(
     for _ in range(rounds):
         for name, entrant in entrants.items():
             rivals = [t for other, t in seconds.items() if other not in ("ours", "copy")]
-            if name != "ours" and name in seconds and seconds[name] > 3 * min(rivals):
+            if name != "ours" and name in seconds and seconds[name] > 3 * min(rivals, default=0):
                 continue
             time.sleep(SETTLE)
             turn, answer = time_turn(entrant)

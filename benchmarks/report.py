@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 
 from cpuinfo import get_cpu_info
-from racing import TARGETS, Result, left_out
+from racing import TARGETS, UNFINISHED, Result, left_out
 
 import softmax_ext as sx
 
@@ -34,7 +34,7 @@ def table(results: list[Result]) -> Iterator[str]:
     for race, cases in by_race(results).items():
         yield f"\n{race:<46}{'ours':>10}{'ratio':>9}{'error':>9}  fastest peer; others timed"
         for case in cases:
-            ratio = f"{'>' * case.at_least}{case.ratio:.2f}"
+            ratio = f"{'>' * (case.best_peer == UNFINISHED)}{case.ratio:.2f}"
             others = {case.best_peer: case.peers[case.best_peer], **case.shown}
             yield (
                 f"  {case.case:<44}{duration(case.seconds):>10}{ratio:>9}{case.error:>9.0e}  "

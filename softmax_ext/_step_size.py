@@ -60,11 +60,16 @@ def first_rate(settings: Settings, curvature: float, squared_length: float, n_ro
     return rate * (1 - settings.rule.momentum)
 
 
+def _batch(settings: Settings, n_rows: int) -> float:
+    """The rows in each batch, which the kernel evens out for automatic steps."""
+    return n_rows / math.ceil(n_rows / settings.batch_size)
+
+
 def choose_metric(data: Shard, columns: Columns, settings: Settings) -> tuple[Metric, float]:
     """The metric for a whole training set, and the first step size."""
     metric, n_features = standardise(columns, settings, data.sparse), data.n_features
     square = (columns.variance + (columns.mean - metric.mean) ** 2) * metric.scale**2
-    length, batch = 1 + float(square.sum()), max(settings.batch_size, 1)
+    length, batch = 1 + float(square.sum()), _batch(settings, data.n_rows) if data.n_rows > settings.batch_size else settings.batch_size
     decorrelates = not (settings.rule.adam or data.sparse or n_features > WIDEST)
     if not decorrelates or n_features > NARROW:
         curvature = sharpness(data, metric)
@@ -121,7 +126,7 @@ class Schedule:
 def stream_rate(data: Shard, metric: Metric, settings: Settings, rows_before: int) -> float:
     """The step for one call of partial_fit: one that is stable on its rows, less with experience."""
     norms = data.row_norms(metric[:2], FLOAT64)
-    length, batch = float(norms.mean()), min(settings.batch_size, data.n_rows)
+    length, batch = float(norms.mean()), _batch(settings, data.n_rows)
     curvature = sharpness(data, metric, 3) if batch > 8 else length * (1 - 1 / batch)
     # Noise falls with the batch, and the floor lets the model follow a drifting stream.
     floor = min(0.1 * math.sqrt(batch), 1)

@@ -199,12 +199,16 @@ cdef int run_epochs(
         if order != NULL:
             shuffle(order, n, seed + (<uint64_t>t.rule.step << 32))
         record[0] = record[1] = record[2] = 0
-        for first from 0 <= first < n by batch_size:
+        first = 0
+        while first < n:
             n_rows = min(batch_size, n - first)
+            if t.metric.scale != NULL:  # a step chosen for a batch is too long for a few rows
+                n_rows = ceil_div(n - first, ceil_div(n - first, batch_size))
             finite = take_step(t, first, n_rows, record)
             steps[0] = <int64_t>t.rule.step
             if not finite:
                 break
+            first += n_rows
             since_signals += n_rows * s.row_nanoseconds + update_nanoseconds
             if since_signals > 2e7:
                 since_signals = 0

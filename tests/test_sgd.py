@@ -48,6 +48,11 @@ def test_automatic_steps_minimise_the_penalised_loss(data, alpha):
     assert ours < best + 0.01
 
 
+@pytest.mark.parametrize("n_rows", [257, 2561])
+def test_one_row_left_over_does_not_upset_automatic_steps(n_rows):
+    assert_near_the_optimum(*blobs(n_rows, 30, 5, spread=0.3), epochs=10)
+
+
 def test_fashion_mnist():
     X, y = datasets.fashion_mnist()
     model = sx.SoftmaxSGD(random_state=0).fit(X.astype(np.float32), y)

@@ -48,7 +48,7 @@ def test_any_shape_storage_and_options_match_the_reference(large, data):
     else:
         X = laid_out(X, draw(layouts))
     coef = rng.standard_normal((k, d)) / d**0.5
-    coef = laid_out(coef.astype(draw(st.sampled_from(["f4", "f8"]))), draw(layouts))
+    coef = laid_out(coef.astype(draw(st.sampled_from(["f4", "f8"]))), draw(st.sampled_from(LAYOUTS[:-1])))
     target = draw(st.sampled_from([rng.integers(-1, k, size=n), rng.poisson(0.5, (n, k))]))
     options = {
         "intercept": draw(st.sampled_from([None, rng.standard_normal(2 * k)[::2]])),

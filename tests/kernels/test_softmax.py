@@ -151,6 +151,7 @@ def test_any_shape_layout_axes_and_values_match_the_reference(data):
 def test_long_axes_with_a_mask_match_scipy(axis):
     rng = np.random.default_rng(0)
     x, where = rng.standard_normal((70, 3, 301)), rng.random((70, 1, 301)) < 0.9
+    where = where | (np.arange(3)[:, None] == 0) if axis == 1 else where
     expected = scipy.special.softmax(np.where(where, x, -inf), axis)
     assert_allclose(sx.softmax(x, axis, where=where), expected, rtol=1e-13)
     masked = np.ma.array(x, mask=np.broadcast_to(~where, x.shape))

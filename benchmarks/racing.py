@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,15 +70,16 @@ class Result:
         return self.race != "everything else" or self.seconds > 1.25 * self.shown.get("copy", 0)
 
 
-def time_turn(entrant: Entrant, budget: float = 0.03) -> tuple[float, Any]:
-    """The median time of a call during one turn, and the first call's answer."""
+def time_turn(entrant: Entrant, judge: Callable[[Any], None] | None, budget: float = 0.03) -> float:
+    """The median time of a call during one turn. `judge` sees the first call's answer."""
     with entrant.setting():
         start = time.perf_counter()
         result = entrant.call()
         first = time.perf_counter() - start
-        answer = entrant.answer(result)
+        if judge:
+            judge(entrant.answer(result))
         if first > 1:
-            return first, answer
+            return first
         del result
         times, batch, deadline = [], 1, time.perf_counter() + budget
         while len(times) < (3 if first < 0.1 else 1) or time.perf_counter() < deadline:
@@ -86,7 +88,7 @@ def time_turn(entrant: Entrant, budget: float = 0.03) -> tuple[float, Any]:
                 entrant.call()
             times.append((time.perf_counter() - start) / batch)
             batch = math.ceil(2e-4 / times[-1])
-    return statistics.median(times), answer
+    return statistics.median(times)
 
 
 def take_turns(
@@ -94,17 +96,19 @@ def take_turns(
 ) -> tuple[dict[str, float], dict[str, float]]:
     """Each entrant's best turn and its error. Those far behind get no second turn."""
     seconds: dict[str, float] = {}
-    errors = {}
+    errors: dict[str, float] = {}
+
+    def judge(name: str, answer: Any) -> None:
+        errors[name] = error_of(name, answer)
+
     for _ in range(rounds):
         for name, entrant in entrants.items():
             rivals = [t for other, t in seconds.items() if other not in ("ours", "copy")]
             if name != "ours" and name in seconds and seconds[name] > 3 * min(rivals, default=0):
                 continue
             time.sleep(SETTLE)
-            turn, answer = time_turn(entrant)
+            turn = time_turn(entrant, None if name in errors else partial(judge, name))
             seconds[name] = min(turn, seconds.get(name, math.inf))
-            if name not in errors:
-                errors[name] = error_of(name, answer)
     return seconds, errors
 
 

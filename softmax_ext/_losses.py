@@ -16,6 +16,8 @@ _PLAIN = functions[FLOAT32].plain_loss, functions[FLOAT64].plain_loss
 _DEFAULTS = -1, 1.0, 0.0, -100, "mean"
 _LOSS, _GRADIENT, _NLL = range(3)
 
+_fill_one_hot = vectors[FLOAT64].one_hot
+
 
 def cross_entropy(
     logits: ArrayLike,
@@ -170,7 +172,7 @@ def one_hot(
     one = np.array(1, dtype)
     if one.dtype.kind not in "biufc":
         raise TypeError(f"dtype must be numeric or boolean, not {one.dtype}")
-    return vectors[FLOAT64].one_hot(labels, one, np.empty((*labels.shape, n_classes), one.dtype))
+    return _fill_one_hot(labels, one, np.empty((*labels.shape, n_classes), one.dtype))
 
 
 def _loss(

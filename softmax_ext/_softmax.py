@@ -112,7 +112,7 @@ def logsumexp(
     [0.6931, 1000.0]
     """
     if where is None and not keepdims and type(x) is ndarray:
-        result = _PLAIN[x.itemsize == 8](_LOGSUMEXP, x, axis, 1.0)
+        result = _PLAIN[x.itemsize == 8](_LOGSUMEXP, x, None, axis, 1.0)
         if result is not None:
             return result
     x, where = as_logits(x, "x", where)
@@ -193,7 +193,7 @@ def _normalise(
     operation: int, x: Any, axis: Axes, temperature: float, where: Any, out: ndarray | None
 ) -> ndarray:
     if where is None and out is None and type(x) is ndarray:
-        result: ndarray = _PLAIN[x.itemsize == 8](operation, x, axis, temperature)
+        result: ndarray = _PLAIN[x.itemsize == 8](operation, x, None, axis, temperature)
         if result is not None:
             return result
     x, where = as_logits(x, "x", where)
@@ -206,6 +206,10 @@ def _normalise(
 def _backward(
     grad: Any, y: Any, name: str, axis: int, log: bool, temperature: float, out: ndarray | None
 ) -> ndarray:
+    if out is None and type(grad) is type(y) is ndarray:
+        result: ndarray = _PLAIN[grad.itemsize == 8](log, grad, y, axis, temperature)
+        if result is not None:
+            return result
     grad, y, dtype = check_pair(grad, y, name)
     axis, temperature = check_axis(axis, y.ndim), check_temperature(temperature, dtype)
     direct = usable_output(out, dtype, (grad, y), ())

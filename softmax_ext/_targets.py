@@ -35,6 +35,8 @@ class Targets(NamedTuple):
 
 def as_labels(labels: np.ndarray, name: str, order: Order = "C") -> np.ndarray:
     """Whole numbers as contiguous int64."""
+    if labels.dtype is INT64 and labels.ndim == 1 and labels.strides[0] == 8:
+        return labels
     if labels.dtype.kind in "bi":
         return np.asarray(labels, INT64, order)
     with np.errstate(invalid="ignore"):

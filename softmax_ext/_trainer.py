@@ -61,6 +61,8 @@ class Trainer:
         self.settings, self.n_classes, self.past = settings, n_classes, past
         dtype = rows.dtype
         self.coef = np.array(coef, dtype, order="F" if rows.sparse else "C", copy=copy or None)
+        if self.coef.size > 4096 and not rows.sparse:
+            self.coef = _on_cache_line(self.coef)
         self.intercept = intercept.astype(dtype)
         moments = past.moments
         shape = settings.n_moments, coef.size + len(coef)
@@ -122,6 +124,15 @@ class Trainer:
             f"Training diverged: the loss overflowed with learning_rate={rate}. Lower the "
             'learning rate, scale X, or use learning_rate="auto".'
         )
+
+
+def _on_cache_line(array: np.ndarray) -> np.ndarray:
+    """A copy that starts on one, so that fewer of the kernels' loads straddle two."""
+    room = np.empty(array.size + 16, array.dtype)
+    start = -room.__array_interface__["data"][0] % 64 // array.itemsize
+    aligned = room[start : start + array.size].reshape(array.shape)
+    aligned[...] = array
+    return aligned
 
 
 class Plateau:

@@ -203,9 +203,9 @@ cdef inline void _survey(const Job* job, Panel* panel, Summary* out, bint across
         if has_peak(operation):
             out[t].peak = find_peak(tile, x)
         elif operation == SOFTMAX_BACKWARD:
-            out[t].dot = sum_products(tile, x, part_of(panel.other, t, across))
+            out[t].dot = sum_products(tile, x, part_of(panel.other, t, across), True)
         elif operation == LOG_SOFTMAX_BACKWARD:
-            out[t].dot = sum_products(tile, x, Block(NULL, 0))
+            out[t].dot = sum_products(tile, x, x, False)
         if has_targets(operation) and job.loss.plain:
             q = targets_of(panel, t, across, True)
             compare_with_targets(tile, x, &q, out + t, True)
@@ -265,9 +265,9 @@ cdef inline void _finish(
         if operation == LOG_SOFTMAX:
             write_log_probabilities(tile, x, s, temperature, out)
         elif operation == SOFTMAX_BACKWARD:
-            write_backward(tile, x, y, s.dot, temperature.inverse, False, out)
+            map_rows(tile, BACKWARD, x, y, temperature.inverse, s.dot, s.dot, out)
         else:
-            write_backward(tile, x, y, s.dot, temperature.inverse, True, out)
+            map_rows(tile, LOG_BACKWARD, x, y, temperature.inverse, s.dot, s.dot, out)
 
 
 cdef void finish(
@@ -385,7 +385,9 @@ cdef void pick_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
     cdef Sum total = empty_sum()
     cdef TargetRows q
     cdef Py_ssize_t number, i, n_rows, first
-    cdef Matrix entry
+    cdef Matrix entry, x = job.layout.operands[X]
+    cdef const int64_t* labels = job.loss.labels
+    cdef bint is_matrix = job.layout.rows.count == 1
     for number in range(
         share(job.n_panels, task, job.n_tasks), share(job.n_panels, task + 1, job.n_tasks)
     ):
@@ -394,7 +396,10 @@ cdef void pick_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
         read_targets(&job.loss, first, NULL, n_rows, 0, job.loss.n_classes, &q)
         for i in range(n_rows):
             if q.weights[i] != 0:
-                entry = locate(&job.layout, X, first + i, job.loss.labels[first + i])
+                entry = (
+                    corner(x, first + i, labels[first + i]) if is_matrix
+                    else locate(&job.layout, X, first + i, labels[first + i])
+                )
                 q.weights[i] *= -(<real*>entry.data)[0]
         for i from 0 <= i < n_rows by LANES:
             summaries[i // LANES].dot = load(q.weights + i)
@@ -520,22 +525,7 @@ cpdef logsumexp(cnp.ndarray x, unsigned long long reduced, where):
     return result if ndim else result[()]
 
 
-def plain(int operation, cnp.ndarray x, axis, temperature):
-    """One of the first three operations, or None if the arguments need a closer look."""
-    cdef int ndim = cnp.PyArray_NDIM(x)
-    if not (
-        cnp.PyArray_TYPE(x) == REAL_TYPE and cnp.PyArray_ISBEHAVED_RO(x)
-        and type(axis) is int and -ndim <= axis < ndim
-        and type(temperature) is float and 1e-30 < <double>temperature < 1e30
-    ):
-        return None
-    cdef unsigned long long reduced = 1ULL << (<int>axis + ndim) % ndim
-    if operation == LOGSUMEXP:
-        return logsumexp(x, reduced, None)
-    return softmax(x, reduced, operation == LOG_SOFTMAX, temperature, None, None)
-
-
-def backward(cnp.ndarray grad, y, int axis, bint log, double temperature, out):
+cpdef backward(cnp.ndarray grad, y, int axis, bint log, double temperature, out):
     cdef Job job
     if out is None:
         out = new_like(grad)
@@ -562,14 +552,52 @@ cpdef loss(
     return PyArray_Scalar(&total, REAL_DTYPE, None)
 
 
-def plain_loss(cnp.ndarray x, target, int operation):
-    """A mean loss, and maybe its gradient, for a small batch of rows and int64 labels.
+def table_mass(cnp.ndarray table, int axis, sample_weight, class_weight, row_masses):
+    """Fill row_masses with the weighted row sums of a table, or else return their sum.
 
-    operation counts from CROSS_ENTROPY. Returns None if the arguments need a closer look.
+    A negative entry makes its row NaN.
     """
+    cdef Job job
+    cdef list owner = []
+    if not cnp.PyArray_SIZE(table):
+        return 0.0
+    job.loss = read_loss(
+        (None, table, sample_weight, class_weight, None, 0, 0), length(table, axis), 1, owner
+    )
+    return execute(&job, TARGET_MASS, (table, table, None, None), 1ULL << axis, 1, row_masses)
+
+
+# Short cuts for the usual calls, which the package's full checks would outlast when small.
+# Each returns None if its arguments need that closer look.
+
+cdef inline bint is_plain(x):
+    return (
+        cnp.PyArray_CheckExact(x) and cnp.PyArray_TYPE(<cnp.ndarray>x) == REAL_TYPE
+        and cnp.PyArray_ISBEHAVED_RO(<cnp.ndarray>x)
+    )
+
+
+def plain(int operation, cnp.ndarray x, y, axis, temperature):
+    """SOFTMAX, LOG_SOFTMAX or LOGSUMEXP of x; or given its result y, the backward pass."""
+    cdef int ndim = cnp.PyArray_NDIM(x)
     if not (
-        cnp.PyArray_TYPE(x) == REAL_TYPE and cnp.PyArray_ISBEHAVED_RO(x)
-        and cnp.PyArray_NDIM(x) == 2 and 0 < length(x, 0) <= 4096 and length(x, 1) > 1
+        is_plain(x) and type(axis) is int and -ndim <= axis < ndim
+        and type(temperature) is float and 1e-30 < <double>temperature < 1e30
+        and (y is None or is_plain(y) and cnp.PyArray_SAMESHAPE(x, y))
+    ):
+        return None
+    cdef int position = (<int>axis + ndim) % ndim
+    if y is not None:
+        return backward(x, y, position, operation == LOG_SOFTMAX, temperature, None)
+    if operation == LOGSUMEXP:
+        return logsumexp(x, 1ULL << position, None)
+    return softmax(x, 1ULL << position, operation == LOG_SOFTMAX, temperature, None, None)
+
+
+def plain_loss(cnp.ndarray x, target, int operation):
+    """The mean loss of a small batch with int64 labels. operation counts from CROSS_ENTROPY."""
+    if not (
+        is_plain(x) and cnp.PyArray_NDIM(x) == 2 and 0 < length(x, 0) <= 4096 and length(x, 1) > 1
         and cnp.PyArray_CheckExact(target) and cnp.PyArray_TYPE(target) == cnp.NPY_INT64
         and cnp.PyArray_ISCARRAY_RO(target) and cnp.PyArray_NDIM(target) == 1
         and length(target, 0) == length(x, 0)
@@ -587,18 +615,3 @@ def plain_loss(cnp.ndarray x, target, int operation):
     targets = target, None, None, None, None, 0.0, -1
     total = loss(x, 1, operation == NLL_LOSS, 1, None, targets, 1.0 / n_rows, None, out)
     return total if out is None else (total, out)
-
-
-def table_mass(cnp.ndarray table, int axis, sample_weight, class_weight, row_masses):
-    """Fill row_masses with the weighted row sums of a table, or else return their sum.
-
-    A negative entry makes its row NaN.
-    """
-    cdef Job job
-    cdef list owner = []
-    if not cnp.PyArray_SIZE(table):
-        return 0.0
-    job.loss = read_loss(
-        (None, table, sample_weight, class_weight, None, 0, 0), length(table, axis), 1, owner
-    )
-    return execute(&job, TARGET_MASS, (table, table, None, None), 1ULL << axis, 1, row_masses)

@@ -79,7 +79,7 @@ cdef Tally finish_pass(Pass* s, grad_coef, grad_intercept, variances, list owner
     """Run a pass over all of the rows, and write out the sums that were asked for."""
     cdef Py_ssize_t k, n_used
     cdef Collect collect
-    plan(s, s.x.n_rows, grad_coef is not None, owner)
+    plan(s, s.x.n_rows, grad_coef is not None, False, owner)
     if grad_coef is not None:
         collect.s, collect.out = s, matrix_of(grad_coef)
         if s.x.sparse:

@@ -64,7 +64,13 @@ cdef struct Pass:
     Py_ssize_t scratch_size, z_size, spare_size, z_stride
     Scatter scatter  # sparse products hold a wave's residuals, then scatter them
 
+    # A batch's gradient for many classes is cheaper to share out by class than to add up from
+    # blocks. The pass then just holds the logits' gradient, and the rows if they need copying.
+    real* held_z
+    real* held_x
+
     Py_ssize_t first, n_rows, n_active  # of the current wave
+    Py_ssize_t bundle  # blocks that one task runs, and then adds up while they are in its cache
     bint fresh  # whether it starts the sums
 
 
@@ -112,6 +118,7 @@ cdef void backward(const Pass* s, Work* w, real* z, Py_ssize_t block, bint add) 
     cdef vec* sums = s.class_sums + 2 * block * s.n_classes
     cdef Py_ssize_t i, k
     cdef Product p
+    cdef vec total
     z += (s.n_classes - s.n_outputs) * s.z_stride
     if s.grad_x.data != NULL:
         p = Product(z, 1, s.z_stride, s.layer.coef, s.layer.stride,
@@ -120,8 +127,12 @@ cdef void backward(const Pass* s, Work* w, real* z, Py_ssize_t block, bint add) 
     if s.partials == NULL:
         return
     for k in range(s.n_outputs):
+        total = sums[k]
         for i from 0 <= i < w.n_rows by LANES:
-            sums[k] = sums[k] + load(z + k * s.z_stride + i)
+            total = total + load(z + k * s.z_stride + i)
+        sums[k] = total
+    if s.held_z != NULL:
+        return
     if s.x.sparse:
         transpose(
             z, s.z_stride, s.n_outputs, w.n_rows,
@@ -333,12 +344,17 @@ cdef inline Ahead rows_ahead(const Rows* x, Py_ssize_t first, Py_ssize_t stop) n
     return Ahead(m.data, x.index, first, stop, m.row_stride, row_bytes + CACHE_LINE - REAL_SIZE, 0)
 
 
-cdef void block_task(void* shared, Py_ssize_t block, int thread) noexcept nogil:
-    cdef const Pass* s = <Pass*>shared
+cdef inline Dense held_rows(const Pass* s) noexcept nogil:
+    if readable_in_place(&s.x, s.first + s.n_rows):
+        return view_rows(&s.x, s.first, s.n_rows, NULL)
+    return Dense(s.held_x, padded(s.x.n_features))
+
+
+cdef void run_block(const Pass* s, Py_ssize_t block, int thread) noexcept nogil:
     cdef Py_ssize_t n_groups = ceil_div(s.n_rows, GROUP)
     cdef Py_ssize_t start = s.first + GROUP * share(n_groups, block, s.n_active)
     cdef Py_ssize_t stop = s.first + min(GROUP * share(n_groups, block + 1, s.n_active), s.n_rows)
-    cdef Py_ssize_t next_first
+    cdef Py_ssize_t next_first, upcoming
     cdef Tally* tally = s.tallies + block
     cdef float* cache
     cdef Work w
@@ -353,10 +369,17 @@ cdef void block_task(void* shared, Py_ssize_t block, int thread) noexcept nogil:
     w.first = start
     while w.first < stop:
         w.n_rows = min(<Py_ssize_t>TILE_ROWS, stop - w.first)
-        # After a block's last tile comes the next block's first, on this core or a neighbour.
-        next_first = w.first + w.n_rows
-        w.ahead = rows_ahead(&s.x, next_first, min(next_first + TILE_ROWS, s.x.n_rows))
-        if not s.x.sparse:
+        next_first = upcoming = w.first + w.n_rows
+        if next_first == stop and (block + 1) % s.bundle == 0:
+            # This thread is likely to have the same share of the next batch.
+            upcoming = s.first + s.n_rows + GROUP * share(n_groups, block + 1 - s.bundle, s.n_active)
+        w.ahead = rows_ahead(&s.x, upcoming, min(upcoming + TILE_ROWS, s.x.n_rows))
+        if s.held_z != NULL:
+            w.z, w.x = s.held_z + w.first - s.first, held_rows(s)
+            w.x.data += (w.first - s.first) * w.x.stride
+            if not readable_in_place(&s.x, s.first + s.n_rows):
+                copy_rows(&s.x, w.first, w.n_rows, <real*>w.x.data, w.x.stride)
+        elif not s.x.sparse:
             w.x = view_rows(&s.x, w.first, w.n_rows, w.staged)
         cache = NULL if s.cache == NULL else cached_at(s.cache, s.n_classes, w.first)
         if s.mode >= CURVATURE and cache == NULL:
@@ -380,6 +403,33 @@ cdef void block_task(void* shared, Py_ssize_t block, int thread) noexcept nogil:
         w.first = next_first
 
 
+cdef void add_blocks(
+    const Pass* s, real* sums, Py_ssize_t n, Py_ssize_t gap, Py_ssize_t n_blocks
+) noexcept nogil:
+    """Add n entries of every gap-th block into the first, in pairs, then pairs of pairs.
+
+    Whoever does the first rounds, the order of the additions is the same.
+    """
+    cdef Py_ssize_t j, block
+    cdef real* total
+    cdef const real* other
+    while gap < n_blocks:
+        for block from 0 <= block < n_blocks by 2 * gap:
+            total, other = sums + block * s.partial_size, sums + (block + gap) * s.partial_size
+            for j from 0 <= j < n by LANES:
+                store(total + j, load(total + j) + load(other + j))
+        gap *= 2
+
+
+cdef void bundle_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Pass* s = <Pass*>shared
+    cdef Py_ssize_t block, first = task * s.bundle
+    for block in range(first, first + s.bundle):
+        run_block(s, block, thread)
+    if s.partials != NULL and s.held_z == NULL and not s.x.sparse:
+        add_blocks(s, s.partials + first * s.partial_size, s.n_outputs * s.partial_stride, 1, s.bundle)
+
+
 cdef inline Py_ssize_t count_blocks(const Pass* s, Py_ssize_t n_rows) noexcept nogil:
     """A power of two, so that common thread counts share them evenly."""
     cdef Py_ssize_t count = 1
@@ -388,7 +438,7 @@ cdef inline Py_ssize_t count_blocks(const Pass* s, Py_ssize_t n_rows) noexcept n
     return count
 
 
-cdef int plan(Pass* s, Py_ssize_t n_rows, bint with_gradient, list owner) except -1:
+cdef int plan(Pass* s, Py_ssize_t n_rows, bint with_gradient, bint holds, list owner) except -1:
     """Choose the cuts and allocate the scratch memory for runs of up to n_rows rows."""
     cdef Py_ssize_t d = s.x.n_features, n_products = 2 if with_gradient else 1
     s.by_dots = s.n_outputs * (LANES + 8) < 3 * d or n_rows * 4 <= LANES < d
@@ -402,7 +452,7 @@ cdef int plan(Pass* s, Py_ssize_t n_rows, bint with_gradient, list owner) except
     # A block must pay for a thread, and for adding its partial sums to the others.
     s.block_rows = max(<Py_ssize_t>(3e3 / s.row_nanoseconds), 48 if with_gradient else GROUP)
     s.n_blocks = MAX_BLOCKS
-    while with_gradient and not s.x.sparse and s.n_blocks > 2 and (
+    while with_gradient and not (s.x.sparse or holds) and s.n_blocks > 2 and (
         s.n_blocks * s.partial_size * REAL_SIZE > 64 << 20
         or s.n_blocks > 4 and s.n_blocks * 4 * s.block_rows > n_rows
     ):
@@ -411,11 +461,11 @@ cdef int plan(Pass* s, Py_ssize_t n_rows, bint with_gradient, list owner) except
     s.wave_rows = <Py_ssize_t>(1e8 / s.row_nanoseconds)
     if s.x.sparse and with_gradient and not s.by_column.n_rows:
         s.wave_rows = min(s.wave_rows, (4 << 20) // (s.scatter.stride * REAL_SIZE))
-    s.wave_rows = round_up(s.wave_rows + 1, s.n_blocks * TILE_ROWS)
+    s.wave_rows = round_up((n_rows if holds else s.wave_rows) + 1, s.n_blocks * TILE_ROWS)
     s.n_threads = min(<Py_ssize_t>team.most(), s.n_blocks)
 
     cdef Py_ssize_t tile_rows = round_up(min(n_rows, <Py_ssize_t>TILE_ROWS), GROUP)
-    s.z_stride = tile_rows | GROUP
+    s.z_stride = (round_up(n_rows, GROUP) if holds else tile_rows) | GROUP
     s.z_size = (s.n_classes + 2) * s.z_stride
     s.spare_size = (
         tile_rows * s.scatter.stride if s.x.sparse else 0 if s.by_dots else d * BLOCK_VECTORS * LANES
@@ -432,7 +482,10 @@ cdef int plan(Pass* s, Py_ssize_t n_rows, bint with_gradient, list owner) except
         )
         s.scatter.x, s.scatter.n, s.scatter.factor = &s.x, s.n_outputs, 1
     elif with_gradient:
-        s.partials = <real*>allocate(owner, REAL_SIZE * s.n_blocks * s.partial_size)
+        s.partials = <real*>allocate(owner, REAL_SIZE * (1 if holds else s.n_blocks) * s.partial_size)
+    if holds:
+        s.held_z = <real*>allocate(owner, REAL_SIZE * s.z_size)
+        s.held_x = <real*>allocate(owner, REAL_SIZE * n_rows * padded(d))
     return 0
 
 
@@ -441,9 +494,11 @@ cdef void run_wave(Pass* s, Py_ssize_t first, Py_ssize_t n_rows, bint fresh) noe
     s.first, s.n_rows, s.fresh = first, n_rows, fresh
     s.n_active = count_blocks(s, n_rows)
     s.scatter.first, s.scatter.n_rows = 0 if s.by_column.n_rows else first, n_rows
-    team.run(
-        block_task, s, s.n_active, min(team.size(nanoseconds, s.n_active), s.n_threads), nanoseconds
-    )
+    cdef int n_threads = min(team.size(nanoseconds, s.n_active), s.n_threads)
+    s.bundle = 1
+    if fresh and n_rows < s.wave_rows and nanoseconds < 2e6 and s.n_active % n_threads == 0:
+        s.bundle = s.n_active // n_threads
+    team.run(bundle_task, s, s.n_active // s.bundle, n_threads, nanoseconds)
 
 
 cdef Py_ssize_t run_pass(Pass* s, Py_ssize_t first, Py_ssize_t n_rows) except -1 nogil:
@@ -487,8 +542,5 @@ cdef real class_total(const Pass* s, Py_ssize_t n_used, Py_ssize_t k) noexcept n
 cdef real* add_partials(const Pass* s, Py_ssize_t n_used, Py_ssize_t k) noexcept nogil:
     """Add up the blocks' gradients for output k, and return where the sum is."""
     cdef real* row = s.partials + k * s.partial_stride
-    cdef Py_ssize_t j, block
-    for block in range(1, n_used):
-        for j from 0 <= j < s.x.n_features by LANES:
-            store(row + j, load(row + j) + load(row + block * s.partial_size + j))
+    add_blocks(s, row, s.x.n_features, s.bundle, n_used)
     return row

@@ -95,10 +95,13 @@ cdef void copy_rows(
             store(out + i * stride + j, load(out + i * stride + j) - load_part(x.shift + j, n - j, 0))
 
 
-cdef inline bint lies_ready(const Rows* x) noexcept nogil:
+cdef inline bint readable_in_place(const Rows* x, Py_ssize_t stop) noexcept nogil:
+    """Whether rows before `stop` are reals that may be read to the end of their last vector."""
+    cdef Py_ssize_t row_stride = x.values.row_stride
     return (
         x.columns == NULL and x.index == NULL and x.shift == NULL and x.values.type == REAL_TYPE
-        and x.values.column_stride == REAL_SIZE and x.values.row_stride >= x.n_features * REAL_SIZE
+        and x.values.column_stride == REAL_SIZE and row_stride >= x.n_features * REAL_SIZE
+        and (x.n_stored - stop) * row_stride >= (-x.n_features & (LANES - 1)) * REAL_SIZE
     )
 
 
@@ -107,7 +110,7 @@ cdef inline Dense view_rows(
 ) noexcept nogil:
     """Rows that may be read to the end of their last vector: in place, or else in scratch."""
     cdef Py_ssize_t stride = x.values.row_stride // REAL_SIZE
-    if lies_ready(x) and (x.n_stored - first - n_rows) * stride >= -x.n_features & (LANES - 1):
+    if readable_in_place(x, first + n_rows):
         return Dense(<real*>x.values.data + first * stride, stride)
     copy_rows(x, first, n_rows, scratch, padded(x.n_features))
     return Dense(scratch, padded(x.n_features))

@@ -74,11 +74,15 @@ cdef int team_size(double nanoseconds, Py_ssize_t n_tasks) noexcept nogil:
     return <int>min(<double>available(), <double>n_tasks, nanoseconds / WORTH_A_THREAD)
 
 
-cdef inline void run_one(Task task, void* job, Py_ssize_t index, int thread) noexcept nogil:
+cdef inline void run_some(
+    Task task, void* job, Py_ssize_t start, Py_ssize_t stop, int thread
+) noexcept nogil:
     # Subnormal results cost x86 up to a hundred cycles each, so tasks flush them to zero.
     cdef unsigned int mode = get_flush_mode()
+    cdef Py_ssize_t index
     set_flush_mode(_MM_FLUSH_ZERO_ON)
-    task(job, index, thread)
+    for index in range(start, stop):
+        task(job, index, thread)
     set_flush_mode(mode)
 
 
@@ -91,14 +95,15 @@ cdef void run(
     cdef bint timed = nanoseconds >= 2 * WORTH_A_THREAD
     cdef double start = 1e9 * omp_get_wtime() if timed else 0
     if n_threads == 1 or n_tasks == 1:
-        for index in range(n_tasks):
-            run_one(task, job, index, 0)
+        run_some(task, job, 0, n_tasks, 0)
     elif nanoseconds > UNEVEN:
         for index in prange(n_tasks, num_threads=n_threads, schedule="dynamic"):
-            run_one(task, job, index, threadid())
+            run_some(task, job, index, index + 1, threadid())
     else:  # the same rows go to the same core each time, and stay in its cache
-        for index in prange(n_tasks, num_threads=n_threads, schedule="static"):
-            run_one(task, job, index, threadid())
+        for index in prange(n_threads, num_threads=n_threads, schedule="static"):
+            run_some(
+                task, job, n_tasks * index // n_threads, n_tasks * (index + 1) // n_threads, threadid()
+            )
     if timed:
         last_seen = 1e9 * omp_get_wtime()
         busy_lately += last_seen - start

@@ -250,42 +250,59 @@ cdef inline vec possible(const Summary* s) noexcept nogil:
     return only(differ(s.peak, splat(-INFINITY)), splat(1))
 
 
-cdef inline vec _mapped(vec x, vec peak, vec factor, vec offset, bint shifts) noexcept nogil:
-    return below(x, peak) * factor - offset if shifts else x * factor
+cdef enum Formula:
+    # Of entries x and y, and of a, b and c, which are known for each row.
+    SCALED  # x a
+    SHIFTED  # (x - b) a - c
+    BACKWARD  # y (x - b) a
+    LOG_BACKWARD  # (x - exp(y) b) a
 
 
-cdef inline void _map_rows(
-    Tile tile, Block x, vec peaks, vec factors, vec offsets, bint shifts, Block out
+cdef inline vec _apply(Formula formula, vec x, vec y, vec a, vec b, vec c) noexcept nogil:
+    cdef Temperature unit = make_temperature(1)
+    if formula == SCALED:
+        return x * a
+    if formula == SHIFTED:
+        return below(x, b) * a - c
+    if formula == BACKWARD:
+        return y * (x - b) * a
+    return (x - exp_of(smaller(-unit.lowest, y), unit) * b) * a
+
+
+cdef inline void map_rows(
+    Tile tile, Formula formula, Block x, Block y, vec per_a, vec per_b, vec per_c, Block out
 ) noexcept nogil:
-    """out = x * factor, or if `shifts`, (x - peak) * factor - offset. out may be x."""
+    """Write a formula's result for every entry. out may be x or y."""
     cdef Py_ssize_t i, j, n = tile.n_classes
-    cdef vec peak, factor, offset, head, tail
-    cdef const real* source
-    cdef real* target
+    cdef vec a, b, c, head, tail
+    cdef const real* xs
+    cdef const real* ys
+    cdef real* row
     for i in range(n_strips(tile)):
-        peak, factor = for_strip(tile, &peaks, i), for_strip(tile, &factors, i)
-        offset = for_strip(tile, &offsets, i)
+        a, b, c = for_strip(tile, &per_a, i), for_strip(tile, &per_b, i), for_strip(tile, &per_c, i)
         if tile.across or n < LANES:
             for j in range(n_vectors(tile)):
-                put(tile, out, i, j, _mapped(get(tile, x, i, j, 0), peak, factor, offset, shifts))
+                head = _apply(formula, get(tile, x, i, j, 0), get(tile, y, i, j, 0), a, b, c)
+                put(tile, out, i, j, head)
             continue
         # The ends are read first and written last, so they may overlap the aligned middle.
-        source, target = x.data + i * x.stride, out.data + i * out.stride
-        head, tail = load(source), load(source + n - LANES)
-        for j from (to_boundary(target) if n >= LONG_ROW else LANES) <= j < n - LANES by LANES:
-            store(target + j, _mapped(load(source + j), peak, factor, offset, shifts))
-        store(target, _mapped(head, peak, factor, offset, shifts))
-        store(target + n - LANES, _mapped(tail, peak, factor, offset, shifts))
+        xs, ys, row = x.data + i * x.stride, y.data + i * y.stride, out.data + i * out.stride
+        head = _apply(formula, load(xs), load(ys), a, b, c)
+        tail = _apply(formula, load(xs + n - LANES), load(ys + n - LANES), a, b, c)
+        for j from (to_boundary(row) if n >= LONG_ROW else LANES) <= j < n - LANES by LANES:
+            store(row + j, _apply(formula, load(xs + j), load(ys + j), a, b, c))
+        store(row, head)
+        store(row + n - LANES, tail)
 
 
 cdef inline void rescale(Tile tile, Block x, vec factor) noexcept nogil:
-    _map_rows(tile, x, factor, factor, factor, False, x)
+    map_rows(tile, SCALED, x, x, factor, factor, factor, x)
 
 
 cdef inline void write_log_probabilities(
     Tile tile, Block x, const Summary* s, Temperature t, Block out
 ) noexcept nogil:
-    _map_rows(tile, x, s.peak, t.inverse, log_total(s), True, out)
+    map_rows(tile, SHIFTED, x, x, t.inverse, s.peak, log_total(s), out)
 
 
 cdef inline vec target_at(
@@ -315,6 +332,19 @@ cdef inline vec class_step(Tile tile) noexcept nogil:
     return splat(1 if tile.across else LANES)
 
 
+cdef inline void _pick(Tile tile, Block x, vec labels, vec* values, bint put_back) noexcept nogil:
+    """Read, or write, the entry at each label that is in a tile lying along."""
+    cdef Py_ssize_t i
+    cdef real* entry
+    for i in range(tile.n_rows):
+        if lane(&labels, i) >= 0:
+            entry = x.data + i * x.stride + <Py_ssize_t>lane(&labels, i)
+            if put_back:
+                entry[0] = lane(values, i)
+            else:
+                (<real*>values)[i] = entry[0]
+
+
 cdef inline void compare_with_targets(
     Tile tile, Block x, const Targets* q, Summary* s, bint plain
 ) noexcept nogil:
@@ -326,9 +356,7 @@ cdef inline void compare_with_targets(
     cdef Py_ssize_t i, j, start, n = n_vectors(tile)
     if plain and not tile.across:  # a row's one logit is quicker fetched than searched for
         picked = s.peak
-        for i in range(tile.n_rows):
-            if lane(&q.label, i) >= 0:
-                (<real*>&picked)[i] = x.data[i * x.stride + <Py_ssize_t>lane(&q.label, i)]
+        _pick(tile, x, q.label, &picked, False)
         s.mass = only(less(splat(-1), q.label), q.weight)
         s.dot = weigh(s.mass, below(s.peak, picked))
         return
@@ -366,6 +394,15 @@ cdef inline void write_loss_gradient(
     cdef vec target, classes, scale, gain, rest, gradient
     cdef mask counts
     cdef Py_ssize_t i, j
+    cdef vec picked = splat(0)
+    if plain and not tile.across and all_finite(s.rest, tile.n_rows):
+        # All but one entry of a row are just scaled, and that one is quicker mended.
+        _pick(tile, e, q.label, &picked, False)
+        target = only(less(splat(-1), q.label), q.weight)
+        picked = ((gains * picked - target) - target * s.rest) * scales
+        rescale(tile, e, gains * scales)
+        _pick(tile, e, q.label, &picked, True)
+        return
     for i in range(n_strips(tile)):
         scale, gain = for_strip(tile, &scales, i), for_strip(tile, &gains, i)
         rest, classes = for_strip(tile, &s.rest, i), first_classes(tile)
@@ -378,40 +415,23 @@ cdef inline void write_loss_gradient(
             classes = classes + class_step(tile)
 
 
-cdef inline vec sum_products(Tile tile, Block a, Block b) noexcept nogil:
-    """Each row's sum of a * b, or of a alone if b is NULL."""
+cdef inline vec sum_products(Tile tile, Block a, Block b, bint with_b) noexcept nogil:
+    """Each row's sum of a * b, or of a alone."""
     cdef vec sums[LANES]
     cdef vec run, term
     cdef Sum total
-    cdef Py_ssize_t i, j, start, n = n_vectors(tile)
+    cdef Py_ssize_t i, j, last = n_vectors(tile) - 1
     for i in range(n_strips(tile)):
-        total = empty_sum()
-        for start from 0 <= start < n by RUN:
-            run = splat(0)
-            for j in range(start, min(start + RUN, n)):
-                term = get(tile, a, i, j, 0)
-                run = run + (term if b.data == NULL else term * get(tile, b, i, j, 0))
-            add_to(&total, run)
-        sums[i] = value_of(total)
+        total, run = empty_sum(), get(tile, a, i, last, 0)
+        run = run * get(tile, b, i, last, 0) if with_b else run
+        for j in range(last):
+            term = load(whole_at(tile, a, i, j))
+            run = run + (term * load(whole_at(tile, b, i, j)) if with_b else term)
+            if <size_t>j % RUN == RUN - 1:
+                add_to(&total, run)
+                run = splat(0)
+        sums[i] = run if last < RUN else value_of(total) + run
     return per_row(tile, sums, False)
-
-
-cdef inline void write_backward(
-    Tile tile, Block grad, Block y, vec sums, vec factors, bint y_is_log, Block out
-) noexcept nogil:
-    """factor * y * (grad - sum), or with y_is_log, factor * (grad - exp(y) * sum)."""
-    cdef Temperature unit = make_temperature(1)
-    cdef vec g, p, total, factor
-    cdef Py_ssize_t i, j
-    for i in range(n_strips(tile)):
-        total, factor = for_strip(tile, &sums, i), for_strip(tile, &factors, i)
-        for j in range(n_vectors(tile)):
-            g, p = get(tile, grad, i, j, 0), get(tile, y, i, j, 0)
-            if y_is_log:
-                p = exp_of(smaller(-unit.lowest, p), unit)
-                put(tile, out, i, j, (g - p * total) * factor)
-            else:
-                put(tile, out, i, j, p * (g - total) * factor)
 
 
 cdef inline Summary merge(

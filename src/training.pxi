@@ -11,7 +11,6 @@ cdef struct Metric:
 cdef struct Trainer:
     Pass step
     Rule rule
-    double alpha
     double weight_scale
     Metric metric
     real* coef
@@ -27,9 +26,7 @@ cdef struct Trainer:
 cdef inline void descend(
     const Trainer* t, real* param, const real* grad, Py_ssize_t at, Py_ssize_t n, double decay
 ) noexcept nogil:
-    cdef Rule rule = t.rule
-    rule.weight_decay = decay
-    update(&rule, param, grad, offset(t.moments[0], at), offset(t.moments[1], at), n)
+    update(&t.rule, decay, param, grad, offset(t.moments[0], at), offset(t.moments[1], at), n)
 
 
 cdef void dense_update_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
@@ -45,15 +42,26 @@ cdef void dense_update_task(void* shared, Py_ssize_t task, int thread) noexcept 
     cdef real* coef
     cdef vec change, moved
     cdef Product p
+    cdef Dense x
+    cdef Ahead ahead
+    if s.held_z != NULL:
+        x = held_rows(s)
+        p = Product(s.held_z + first * s.z_stride, s.z_stride, 1, x.data, x.stride,
+                    s.partials + first * stride, stride, s.n_rows, False, NULL)
+        ahead = rows_ahead(
+            &s.x, min(s.first + s.n_rows + share(s.n_rows, task, t.n_tasks), s.x.n_rows),
+            min(s.first + s.n_rows + share(s.n_rows, task + 1, t.n_tasks), s.x.n_rows),
+        )
+        multiply(&p, stop - first, d, &ahead)
     for k in range(first, stop):
-        grad, coef = add_partials(s, t.n_used, k), t.coef + k * d
+        grad, coef = add_partials(s, t.n_used if s.held_z == NULL else 1, k), t.coef + k * d
         bias_grads[k] = class_total(s, t.n_used, k)
         if metric.scale == NULL:
-            descend(t, coef, grad, k * d, d, t.alpha)
+            descend(t, coef, grad, k * d, d, t.rule.weight_decay)
             continue
         for j from 0 <= j < d by LANES:
             store(grad + j, load_part(metric.scale + j, d - j, 0) * (
-                load_part(grad + j, d - j, 0) + splat(<real>t.alpha) * load_part(coef + j, d - j, 0)
+                load_part(grad + j, d - j, 0) + splat(<real>t.rule.weight_decay) * load_part(coef + j, d - j, 0)
                 - splat(bias_grads[k]) * load_part(metric.mean + j, d - j, 0)
             ))
     if t.intercept != NULL:
@@ -87,11 +95,11 @@ cdef void sparse_update_task(void* shared, Py_ssize_t task, int thread) noexcept
     cdef real* step = t.scratch + (task + 1) * max(1024, n)
     cdef real* grad
     cdef real* coef
-    cdef real alpha = <real>t.alpha
+    cdef real alpha = <real>t.rule.weight_decay
     for start from share(d, task, t.n_tasks) <= start < stop by run:
         count, grad, coef = min(run, stop - start), t.gradient + start * n, t.coef + start * n
         if t.metric.scale == NULL:
-            descend(t, coef, grad, start * n, count * n, t.alpha)
+            descend(t, coef, grad, start * n, count * n, t.rule.weight_decay)
         else:
             for i in range(count):
                 for k in range(i * n, (i + 1) * n):
@@ -110,7 +118,7 @@ cdef inline void decay_feature(Trainer* t, Py_ssize_t j, int64_t until) noexcept
     cdef double rate = t.rule.rate * (1 if t.metric.scale == NULL else t.step.scatter.scale[j])
     cdef real factor
     if t.decayed_until[j] < until:
-        factor = <real>pow(1 - rate * t.alpha, until - t.decayed_until[j])
+        factor = <real>pow(1 - rate * t.rule.weight_decay, until - t.decayed_until[j])
         for k in range(n):
             t.coef[j * n + k] *= factor
         t.decayed_until[j] = until
@@ -147,13 +155,13 @@ cdef int take_step(Trainer* t, Py_ssize_t first, Py_ssize_t n_rows, double* reco
     if not isfinite(loss):
         return 0
 
-    t.rule.step += 1
+    advance(&t.rule, t.rule.step + 1)
     cdef double nanoseconds = s.n_outputs * s.x.n_features * (
-        (4 if t.rule.adam else 1) + 0.5 * t.n_used
+        (4 if t.rule.adam else 1) + (8.0 * t.n_used / s.bundle if s.held_z == NULL else 0.15 * n_rows)
         + (0 if t.metric.decorrelate == NULL else 0.15 * s.x.n_features)
     ) / LANES
     if not s.x.sparse:
-        t.n_tasks = team.size(nanoseconds, s.n_outputs)
+        t.n_tasks = team.size(nanoseconds, s.n_outputs if s.held_z == NULL else s.n_outputs // 6)
         team.run(dense_update_task, t, t.n_tasks, t.n_tasks, nanoseconds)
         return 1
     if touches_few:
@@ -250,11 +258,11 @@ def train(
     batch_size = min(batch_size, s.x.n_rows)
     s.counts_correct = True
     s.layer = Layer(<real*>data_of(coef), d, <real*>data_of(intercept))
-    plan(s, batch_size, True, owner)
+    plan(s, batch_size, True, not s.x.sparse and s.n_outputs >= 48 and batch_size <= 1024, owner)
 
     cdef int64_t* counts = <int64_t*>data_of(steps)
     t.rule = read_rule(rule)
-    t.rule.step, t.alpha, t.weight_scale = counts[0], t.rule.weight_decay, weight_scale
+    t.rule.step, t.weight_scale = counts[0], weight_scale
     t.coef, t.intercept = <real*>s.layer.coef, <real*>s.layer.intercept if fit_intercept else NULL
     for j in range(length(moments, 0)):
         t.moments[j] = <real*>data_of(moments) + j * length(moments, 1)
@@ -272,7 +280,7 @@ def train(
             if metric is not None:
                 owner.append(scale * scale)
                 s.scatter.scale = as_reals(owner[len(owner) - 1], owner)
-            if t.alpha:
+            if t.rule.weight_decay:
                 t.decayed_until = <int64_t*>allocate(owner, 8 * d)
                 for j in range(d):
                     t.decayed_until[j] = counts[0]

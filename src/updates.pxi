@@ -13,14 +13,23 @@ cdef struct Rule:
     double eps
     bint decoupled
     double step
+    double mean_bias, root_bias  # Adam's corrections for that step
+
+
+cdef inline void advance(Rule* rule, double step) noexcept nogil:
+    rule.step = step
+    if rule.adam:
+        rule.mean_bias = 1 / (1 - pow(rule.momentum, step))
+        rule.root_bias = 1 / sqrt(1 - pow(rule.beta2, step))
 
 
 cdef inline void _sgd_update(
-    const Rule* rule, real* param, const real* grad, real* velocity, Py_ssize_t n
+    const Rule* rule, double weight_decay, real* param, const real* grad, real* velocity,
+    Py_ssize_t n,
 ) noexcept nogil:
-    cdef vec rate = splat(<real>rule.rate), decay = splat(<real>rule.weight_decay)
+    cdef vec rate = splat(<real>rule.rate), decay = splat(<real>weight_decay)
     cdef vec momentum = splat(<real>rule.momentum), p, g, v
-    cdef bint decays = rule.weight_decay != 0, nesterov = rule.nesterov
+    cdef bint decays = weight_decay != 0, nesterov = rule.nesterov
     cdef Py_ssize_t j
     for j from 0 <= j < n by LANES:
         p, g = load_part(param + j, n - j, 0), load_part(grad + j, n - j, 0)
@@ -34,15 +43,16 @@ cdef inline void _sgd_update(
 
 
 cdef inline void _adam_update(
-    const Rule* rule, real* param, const real* grad, real* mean, real* square, Py_ssize_t n
+    const Rule* rule, double weight_decay, real* param, const real* grad, real* mean,
+    real* square, Py_ssize_t n,
 ) noexcept nogil:
-    cdef vec rate = splat(<real>(rule.rate / (1 - pow(rule.momentum, rule.step))))
-    cdef vec unbias = splat(<real>(1 / sqrt(1 - pow(rule.beta2, rule.step))))
-    cdef vec keep = splat(<real>(1 - rule.rate * rule.weight_decay if rule.decoupled else 1))
-    cdef vec decay = splat(<real>rule.weight_decay), eps = splat(<real>rule.eps)
+    cdef vec rate = splat(<real>(rule.rate * rule.mean_bias))
+    cdef vec unbias = splat(<real>rule.root_bias)
+    cdef vec keep = splat(<real>(1 - rule.rate * weight_decay if rule.decoupled else 1))
+    cdef vec decay = splat(<real>weight_decay), eps = splat(<real>rule.eps)
     cdef vec gain1 = splat(<real>(1 - rule.momentum)), gain2 = splat(<real>(1 - rule.beta2))
     cdef vec beta2 = splat(<real>rule.beta2), p, g, m, v
-    cdef bint decays = rule.weight_decay != 0 and not rule.decoupled
+    cdef bint decays = weight_decay != 0 and not rule.decoupled
     cdef Py_ssize_t j
     for j from 0 <= j < n by LANES:
         p, g = load_part(param + j, n - j, 0), load_part(grad + j, n - j, 0)
@@ -57,18 +67,21 @@ cdef inline void _adam_update(
 
 
 cdef void update(
-    const Rule* rule, real* param, const real* grad, real* first, real* second, Py_ssize_t n
+    const Rule* rule, double weight_decay, real* param, const real* grad, real* first,
+    real* second, Py_ssize_t n,
 ) noexcept nogil:
     """One step on n entries. first is the velocity (NULL for none), or Adam's mean."""
     if rule.adam:
-        _adam_update(rule, param, grad, first, second, n)
+        _adam_update(rule, weight_decay, param, grad, first, second, n)
     else:
-        _sgd_update(rule, param, grad, first, n)
+        _sgd_update(rule, weight_decay, param, grad, first, n)
 
 
 cdef Rule read_rule(rule) except *:
     """Unpack a softmax_ext._optimizers.Rule."""
     cdef Rule r
+    r.mean_bias = r.root_bias = 1
     (r.adam, r.rate, r.weight_decay, r.momentum, r.nesterov, r.beta2, r.eps, r.decoupled,
      r.step) = <tuple>rule
+    advance(&r, r.step)
     return r

@@ -39,7 +39,8 @@ cdef double sweep(Task task, Sweep* s, Py_ssize_t n, double nanoseconds_each) no
 cdef void step_task(void* shared, Py_ssize_t chunk, int thread) noexcept nogil:
     cdef const Sweep* s = <Sweep*>shared
     cdef Py_ssize_t i = chunk_start(s, chunk), n = chunk_start(s, chunk + 1) - i
-    update(<Rule*>s.extra, s.a + i, s.b + i, offset(s.c, i), offset(s.d, i), n)
+    cdef const Rule* rule = <Rule*>s.extra
+    update(rule, rule.weight_decay, s.a + i, s.b + i, offset(s.c, i), offset(s.d, i), n)
 
 
 cdef bint lines_up(array, cnp.ndarray param, bint written) noexcept:

@@ -6,6 +6,7 @@ Their results change with their thread count, and their idle threads spin agains
 import os
 import sys
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -46,5 +47,12 @@ class _Limit:
 
 
 one_blas_thread = _Limit()
+
+
+def blas_limit_unless(callback: Any) -> AbstractContextManager[None]:
+    """Holding the limit for a whole fit saves setting it at each step, but would slow user code."""
+    return one_blas_thread if callback is None else nullcontext()
+
+
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=one_blas_thread.renew_lock)

@@ -10,6 +10,7 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 from sklearn.utils import _safe_indexing
 
+from ._blas import blas_limit_unless
 from ._checks import check_integer
 from ._classifier import Callback, SoftmaxClassifier, measure
 from ._compiled import FLOAT64, linear
@@ -123,14 +124,14 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
         scores = np.full((len(folds), len(Cs)), np.nan)
         coef_path = np.full((len(Cs), 1 if len(classes) == 2 else len(classes), data.n_features), np.nan)
         best_score, troubles, fitted = -math.inf, {}, dict[str, Any]()
-        with Progress(self, "C", len(Cs)) as progress:
+        with Progress(self, "C", len(Cs)) as progress, blas_limit_unless(callback):
             for done, i in enumerate(np.argsort(Cs, kind="stable"), 1):
                 C = float(Cs[i])
                 solution = whole.advance(C)
                 coef_path[i] = whole.model[0]
                 found = [solution.trouble]
                 for fold, (path, (_, test)) in enumerate(zip(paths, folds, strict=True)):
-                    found.append(path.advance(C).trouble)
+                    found.append(path.advance(C, whole.change).trouble)
                     scores[fold, i] = score(path.model, C, test)
                 troubles |= {trouble: C for trouble in found if trouble and trouble not in troubles}
                 if np.isnan(scores[:, i]).all():
@@ -204,11 +205,12 @@ class _Path:
     def __init__(self, data: Shard, fit_intercept: bool, settings: tuple[float, float, int]) -> None:
         self.data, self.fit_intercept, self.settings = data, fit_intercept, settings
         self.masses, self.problem = data.class_masses(), None
-        self.start: Model | None = None
+        self.change: Model | None = None  # from the last C but one to the last
         if not self.masses.any():
             raise ValueError("cv gave a fold whose training rows all have zero weight")
 
-    def advance(self, C: float) -> Solution:
+    def advance(self, C: float, expected_change: Model | None = None) -> Solution:
+        """Solve at the next C. A fold moves much as the whole data did, so it starts there."""
         if np.count_nonzero(self.masses) == 1 and self.fit_intercept:
             intercept = np.where(self.masses > 0, 50.0, -50.0)[len(self.masses) == 2 :]
             self.model = np.zeros((len(intercept), self.data.n_features)), intercept
@@ -217,8 +219,13 @@ class _Path:
         # Every fold has a path, so only small ones keep their caches from one C to the next.
         if self.data.n_rows * (self.data.n_classes + self.data.sparse * 4 * self.data.per_row) < 1e6:
             self.problem = problem
-        solution = problem.solve(C, *self.settings, self.start)
-        self.model = self.start = solution.model()
+        last = start = getattr(self, "model", None)
+        if last is not None and expected_change is not None and C < math.inf:
+            start = last[0] + expected_change[0], last[1] + expected_change[1]
+        solution = problem.solve(C, *self.settings, start)
+        self.model = coef, intercept = solution.model()
+        if last is not None and expected_change is None:
+            self.change = coef - last[0], intercept - last[1]
         return solution
 
 

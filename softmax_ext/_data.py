@@ -194,7 +194,7 @@ class Shard:
         """The weighted Gram matrix of [X, 1]; from a share of the rows, as in `grams`, if given."""
         norms = None if standard is None or share >= 1 else self.row_norms(standard, FLOAT64)
         pair = np.zeros((1, 2), np.int64)
-        [upper] = _gram_matrices(self.rows, pair, FLOAT64, self.row_weights, 0, norms, share)
+        [upper] = algebra[FLOAT64].grams(self.rows, self.row_weights, 0, pair, norms, share)
         return np.triu(upper) + np.triu(upper, 1).T
 
     def row_norms(self, standard: tuple[np.ndarray, np.ndarray], dtype: np.dtype) -> np.ndarray:
@@ -276,7 +276,7 @@ class Shard:
         total = None
         for block, rows, cache in self._cached_blocks(at):
             norms = None if share >= 1 or self._norms is None else self._norms[block]
-            part = _gram_matrices(rows, pairs, dtype, cache, self.n_classes, norms, share)
+            part = algebra[dtype].grams(rows, cache, self.n_classes, pairs, norms, share)
             total = part if total is None else np.add(total, part, out=total)
         assert total is not None
         return total
@@ -310,28 +310,6 @@ class Shard:
 
 def _layer(theta: np.ndarray | None) -> tuple[Any, Any]:
     return (None, None) if theta is None else (theta[:-1].T, theta[-1])
-
-
-def _gram_matrices(
-    rows: Rows,
-    pairs: np.ndarray,
-    dtype: np.dtype,
-    cache: np.ndarray | None,
-    n_classes: int,
-    norms: np.ndarray | None,
-    share: float,
-) -> np.ndarray:
-    size, n_samples = rows.n_features + 1, min(share, 1) * rows.n_rows
-    # With few pairs, threads share the rows of each. Every part costs a matrix of its own.
-    n_parts, most = 1, min(16 / len(pairs), n_samples / 512, max(2, 2**21 / (len(pairs) * size**2)))
-    while 2 * n_parts <= most:
-        n_parts *= 2
-    out = np.empty((len(pairs), n_parts, size, size), dtype)
-    step = 16 * max(int(1e9 / (n_samples * size**2 + 50 * rows.n_rows)), 1)  # for Ctrl-C
-    for i in range(0, len(pairs), step):
-        some = slice(i, i + step)
-        algebra[dtype].grams(rows, cache, n_classes, pairs[some], norms, n_samples, out[some])
-    return out[:, 0] if n_parts == 1 else out.sum(axis=1)
 
 
 def merge_moments(a: tuple[float, Columns], b: tuple[float, Columns]) -> tuple[float, Columns]:

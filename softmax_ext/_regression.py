@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from ._blas import blas_limit_unless
 from ._checks import check_fraction, check_integer, check_number
 from ._classifier import Callback, SoftmaxClassifier
 from ._inputs import describe_features, is_dask, training_set, weigh_classes
@@ -128,7 +129,7 @@ class SoftmaxRegression(SoftmaxClassifier):
             return bool(callback(self))
 
         try:
-            with Progress(self, "step") as progress:
+            with Progress(self, "step") as progress, blas_limit_unless(callback):
                 latest = problem.solve(C, *settings, start, observe)
         except KeyboardInterrupt:
             publish()

@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 from ._blas import one_blas_thread
 from ._checks import check_number
 from ._classifier import SoftmaxClassifier
-from ._compiled import FLOAT64, linear
+from ._compiled import FLOAT64, algebra, linear
 from ._data import Position, Shard, recentre
 from ._inputs import check_y, make_targets, number_labels, weigh_classes
 from ._losses import cross_entropy_grad
 from ._solver import Outcome, Problem
-from ._solver.preconditioners import assemble, class_pairs
+from ._solver.preconditioners import class_pairs
 
 MAX_PARAMETERS = 6000
 
@@ -267,8 +267,8 @@ def _covariance(problem: Problem, theta: np.ndarray, others: np.ndarray, robust:
     """Of the coefficients of the classes other than the reference, class by class."""
     data, (size, n_outputs) = problem.data, theta.shape
     grams = data.gather(Shard.grams, Position(theta, problem.scale), class_pairs(data.n_classes), 1, None, FLOAT64)
-    hessian = assemble(grams, np.zeros((n_outputs, n_outputs))) / problem.scale
-    hessian = np.triu(hessian) + np.triu(hessian, 1).T
+    hessian = np.triu(algebra[FLOAT64].assemble(grams, n_outputs, 0, False)[0]) / problem.scale
+    hessian += np.triu(hessian, 1).T
     terms = np.roll(np.arange(size), 1)[not problem.fit_intercept :]
     order = (terms * n_outputs + (others[:, None] if n_outputs > 1 else 0)).ravel()
     factor = scipy.linalg.cho_factor(hessian[np.ix_(order, order)])

@@ -13,6 +13,10 @@ from team cimport Task, Team
 
 from softmax_ext._compiled.threads import TEAM
 
+cdef extern from "numpy/arrayobject.h":
+    void* new_descr "PyArray_DescrFromType"(int type)  # not an object: the next call steals it
+    object PyArray_NewLikeArray(cnp.ndarray like, cnp.NPY_ORDER order, void* descr, int subclass)
+
 cnp.import_array()
 
 cdef Team team = (<Team*>PyCapsule_GetPointer(TEAM, "softmax_ext team"))[0]
@@ -53,6 +57,11 @@ cdef inline void* data_of(array):
 
 cdef inline Py_ssize_t length(array, int axis):
     return cnp.PyArray_DIM(<cnp.ndarray>array, axis)
+
+
+cdef object new_like(cnp.ndarray x):
+    """An array of reals with the shape of x and the same order in memory."""
+    return PyArray_NewLikeArray(x, cnp.NPY_KEEPORDER, new_descr(REAL_TYPE), 0)
 
 
 cdef void* allocate(list owner, Py_ssize_t n_bytes) except NULL:

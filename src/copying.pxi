@@ -172,6 +172,8 @@ cdef inline Py_ssize_t _transpose_narrow(
         _transpose_packed(packed, columns, stride, n_rows, 13, to_columns)
     elif n == 14:
         _transpose_packed(packed, columns, stride, n_rows, 14, to_columns)
+    elif n == 15:
+        _transpose_packed(packed, columns, stride, n_rows, 15, to_columns)
     else:
         return 0
     return n_rows

@@ -13,9 +13,7 @@ include "tiles.pxi"
 include "targets.pxi"
 
 cdef extern from "numpy/arrayobject.h":
-    void* new_descr "PyArray_DescrFromType"(int type)  # not an object: the last call steals it
     object PyArray_Scalar(void* value, cnp.dtype descr, object base)
-    object PyArray_NewLikeArray(cnp.ndarray like, cnp.NPY_ORDER order, void* descr, int subclass)
 
 cdef cnp.dtype REAL_DTYPE = cnp.PyArray_DescrFromType(REAL_TYPE)
 
@@ -492,11 +490,6 @@ cdef double execute(
     for task in range(job.n_tasks):
         add_to(&total, value_of(totals[task]))
     return sum_lanes(value_of(total))
-
-
-cdef object new_like(cnp.ndarray x):
-    """An array of reals with the shape of x and the same order in memory."""
-    return PyArray_NewLikeArray(x, cnp.NPY_KEEPORDER, new_descr(REAL_TYPE), 0)
 
 
 cpdef softmax(cnp.ndarray x, unsigned long long reduced, bint log, double temperature, where, out):

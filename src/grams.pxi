@@ -97,56 +97,74 @@ cdef void gram_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
             n = 0
 
 
-def grams(rows, cache, Py_ssize_t n_classes, cnp.ndarray pairs, norms, double n_samples, out):
-    """Fill the upper triangles of out, (pairs, parts, features + 1, features + 1).
+def grams(
+    rows, cache, Py_ssize_t n_classes, cnp.ndarray pairs, norms, double share_of_rows,
+):
+    """The upper triangles of the pairs' Gram matrices: (pairs, features + 1, features + 1).
 
-    Each part comes from a range of rows. With the rows' norms, about n_samples rows stand for
-    all of them; without, every row is used. With no classes, cache is the rows' weights.
+    With the rows' norms, about that share of the rows stands for all of them; without, every row
+    is used. With no classes, cache holds the rows' weights.
     """
     cdef list owner = []
     cdef Grams g
     g.x, g.cache, g.n_classes = read_rows(rows, owner), <float*>data_of(cache), n_classes
-    g.weights = <double*>data_of(cache)
-    g.pairs, g.norms, g.n_samples = <int64_t*>data_of(pairs), as_reals(norms, owner), n_samples
-    g.out, g.n_parts, g.size = <real*>data_of(out), length(out, 1), length(out, 2)
-    cdef Py_ssize_t n_tasks = length(pairs, 0) * g.n_parts
-    cdef double nanoseconds = length(pairs, 0) * (
-        min(n_samples, <double>g.x.n_rows) * (10 + 0.1 / LANES * g.size * g.size)
-        + 2.0 / LANES * g.x.n_rows
-    )
-    cdef int n_threads = team.size(nanoseconds, n_tasks)
+    g.weights, g.norms = <double*>data_of(cache), as_reals(norms, owner)
+    g.n_samples, g.size = min(share_of_rows, 1.0) * g.x.n_rows, g.x.n_features + 1
+    cdef Py_ssize_t n_pairs = length(pairs, 0), area = g.size * g.size, first, n_tasks
+    cdef double each = g.n_samples * (10 + 0.1 / LANES * area) + 2.0 / LANES * g.x.n_rows
+    # With few pairs, threads share the rows of each. Every part costs a matrix of its own.
+    g.n_parts = 1
+    while (
+        g.n_parts * n_pairs <= 8 and 1024 * g.n_parts <= g.n_samples and 2e4 * g.n_parts < each
+        and (g.n_parts == 1 or g.n_parts * n_pairs * area <= 1 << 20)
+    ):
+        g.n_parts *= 2
+    cdef cnp.npy_intp[4] shape = [n_pairs, g.n_parts, g.size, g.size]
+    out = cnp.PyArray_EMPTY(4, shape, REAL_TYPE, 0)
+    cdef int n_threads = team.size(n_pairs * each, n_pairs * g.n_parts)
     g.scratch_size = (GRAM_ROWS + LANES) * padded(g.size)
     g.scratch_size += round_up(g.x.n_rows // g.n_parts + 2 * GROUP, GROUP)
     g.scratch = <real*>allocate(owner, n_threads * g.scratch_size * REAL_SIZE)
-    with nogil:
-        team.run(gram_task, &g, n_tasks, n_threads, nanoseconds)
-    return out
+    cdef Py_ssize_t wave = n_threads * (1 + <Py_ssize_t>(1e8 / each))
+    for first from 0 <= first < n_pairs by wave:
+        PyErr_CheckSignals()
+        g.pairs = <int64_t*>data_of(pairs) + 2 * first
+        g.out = <real*>data_of(out) + first * g.n_parts * area
+        n_tasks = min(wave, n_pairs - first) * g.n_parts
+        with nogil:
+            team.run(gram_task, &g, n_tasks, n_threads, n_tasks * each / g.n_parts)
+    return out[:, 0] if g.n_parts == 1 else out.sum(axis=1)
 
 
-def assemble(cnp.ndarray pair_grams, Py_ssize_t n_classes, cnp.ndarray penalty, cnp.ndarray out):
-    """Write the Hessian for coefficients of shape (features + 1, classes) to out.
+def assemble(cnp.ndarray pair_grams, Py_ssize_t n_outputs, double ridge, bint centred):
+    """The upper triangle of the Hessian for a flattened (features + 1, outputs), as (1, n, n).
 
     pair_grams has the pairs k < l in order. Each adds to blocks (k, k) and (l, l), and is taken
-    from (k, l) and (l, k). penalty, (classes, classes), is added for each feature.
+    from (k, l) and (l, k). With `centred`, the ridge is on coefficients less their mean over the
+    classes, so that holding one class at 0 can stand for centring them.
     """
-    cdef Py_ssize_t size = length(pair_grams, 1), width = size * n_classes, i, j, k, l
+    cdef Py_ssize_t size = length(pair_grams, 1), width = size * n_outputs, i, j, k, l
     cdef const real* gram
-    cdef const real* ridge = <real*>data_of(penalty)
     cdef real* block
-    cdef real value
+    cdef real value, own, shared = <real>(ridge / n_outputs if centred else 0)
+    if n_outputs == 1:
+        for i in range(size - 1):
+            (<real*>data_of(pair_grams))[i * (size + 1)] += <real>ridge
+        return pair_grams
+    cdef cnp.npy_intp[3] shape = [1, width, width]
+    out = cnp.PyArray_EMPTY(3, shape, REAL_TYPE, 0)
     for i in range(size):
-        for j in range(size):
-            block = <real*>data_of(out) + (i * width + j) * n_classes
-            gram = <real*>data_of(pair_grams) + min(i, j) * size + max(i, j)
-            for k in range(n_classes):
-                for l in range(n_classes):
-                    block[k * width + l] = ridge[k * n_classes + l] if i == j < size - 1 else 0
-            for k in range(n_classes):
-                for l in range(k + 1, n_classes):
+        for j in range(i, size):
+            block = <real*>data_of(out) + (i * width + j) * n_outputs
+            gram = <real*>data_of(pair_grams) + i * size + j
+            own = i == j < size - 1
+            for k in range(n_outputs):
+                block[k * width + k] = own * (<real>ridge - shared)
+            for k in range(n_outputs):
+                for l in range(k + 1, n_outputs):
                     value = gram[0]
                     gram += size * size
                     block[k * width + k] += value
                     block[l * width + l] += value
-                    block[k * width + l] -= value
-                    block[l * width + k] -= value
+                    block[k * width + l] = block[l * width + k] = -value - own * shared
     return out

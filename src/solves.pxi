@@ -6,7 +6,7 @@ from scipy.linalg.cython_lapack cimport dpotrf, spotrf
 
 cdef struct Blocks:
     # Symmetric matrices, each restricted to its free coordinates.
-    Py_ssize_t count, size
+    Py_ssize_t count, size, first
     const real* matrices
     const real* ridge  # (size, count), added to the diagonals; NULL for none
     const unsigned char* free  # (size, count)
@@ -17,8 +17,9 @@ cdef struct Blocks:
     real* scratch
 
 
-cdef void factor_task(void* shared, Py_ssize_t block, int thread) noexcept nogil:
+cdef void factor_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
     cdef const Blocks* b = <Blocks*>shared
+    cdef Py_ssize_t block = b.first + task
     cdef const real* matrix = b.matrices + block * b.size * b.size
     cdef real* factor = b.factors + block * b.size * b.size
     cdef Py_ssize_t* kept = <Py_ssize_t*>b.scratch + thread * b.size
@@ -72,30 +73,51 @@ cdef Blocks read_blocks(cnp.ndarray factors, cnp.ndarray free) noexcept:
     return b
 
 
-def factor(cnp.ndarray matrices, ridge, cnp.ndarray free, double jitter, cnp.ndarray factors):
+def factor(cnp.ndarray matrices, ridge, cnp.ndarray free, double jitter):
     """Cholesky factors of matrices + diag(ridge), given by their upper triangles."""
     cdef list owner = []
+    factors = new_like(matrices)
     cdef Blocks b = read_blocks(factors, free)
     b.matrices, b.ridge, b.jitter = <real*>data_of(matrices), as_reals(ridge, owner), jitter
-    cdef double nanoseconds = b.count * (0.5 + 0.05 / LANES * b.size) * b.size * b.size
-    cdef int n_threads = team.size(nanoseconds, b.count)
+    cdef double each = (0.5 + 0.05 / LANES * b.size) * b.size * b.size
+    cdef int n_threads = team.size(b.count * each, b.count)
+    cdef Py_ssize_t first, n_tasks, wave = n_threads * (1 + <Py_ssize_t>(1e8 / each))
     b.scratch = <real*>allocate(owner, n_threads * b.size * sizeof(Py_ssize_t))
-    with nogil:
-        team.run(factor_task, &b, b.count, n_threads, nanoseconds)
+    for first from 0 <= first < b.count by wave:
+        PyErr_CheckSignals()
+        b.first, n_tasks = first, min(wave, b.count - first)
+        with nogil:
+            team.run(factor_task, &b, n_tasks, n_threads, n_tasks * each)
     return factors
 
 
-def solve(cnp.ndarray factors, cnp.ndarray free, cnp.ndarray right, cnp.ndarray out):
-    """Solve with what `factor` made. Coordinates that are not free get 0."""
+def solve(cnp.ndarray factors, cnp.ndarray free, bint centred, cnp.ndarray right):
+    """Solve with what `factor` made. Coordinates that are not free get 0.
+
+    With `centred`, each row of the result is then made to sum to zero.
+    """
     cdef list owner = []
     cdef Blocks b = read_blocks(factors, free)
+    out = new_like(right)
     b.right, b.out = <real*>data_of(right), <real*>data_of(out)
     cdef double nanoseconds = b.count * b.size * (10 + 0.02 * REAL_SIZE * b.size)
     cdef int n_threads = team.size(nanoseconds, b.count)
     b.scratch = <real*>allocate(owner, n_threads * padded(b.size) * REAL_SIZE)
     with nogil:
         team.run(solve_task, &b, b.count, n_threads, nanoseconds)
+    cdef Py_ssize_t i, n = length(right, 1)
+    for i in range(length(right, 0) if centred else 0):
+        centre(b.out + i * n, n)
     return out
+
+
+cdef void centre(real* values, Py_ssize_t n) noexcept nogil:
+    cdef real mean = 0
+    cdef Py_ssize_t k
+    for k in range(n):
+        mean += values[k] / n
+    for k in range(n):
+        values[k] -= mean
 
 
 cdef struct Diagonal:
@@ -138,14 +160,15 @@ cdef void diagonal_task(void* shared, Py_ssize_t part, int thread) noexcept nogi
             store_part(s.out + j * n + k, load(z + k) - total, n - k)
 
 
-def solve_diagonal(centroids, variance, curvature, double ridge, diagonal, bint centred, right, out):
+def solve_diagonal(centroids, variance, curvature, double ridge, diagonal, bint centred, right):
     """Solve with `diagonal`, or else curvature[k] * variance[j] + ridge, with features measured from each centroid.
 
-    right and out are (features + 1, columns), with the intercept last. With `centred`, each
-    row of out is made to sum to zero.
+    right and the result are (features + 1, columns), with the intercept last. With `centred`, each
+    row of the result is made to sum to zero.
     """
     cdef list owner = []
     cdef Diagonal s
+    out = new_like(right)
     cdef Py_ssize_t k, part, n = length(right, 1), d = length(right, 0) - 1
     s = Diagonal(
         d, n, min(<Py_ssize_t>N_PARTS, 1 + d * n // 8192), as_reals(centroids, owner),
@@ -159,4 +182,6 @@ def solve_diagonal(centroids, variance, curvature, double ridge, diagonal, bint 
         s.out[d * n + k] = s.right[d * n + k] / s.curvature[k]
         for part in range(s.n_parts):
             s.out[d * n + k] -= s.moved[part * round_up(n, 16) + k]
+    if n > 1:
+        centre(s.out + d * n, n)
     return out

@@ -36,7 +36,7 @@ cdef extern from *:
     void set_flush_mode(unsigned int mode) nogil
 
 # Estimated times on one thread, in nanoseconds.
-cdef double WORTH_A_THREAD = 2.5e3  # the share that pays for handing it to a waiting thread
+cdef double WORTH_A_THREAD = 4e3  # the share that pays for handing it to a waiting thread
 cdef double WORTH_WAKING = 5e5  # the job that pays for waking threads that sleep
 cdef double UNEVEN = 2e6  # the job long enough for cores to drift apart
 

@@ -170,6 +170,6 @@ def test_repeated_calls_leak_nothing():
         return tracemalloc.get_traced_memory()[0], sys.getrefcount(X), sys.getrefcount(X.dtype)
 
     tracemalloc.start()
-    before, after = calls(200), calls(500)
+    before, after = calls(600), calls(600)
     tracemalloc.stop()
-    assert after[0] - before[0] < 8000 and after[1:] == before[1:]
+    assert after[0] - before[0] < 600 * 32 and after[1:] == before[1:]

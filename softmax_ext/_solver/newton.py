@@ -66,11 +66,12 @@ def line_search(objective: Smooth, start: Point, step: Step, longest: float) -> 
     if not step.slope < 0:
         return None
     progress = step.gain / start.value
-    damping = min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 1e-4 else 0.0
+    wanted = min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 1e-4 else 0.0
     noise = ROUNDING * start.value
     best, length = None, 1.0
     low, high = (0.0, start.value, step.slope), None  # (length, value, slope) around the minimum
     for _ in range(40):
+        damping = wanted if start.at.damping or length < 1 else 0.0  # none while steps hold good
         point = objective.evaluate(combine(1, start.theta, length, step.direction), damping)
         slope = dot(point.gradient, step.direction)
         lower = point.value <= min(start.value + 1e-4 * length * step.slope, low[1]) + noise

@@ -71,7 +71,7 @@ class Objective:
         value, gradient, variances = self.data.gather(Shard.evaluate, at)
         coef = theta[:-1]
         if self.ridge:
-            value += 0.5 * self.ridge * dot(coef, coef)
+            value += self.ridge / 2 * dot(coef, coef)
         if self.lasso:
             value += self.lasso * float(np.abs(coef).sum())
         variances = np.maximum(variances[-self.shape[1] :], 1e-30)
@@ -146,9 +146,10 @@ class Objective:
         """
         if not self.ridge:
             return math.inf
-        intercept = slope[-1].astype(FLOAT64) ** 2
-        length = math.sqrt(dot(slope[:-1], slope[:-1])) + math.sqrt(self.row_square * intercept.sum())
-        return length * length / (2 * self.ridge) + 2 * float((intercept / point.variances).sum())
+        on_coef, on_intercept = slope[:-1], slope[-1].astype(FLOAT64, copy=False)
+        length = math.sqrt(dot(on_coef, on_coef))
+        length += math.sqrt(self.row_square * dot(on_intercept, on_intercept))
+        return length * length / (2 * self.ridge) + 2 * dot(on_intercept, on_intercept / point.variances)
 
     def gap_bound(self, point: Point) -> float:
         """An upper bound on the distance to the least value."""

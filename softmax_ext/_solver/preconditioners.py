@@ -5,8 +5,10 @@ better or fresher approximation whenever the conjugate gradients since the last 
 as much as that would. Costs are estimates from the shape, never timings, so fits repeat exactly.
 """
 
+import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -44,34 +46,27 @@ class Diagonal:
     def inverse(self, ridges: np.ndarray | None) -> Inverse:
         objective, kernel = self.objective, algebra[self.dtype].solve_diagonal
         diagonal = None if ridges is None else self.diagonal + ridges[:-1] + 1e-300
-        terms = *self.terms, objective.ridge, diagonal, objective.sums_to_zero
-
-        def apply(right: np.ndarray) -> np.ndarray:
-            out = kernel(*terms, right, np.empty_like(right))
-            if out.shape[1] > 1:
-                out[-1] -= out[-1].sum() / out.shape[1]
-            return out
-
-        return apply
+        return partial(kernel, *self.terms, objective.ridge, diagonal, objective.sums_to_zero)
 
 
 class Blocks:
     """A matrix for each class, which ignores how classes interact."""
 
     exact = False
+    matrices: Any
 
-    def __init__(self, objective: Objective, dtype: np.dtype, pairs: np.ndarray) -> None:
-        self.objective, self.dtype, self.pairs = objective, dtype, pairs
-        size, count = objective.shape[0], len(pairs)
-        self.n_samples = SAMPLES * size + 256
-        self.cost = self._gram_cost(self.n_samples) + self._factor_cost(size, count)
-        self.memory = 2 * count * size**2 * dtype.itemsize if size <= LARGEST else np.inf
+    def __init__(self, objective: Objective, dtype: np.dtype) -> None:
+        size, count = objective.shape
+        self.objective, self.dtype, self.n_samples = objective, dtype, SAMPLES * size + 256
+        self.pairs = np.arange(count, dtype=np.int64).repeat(2).reshape(-1, 2)
+        self.cost = self._gram_cost() + self._factor_cost(size, count)
+        self.memory = 2 * count * size**2 * dtype.itemsize if size <= LARGEST else math.inf
 
-    def _gram_cost(self, n_samples: float) -> float:
+    def _gram_cost(self) -> float:
         size, data = self.objective.shape[0], self.objective.data
         each_sample = 10 + self.dtype.itemsize * size * (MULTIPLY_ADD * (size + 32) / 2 + MOVE)
-        each_pair = min(n_samples, data.n_rows) * each_sample + 0.3 * data.n_rows + 0.5 * size**2
-        return len(self.pairs) * each_pair + data.latency
+        n_samples = min(self.n_samples, data.n_rows)
+        return len(self.pairs) * (n_samples * each_sample + 0.3 * data.n_rows + size**2 / 2) + data.latency
 
     def _factor_cost(self, size: int, count: int) -> float:
         return max(count, 2) * size**2 * (1 + self.dtype.itemsize * MULTIPLY_ADD * size / 3)
@@ -80,81 +75,55 @@ class Blocks:
         self.matrices = None  # so that the old and the new are not both held
         self.matrices = self.objective.grams(point, self.pairs, self.n_samples, self.dtype)
 
-    def _solver(self, ridges: np.ndarray | None, free: np.ndarray) -> Inverse:
-        kernels, jitter = algebra[self.dtype], 1e-6 if self.dtype is FLOAT32 else 1e-14
-        matrices = self.matrices
-        assert matrices is not None
-        factors = np.empty_like(matrices)
-        step = 16 * max(int(4e9 / matrices.shape[1] ** 3), 1)  # for Ctrl-C
-        for i in range(0, len(matrices), step):
-            some = slice(i, i + step)
-            ridge = None if ridges is None else ridges[:, some].copy()
-            kernels.factor(matrices[some], ridge, free[:, some].copy(), jitter, factors[some])
-
-        def apply(right: np.ndarray) -> np.ndarray:
-            out = kernels.solve(factors, free, right, np.empty_like(right))
-            if self.objective.sums_to_zero:
-                out -= out.sum(axis=1, keepdims=True) / out.shape[1]
-            return out
-
-        return apply
+    def inverse(self, ridges: np.ndarray | None) -> Inverse:
+        ridges = np.zeros(self.objective.shape) if ridges is None else ridges.copy()
+        ridges[:-1] += self.objective.ridge
+        return self._solver(ridges, self._all_free())
 
     def _all_free(self) -> np.ndarray:
         free = np.ones(self.objective.shape, bool)
         free[-1] = self.objective.fit_intercept
         return free
 
-    def inverse(self, ridges: np.ndarray | None) -> Inverse:
-        ridges = np.zeros(self.objective.shape) if ridges is None else ridges.copy()
-        ridges[:-1] += self.objective.ridge
-        return self._solver(ridges, self._all_free())
+    def _solver(self, ridges: np.ndarray | None, free: np.ndarray) -> Inverse:
+        kernels, jitter = algebra[self.dtype], 1e-6 if self.dtype is FLOAT32 else 1e-14
+        factors = kernels.factor(self.matrices, ridges, free, jitter)
+        return partial(kernels.solve, factors, free, self.objective.sums_to_zero)
 
 
 class Whole(Blocks):
-    """The whole Hessian, from every row if that is cheap and otherwise from a sample."""
+    """The whole Hessian, from every row if `exact` and otherwise from a sample."""
 
     def __init__(self, objective: Objective, dtype: np.dtype, exact: bool) -> None:
-        n_classes = objective.data.n_classes
+        (n_terms, n_outputs), n_classes = objective.shape, objective.data.n_classes
         self.objective, self.dtype, self.exact = objective, dtype, exact
-        size = objective.shape[0] * objective.shape[1]
-        self.cost = self.memory = np.inf
-        if size > LARGEST:
-            return
-        self.pairs = class_pairs(n_classes)
-        per_class = 2 * SAMPLES * objective.shape[0] + 512
-        self.n_samples = np.inf if exact else max(per_class // (n_classes - 1), 2 * objective.shape[0])
-        self.cost = self._gram_cost(self.n_samples) + self._factor_cost(size, 1) + 2 * size**2
-        self.memory = 2.5 * size**2 * dtype.itemsize
+        self.cost = self.memory = math.inf
+        if (size := n_terms * n_outputs) <= LARGEST:
+            each_pair = max((2 * SAMPLES * n_terms + 512) // (n_classes - 1), 2 * n_terms)
+            self.pairs, self.n_samples = class_pairs(n_classes), math.inf if exact else each_pair
+            self.cost = self._gram_cost() + self._factor_cost(size, 1) + 2 * size**2
+            self.memory = 2.5 * size**2 * dtype.itemsize
+        self.free: np.ndarray | None = None
 
     def build(self, point: Point) -> None:
+        objective = self.objective
         super().build(point)
-        objective, n = self.objective, self.objective.shape[1]
-        self.reference = int(point.variances.argmax())
-        # Holding one class at 0 stands for centring all of them, which the penalty must see.
-        penalty = objective.ridge * (np.eye(n) - objective.sums_to_zero / n)
-        self.matrices = assemble(self.matrices, penalty)[None]
+        self.matrices = algebra[self.dtype].assemble(
+            self.matrices, objective.shape[1], objective.ridge, objective.sums_to_zero
+        )
+        if self.free is None:
+            self.free = self._all_free()
+            if objective.shape[1] > 1:  # moving all classes at once has no curvature
+                self.free[0 if objective.sums_to_zero else -1 :, point.variances.argmax()] = False
 
     def inverse(self, ridges: np.ndarray | None) -> Inverse:
-        free = self._all_free()
-        if free.shape[1] > 1:
-            free[0 if self.objective.sums_to_zero else -1 :, self.reference] = False
-        return self._solver(None if ridges is None else ridges.reshape(-1, 1), free.reshape(-1, 1))
+        assert self.free is not None
+        return self._solver(ridges, self.free)
 
 
 @lru_cache(maxsize=8)
 def class_pairs(n_classes: int) -> np.ndarray:
     return np.stack(np.triu_indices(n_classes, 1), axis=1).astype(np.int64, order="C")
-
-
-def assemble(pair_grams: np.ndarray | None, penalty: np.ndarray) -> np.ndarray:
-    """The upper triangle of the Hessian for a flattened theta."""
-    assert pair_grams is not None
-    dtype, size = pair_grams.dtype, pair_grams.shape[1]
-    if len(penalty) == 1:
-        pair_grams[0, range(size - 1), range(size - 1)] += penalty[0, 0]
-        return pair_grams[0]
-    out = np.empty((size * len(penalty),) * 2, dtype)
-    return algebra[dtype].assemble(pair_grams, len(penalty), penalty.astype(dtype), out)
 
 
 class Ladder:
@@ -171,8 +140,7 @@ class Ladder:
         if rungs[0].cost > SMALL:
             rungs.insert(0, Whole(objective, dtype, exact=False))
             if n_outputs > 1:
-                each_class = np.arange(n_outputs, dtype=np.int64).repeat(2).reshape(-1, 2)
-                rungs.insert(0, Blocks(objective, dtype, each_class))
+                rungs.insert(0, Blocks(objective, dtype))
             rungs = [Diagonal(objective, dtype, self.pass_cost / 2)] + [r for r in rungs if r.memory <= objective.budget]
         self.rungs = rungs  # the current one first
         self._inverse: Inverse | None = None

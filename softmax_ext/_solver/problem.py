@@ -38,7 +38,8 @@ class Problem:
         data, columns, self.shift = recentre(data, fit_intercept)
         # A class of no weight would send its intercept to -inf, and then has no effect.
         self.live = masses > 0 if fit_intercept else np.ones(len(masses), bool)
-        if not self.live.all():
+        self.all_live = bool(self.live.all())
+        if not self.all_live:
             data, masses = data.map(Shard.with_classes, self.live), masses[self.live]
         self.features = None
         if data.sparse and 0 < (used := columns.low < columns.high).mean() < 0.75:
@@ -55,11 +56,12 @@ class Problem:
         self.columns, self.budget = columns, budget - cache - transpose * copy
         # Rows of about unit weight keep the float32 curvature in range. A power of 2 is exact.
         self.scale = 2.0 ** round(math.log2(data.n_rows / masses.sum()))
-        self.masses = masses * self.scale
+        self.log_shares = np.log(masses / masses.sum() if fit_intercept else 0 * masses + 1 / len(masses))
+        self.featureless_loss = -self.scale * float((masses * self.log_shares).sum())
 
     def objective(self, C: float, l1_ratio: float) -> Objective:
         return Objective(
-            self.data, self.columns, 1 if self.n_outputs == 1 else len(self.masses),
+            self.data, self.columns, 1 if self.n_outputs == 1 else self.data.n_classes,
             self.fit_intercept, self.scale, self.scale * (1 - l1_ratio) / C,
             self.scale * l1_ratio / C, self.budget,
             0.0 if self.shift is None else float((self.shift**2).sum()),
@@ -104,16 +106,12 @@ class Problem:
 
     def _start(self, objective: Objective, model: Model | None) -> Point:
         """The best model without features, unless the one given is better."""
-        theta = np.zeros(objective.shape)
-        log_shares = np.full(len(self.masses), -math.log(len(self.masses)))
-        if self.fit_intercept:
-            log_shares = np.log(self.masses / self.masses.sum())
-            binary = objective.shape[1] == 1
-            theta[-1] = log_shares[-objective.shape[1] :] - (log_shares[0] if binary else log_shares.mean())
         if model is not None:
             point = objective.evaluate(self.to_theta(model, objective.sums_to_zero))
-            if point.value <= -self.masses @ log_shares:
+            if point.value <= self.featureless_loss:
                 return point
+        theta, shares = np.zeros(objective.shape), self.log_shares
+        theta[-1] = shares[1] - shares[0] if objective.shape[1] == 1 else shares - shares.mean()
         return objective.evaluate(theta, FIRST_DAMPING)
 
     def to_theta(self, model: Model, centred: bool) -> np.ndarray:
@@ -122,13 +120,16 @@ class Problem:
             intercept = intercept + np.einsum("kj,j->k", coef, self.shift)
         if self.features is not None:
             coef = coef[:, self.features]
-        theta = np.vstack([coef.T, intercept * self.fit_intercept], dtype=FLOAT64)
-        theta = np.ascontiguousarray(theta if self.live.all() else theta[:, self.live])
-        return theta - theta.mean(axis=1, keepdims=True) if centred else theta
+        theta = np.empty((coef.shape[1] + 1, len(coef)))
+        theta[:-1], theta[-1] = coef.T, intercept if self.fit_intercept else 0
+        theta = theta if self.all_live else theta.compress(self.live, axis=1)
+        if centred:
+            theta -= theta.sum(axis=1, keepdims=True) / theta.shape[1]
+        return theta
 
     def to_model(self, theta: np.ndarray) -> Model:
         coef = np.zeros((self.n_outputs, self.n_features), order="F" if self.data.sparse else "C")
-        live = slice(None) if self.live.all() else np.flatnonzero(self.live)
+        live = slice(None) if self.all_live else np.flatnonzero(self.live)
         if self.features is None:
             coef[live] = theta[:-1].T
         else:
@@ -140,7 +141,7 @@ class Problem:
         if self.n_outputs > 1:
             offset = intercept.sum() / theta.shape[1]
             intercept -= offset
-            if not self.live.all():
+            if not self.all_live:
                 farthest = np.maximum(-self.columns.low, self.columns.high)
                 drift = np.abs(theta[:-1].mean(axis=1)) @ farthest
                 intercept[~self.live] = theta[-1].mean() - offset - drift - 100

@@ -24,7 +24,10 @@ GENERATED = Path("build/generated")
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 TIERS: dict[str, list[str]] = {"baseline": []}
 if sysconfig.get_platform().endswith(("x86_64", "amd64")):
-    TIERS |= {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]}
+    TIERS |= {
+        "avx2": AVX2,
+        "avx512": [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"],
+    }
 if chosen := os.environ.get("SOFTMAX_EXT_TIERS"):
     TIERS = {tier: TIERS[tier] for tier in chosen.split(",")}
 
@@ -123,7 +126,12 @@ class BuildKernels(build_ext):
 c_files = {module: translate(module) for module in KERNEL_MODULES}
 setup(
     ext_modules=[
-        *(variant(*source, tier, bits) for source in c_files.items() for tier in TIERS for bits in (32, 64)),
+        *(
+            variant(*source, tier, bits)
+            for source in c_files.items()
+            for tier in TIERS
+            for bits in (32, 64)
+        ),
         extension("threads", translate("threads"), [], []),
     ],
     cmdclass={"build_ext": BuildKernels},

@@ -53,7 +53,9 @@ def race(benchmark):
         benchmark.group = name
         benchmark.extra_info.update(ratio=result.ratio, error=result.error, seconds=seconds)
         repeats = max(1, int(0.003 / result.seconds))
-        benchmark.pedantic(entrants["ours"].call, iterations=repeats, rounds=3 if repeats > 1 else 1)
+        benchmark.pedantic(
+            entrants["ours"].call, iterations=repeats, rounds=3 if repeats > 1 else 1
+        )
 
     return run
 

@@ -72,4 +72,6 @@ def load(name: str) -> tuple[Any, np.ndarray]:
         if "X" in file:
             return np.ascontiguousarray(file["X"], np.float64), y
         parts = file["data"].astype(np.float64), file["indices"], file["indptr"]
-        return TfidfTransformer().fit_transform(scipy.sparse.csr_matrix(parts, tuple(file["shape"]))), y
+        return TfidfTransformer().fit_transform(
+            scipy.sparse.csr_matrix(parts, tuple(file["shape"]))
+        ), y

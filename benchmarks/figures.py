@@ -31,10 +31,14 @@ def sweep(path: Path) -> None:
 
     lengths = np.unique(np.r_[2:66, np.geomspace(66, 200_000, 50).astype(int)])
     for dtype in ("float32", "float64"):
-        axes[0].plot(lengths, [nanoseconds((10**6 // n, n), dtype) for n in lengths], ".-", label=dtype)
+        axes[0].plot(
+            lengths, [nanoseconds((10**6 // n, n), dtype) for n in lengths], ".-", label=dtype
+        )
     for n in (3, 10, 100, 1000, 50_000):
         batches = np.unique(np.geomspace(1, min(10**6, 10**7 // n), 30).astype(int))
-        axes[1].plot(batches, [nanoseconds((b, n), "float32") for b in batches], ".-", label=f"rows of {n}")
+        axes[1].plot(
+            batches, [nanoseconds((b, n), "float32") for b in batches], ".-", label=f"rows of {n}"
+        )
     axes[0].set(xlabel="row length (a million elements)", ylabel="ns for each element")
     axes[1].set(xlabel="rows (float32)")
     for ax in axes:
@@ -51,8 +55,14 @@ def convergence(path: Path, names: list[str], limit: float = 3) -> None:
     for ax, name in zip(axes, names, strict=True):
         X, y = datasets.load(name)
         gap = gap_function(X, y)
-        makers = {s: partial(LogisticRegression, solver=s, tol=1e-14) for s in ("lbfgs", "newton-cg", "newton-cholesky")}
-        for label, make in {"SoftmaxRegression": partial(sx.SoftmaxRegression, tol=1e-10), **makers}.items():
+        makers = {
+            s: partial(LogisticRegression, solver=s, tol=1e-14)
+            for s in ("lbfgs", "newton-cg", "newton-cholesky")
+        }
+        for label, make in {
+            "SoftmaxRegression": partial(sx.SoftmaxRegression, tol=1e-10),
+            **makers,
+        }.items():
             points, steps = [(0.0, 1.0)], 1
             while points[-1][0] < limit and points[-1][1] > 1e-9 and steps < 10**4:
                 time.sleep(SETTLE)
@@ -73,4 +83,7 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     sweep(folder / "sweep.png")
     real = "SOFTMAX_EXT_DATA" in os.environ
-    convergence(folder / "convergence.png", ["letter", "dry_bean", "isolet_1560"] if real else ["wine", "digits"])
+    convergence(
+        folder / "convergence.png",
+        ["letter", "dry_bean", "isolet_1560"] if real else ["wine", "digits"],
+    )

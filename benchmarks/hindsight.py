@@ -51,7 +51,10 @@ def fastest_peer(
                 found = _loosest_tolerance(fit, gap_of, min(limit, 1.2 * seconds + 0.01))
             if found and found[0] < seconds:
                 seconds, call, tol = found
-                best = f"{name}, tol {tol:.0e}{', 1 thread' * (n_threads == 1)}", Entrant(call, setting)
+                best = (
+                    f"{name}, tol {tol:.0e}{', 1 thread' * (n_threads == 1)}",
+                    Entrant(call, setting),
+                )
     if best is None:
         return {"peers": {}, "timed": {UNFINISHED: limit}}
     if seconds > 2:

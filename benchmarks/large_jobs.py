@@ -8,7 +8,9 @@ import numpy as np
 import softmax_ext as sx
 
 
-def write_embeddings(folder: Path, n_rows: int, n_features: int, n_classes: int, signal: float) -> None:
+def write_embeddings(
+    folder: Path, n_rows: int, n_features: int, n_classes: int, signal: float
+) -> None:
     """float16 rows sorted by class, and 10,000 more to test on.
 
     As in real embeddings, the noise is correlated, has an offset, and is far larger in some
@@ -16,13 +18,17 @@ def write_embeddings(folder: Path, n_rows: int, n_features: int, n_classes: int,
     """
     rng = np.random.default_rng(0)
     centres = rng.standard_normal((n_classes, n_features), "f4")
-    centres = signal * (centres + rng.standard_normal((n_classes, n_features), "f4")[np.arange(n_classes) // 10])
+    centres = signal * (
+        centres + rng.standard_normal((n_classes, n_features), "f4")[np.arange(n_classes) // 10]
+    )
     rotation = np.linalg.qr(rng.standard_normal((n_features, n_features)))[0]
     mixing = (3 * np.arange(1, n_features + 1)[:, None] ** -0.4 * rotation).astype("f4")
     offset = 0.3 * rng.standard_normal(n_features, "f4")
     for part, size in (("train", n_rows), ("test", 10_000)):
         y = np.arange(size) * n_classes // size
-        X = np.lib.format.open_memmap(folder / f"X_{part}.npy", "w+", np.float16, (size, n_features))
+        X = np.lib.format.open_memmap(
+            folder / f"X_{part}.npy", "w+", np.float16, (size, n_features)
+        )
         for start in range(0, size, 50_000):
             labels = y[start : start + 50_000]
             noise = rng.standard_normal((len(labels), n_features), "f4")

@@ -12,7 +12,9 @@ from typing import Any
 
 def private_megabytes(process: int | str = "self") -> float:
     """Resident memory that no file backs, so a memory map does not count."""
-    return int(re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1e3
+    return (
+        int(re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1e3
+    )
 
 
 def in_new_process(job: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:

@@ -119,7 +119,9 @@ def relative_error(answer: Any, expected: Any) -> float:
     return float(np.max(np.abs(np.asarray(answer) - expected)) / np.max(np.abs(expected)))
 
 
-def torch_entrants(call: Callable[[], Any], name: str = "PyTorch", **more: Any) -> dict[str, Entrant]:
+def torch_entrants(
+    call: Callable[[], Any], name: str = "PyTorch", **more: Any
+) -> dict[str, Entrant]:
     """A PyTorch call on all threads and on one."""
     import torch
 

@@ -26,7 +26,9 @@ def by_race(results: list[Result]) -> dict[str, list[Result]]:
 
 
 def mean_ratio(cases: list[Result]) -> float:
-    return statistics.geometric_mean([c.ratio for c in cases if c.counts] or [c.ratio for c in cases])
+    return statistics.geometric_mean(
+        [c.ratio for c in cases if c.counts] or [c.ratio for c in cases]
+    )
 
 
 def table(results: list[Result]) -> Iterator[str]:

@@ -30,18 +30,42 @@ def soft_loss(x, table):
 
 
 def weighted_loss(a):
-    table = a.class_weight * (0.9 * (a.labels[:, None] == np.arange(a.x.shape[1])) + 0.1 / a.x.shape[1]).astype("f4")
+    table = a.class_weight * (
+        0.9 * (a.labels[:, None] == np.arange(a.x.shape[1])) + 0.1 / a.x.shape[1]
+    ).astype("f4")
     log_p, total = idioms.log_softmax(a.x), a.class_weight[a.labels].sum()
-    return -np.vdot(table, log_p) / total, (table.sum(1, keepdims=True) * np.exp(log_p) - table) / total
+    return -np.vdot(table, log_p) / total, (
+        table.sum(1, keepdims=True) * np.exp(log_p) - table
+    ) / total
 
 
 # name: how each of softmax_ext (or its reference), NumPy and PyTorch does it, given the arrays
 CALLS = {
-    "softmax, axis 0": (lambda f, a: f.softmax(a.x, 0), lambda a: idioms.softmax(a.x, 0), lambda a: torch.softmax(a.x, 0)),
-    "logsumexp, axis 0": (lambda f, a: f.logsumexp(a.x, 0), lambda a: idioms.logsumexp(a.x, 0), lambda a: torch.logsumexp(a.x, 0)),
-    "softmax, strided": (lambda f, a: f.softmax(a.strided), lambda a: idioms.softmax(a.strided), lambda a: torch.softmax(a.strided, 1)),
-    "softmax, float16": (lambda f, a: f.softmax(a.half), lambda a: idioms.softmax(a.half.astype("f4")), lambda a: torch.softmax(a.half, 1, torch.float32)),
-    "softmax, temperature": (lambda f, a: f.softmax(a.x, temperature=0.7), lambda a: idioms.softmax(a.x / 0.7), lambda a: torch.softmax(a.x / 0.7, 1)),
+    "softmax, axis 0": (
+        lambda f, a: f.softmax(a.x, 0),
+        lambda a: idioms.softmax(a.x, 0),
+        lambda a: torch.softmax(a.x, 0),
+    ),
+    "logsumexp, axis 0": (
+        lambda f, a: f.logsumexp(a.x, 0),
+        lambda a: idioms.logsumexp(a.x, 0),
+        lambda a: torch.logsumexp(a.x, 0),
+    ),
+    "softmax, strided": (
+        lambda f, a: f.softmax(a.strided),
+        lambda a: idioms.softmax(a.strided),
+        lambda a: torch.softmax(a.strided, 1),
+    ),
+    "softmax, float16": (
+        lambda f, a: f.softmax(a.half),
+        lambda a: idioms.softmax(a.half.astype("f4")),
+        lambda a: torch.softmax(a.half, 1, torch.float32),
+    ),
+    "softmax, temperature": (
+        lambda f, a: f.softmax(a.x, temperature=0.7),
+        lambda a: idioms.softmax(a.x / 0.7),
+        lambda a: torch.softmax(a.x / 0.7, 1),
+    ),
     "softmax, mask": (
         lambda f, a: f.softmax(a.x, where=a.mask),
         lambda a: idioms.softmax(np.where(a.mask, a.x, -np.inf)),
@@ -62,9 +86,15 @@ CALLS = {
         lambda a: (idioms.logsumexp(a.x) - a.x[np.arange(len(a.x)), a.labels]).mean(),
         lambda a: F.cross_entropy(a.x, a.labels),
     ),
-    "gradient, soft labels": (lambda f, a: f.cross_entropy_grad(a.x, a.p), lambda a: soft_loss(a.x, a.p), lambda a: loss_and_gradient(a.x, a.p)),
+    "gradient, soft labels": (
+        lambda f, a: f.cross_entropy_grad(a.x, a.p),
+        lambda a: soft_loss(a.x, a.p),
+        lambda a: loss_and_gradient(a.x, a.p),
+    ),
     "gradient, weights, smoothing": (
-        lambda f, a: f.cross_entropy_grad(a.x, a.labels, class_weight=a.class_weight, label_smoothing=0.1),
+        lambda f, a: f.cross_entropy_grad(
+            a.x, a.labels, class_weight=a.class_weight, label_smoothing=0.1
+        ),
         weighted_loss,
         lambda a: loss_and_gradient(a.x, a.labels, a.class_weight, label_smoothing=0.1),
     ),
@@ -79,11 +109,18 @@ CALLS = {
         lambda a: F.one_hot(a.labels, a.x.shape[1]),
     ),
 }
-SHAPES = [(8, 3), pytest.param((300, 40), marks=pytest.mark.full), pytest.param((100_000, 7), marks=pytest.mark.full), (700, 1500)]
+SHAPES = [
+    (8, 3),
+    pytest.param((300, 40), marks=pytest.mark.full),
+    pytest.param((100_000, 7), marks=pytest.mark.full),
+    (700, 1500),
+]
 
 
 def tensors(arrays):
-    return SimpleNamespace(**{name: torch.from_numpy(array) for name, array in vars(arrays).items()})
+    return SimpleNamespace(
+        **{name: torch.from_numpy(array) for name, array in vars(arrays).items()}
+    )
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -97,11 +134,21 @@ def test_call(race, name, shape):
         labels=rng.integers(shape[1], size=shape[0]), class_weight=rng.random(shape[1], "f4"),
     )  # fmt: skip
     ours, numpy, pytorch = CALLS[name]
-    peers = {"NumPy": partial(numpy, arrays)} | (torch_entrants(partial(pytorch, tensors(arrays))) if torch else {})
+    peers = {"NumPy": partial(numpy, arrays)} | (
+        torch_entrants(partial(pytorch, tensors(arrays))) if torch else {}
+    )
     shown = {"reference": partial(ours, reference, arrays)}
     if name != "nll_loss":  # which reads one entry of each row
         shown["copy"] = partial(np.copyto, x.copy(), x)
-    race("everything else", f"{name} {shape}", partial(ours, sx, arrays), peers, ours(reference, arrays), 1e-3, shown)
+    race(
+        "everything else",
+        f"{name} {shape}",
+        partial(ours, sx, arrays),
+        peers,
+        ours(reference, arrays),
+        1e-3,
+        shown,
+    )
 
 
 @pytest.mark.parametrize("size", [10, pytest.param(8000, marks=pytest.mark.full), 1_000_000])
@@ -110,7 +157,9 @@ def test_update(race, name, size):
     start, grad = np.random.default_rng(0).standard_normal((2, size), "f4")
 
     def entrant(step, convert=lambda array: array):
-        arrays = [convert(a) for a in (start.copy(), grad, np.zeros_like(start), np.zeros_like(start))]
+        arrays = [
+            convert(a) for a in (start.copy(), grad, np.zeros_like(start), np.zeros_like(start))
+        ]
         return lambda: (step(*arrays), arrays[0])[1]
 
     def with_package(f):
@@ -131,13 +180,25 @@ def test_update(race, name, size):
     for label in ["PyTorch", "PyTorch, 1 thread"] if torch else []:
         peers[label] = torch_entrants(entrant(with_torch, torch.from_numpy))[label]
     shown = {"reference": with_package(reference), "copy": partial(np.copyto, start.copy(), grad)}
-    race("everything else", f"{name} ({size},)", with_package(sx), peers, with_package(reference)(), 1e-5, shown)
+    race(
+        "everything else",
+        f"{name} ({size},)",
+        with_package(sx),
+        peers,
+        with_package(reference)(),
+        1e-5,
+        shown,
+    )
 
 
 def layer(n_rows, n_features, n_classes):
     rng = np.random.default_rng(0)
     coef = rng.standard_normal((n_classes, n_features), "f4") / np.float32(n_features**0.5)
-    return rng.standard_normal((n_rows, n_features), "f4"), coef, rng.integers(n_classes, size=n_rows)
+    return (
+        rng.standard_normal((n_rows, n_features), "f4"),
+        coef,
+        rng.integers(n_classes, size=n_rows),
+    )
 
 
 def torch_layer(loss_of, X, coef, labels, grad_X=False):
@@ -155,7 +216,16 @@ def unfused(X, coef, labels):
     return F.cross_entropy(X @ coef.T, labels)
 
 
-@pytest.mark.parametrize("shape", [(8, 4, 3), (256, 784, 10), (50_000, 20, 5), pytest.param((2000, 384, 150), marks=pytest.mark.full)], ids=str)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (8, 4, 3),
+        (256, 784, 10),
+        (50_000, 20, 5),
+        pytest.param((2000, 384, 150), marks=pytest.mark.full),
+    ],
+    ids=str,
+)
 def test_linear_cross_entropy(race, shape):
     X, coef, labels = layer(*shape)
 
@@ -163,9 +233,19 @@ def test_linear_cross_entropy(race, shape):
         loss, grad = idioms.cross_entropy_grad(X @ coef.T, labels)
         return loss, grad.T @ X
 
-    peers = {"NumPy": numpy} | (torch_entrants(torch_layer(unfused, X, coef, labels)) if torch else {})
+    peers = {"NumPy": numpy} | (
+        torch_entrants(torch_layer(unfused, X, coef, labels)) if torch else {}
+    )
     ours, twin = (partial(f.linear_cross_entropy, X, coef, labels) for f in (sx, reference))
-    race("everything else", f"linear_cross_entropy {shape}", ours, peers, twin()[:2], 1e-3, {"reference": twin})
+    race(
+        "everything else",
+        f"linear_cross_entropy {shape}",
+        ours,
+        peers,
+        twin()[:2],
+        1e-3,
+        {"reference": twin},
+    )
 
 
 @pytest.mark.parametrize("shape", [(1, 20, 5), (32, 100, 10), (256, 784, 10)], ids=str)
@@ -189,12 +269,23 @@ def test_partial_fit(race, shape):
 
     peers = {"NumPy": stepper(np, idioms.softmax, X, labels)}
     for label in ["PyTorch", "PyTorch, 1 thread"] if torch else []:
-        peers[label] = torch_entrants(stepper(torch, torch.softmax, *map(torch.from_numpy, (X, labels))))[label]
+        peers[label] = torch_entrants(
+            stepper(torch, torch.softmax, *map(torch.from_numpy, (X, labels)))
+        )[label]
     expected = stepper(np, idioms.softmax, X, labels)()
-    race("everything else", f"partial_fit {shape}", lambda: model.partial_fit(X, labels, classes).coef_, peers, expected, 1e-4)
+    race(
+        "everything else",
+        f"partial_fit {shape}",
+        lambda: model.partial_fit(X, labels, classes).coef_,
+        peers,
+        expected,
+        1e-4,
+    )
 
 
-@pytest.mark.parametrize("shape", [(64, 64, 32, 10), (256, 784, 256, 10), (512, 256, 512, 2000)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(64, 64, 32, 10), (256, 784, 256, 10), (512, 256, 512, 2000)], ids=str
+)
 def test_two_layer_network(race, shape):
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples/two_layer_network.py"))
     X, _, labels = layer(shape[0], shape[1], shape[3])
@@ -203,7 +294,14 @@ def test_two_layer_network(race, shape):
         return partial(example["train"], X, labels, shape[2], shape[3], 30, *tools)
 
     numpy = training(example["numpy_loss"], example["numpy_adam"])
-    race("two-layer network", f"30 steps of {shape}", training(sx.cross_entropy_grad, sx.adam_step), {"NumPy": numpy}, numpy(), 0.05)
+    race(
+        "two-layer network",
+        f"30 steps of {shape}",
+        training(sx.cross_entropy_grad, sx.adam_step),
+        {"NumPy": numpy},
+        numpy(),
+        0.05,
+    )
 
 
 @pytest.mark.full

@@ -36,7 +36,9 @@ def gap_function(X, y, C=1.0, l1_ratio=0.0, optimum=None):
     if optimum is None:
         best = sx.SoftmaxRegression(C, l1_ratio=l1_ratio, tol=1e-11).fit(X, y)
         optimum = objective(X, y, best.coef_, best.intercept_, C, l1_ratio)
-    return lambda model: abs(objective(X, y, model.coef_, model.intercept_, C, l1_ratio) / optimum - 1)
+    return lambda model: abs(
+        objective(X, y, model.coef_, model.intercept_, C, l1_ratio) / optimum - 1
+    )
 
 
 def solvers_for(X, y):
@@ -50,7 +52,14 @@ def fit_with(kind, X, y, tol, max_iter, **options):
 
 @pytest.mark.parametrize(
     "name",
-    ["iris", "wine", "digits", "breast_cancer", "4000x30x6", *map(slow, ["200000x40x2", "300x5000x4", *datasets.OPTIMA])],
+    [
+        "iris",
+        "wine",
+        "digits",
+        "breast_cancer",
+        "4000x30x6",
+        *map(slow, ["200000x40x2", "300x5000x4", *datasets.OPTIMA]),
+    ],
 )
 def test_fit(race, name):
     X, y = datasets.load(name)
@@ -60,7 +69,9 @@ def test_fit(race, name):
         fits["intelex lbfgs"] = partial(fit_with, intelex.LogisticRegression, X, y)
     large = X.size > 1e7
     peers = fastest_peer(fits, gap, 60 if large else 10, one_thread_too=not large)
-    race("fit", name, lambda: sx.SoftmaxRegression().fit(X, y), expected=gap, tolerance=GAP, **peers)
+    race(
+        "fit", name, lambda: sx.SoftmaxRegression().fit(X, y), expected=gap, tolerance=GAP, **peers
+    )
 
 
 def glmnet_seconds(X, y, C, l1_ratio, gap, folder, limit):
@@ -70,12 +81,22 @@ def glmnet_seconds(X, y, C, l1_ratio, gap, folder, limit):
         left_out.add("glmnet")
         return None
     entries = scipy.sparse.coo_array(X)
-    for name, values in {"rows": entries.row, "columns": entries.col, "values": entries.data, "y": y}.items():
+    for name, values in {
+        "rows": entries.row,
+        "columns": entries.col,
+        "values": entries.data,
+        "y": y,
+    }.items():
         values.astype(np.float64).tofile(folder / name)
     for threshold in (1e-7, 1e-8, 1e-9, 1e-10, 1e-12):
         arguments = Path(__file__).with_name("glmnet.R"), folder, *X.shape, C, l1_ratio, threshold
         try:
-            run = subprocess.run(["Rscript", *map(str, arguments)], capture_output=True, check=True, timeout=limit + 3)
+            run = subprocess.run(
+                ["Rscript", *map(str, arguments)],
+                capture_output=True,
+                check=True,
+                timeout=limit + 3,
+            )
         except subprocess.TimeoutExpired:
             break
         fit = np.fromfile(folder / "fit").reshape(-1, X.shape[1] + 1)
@@ -86,21 +107,41 @@ def glmnet_seconds(X, y, C, l1_ratio, gap, folder, limit):
 
 @pytest.mark.parametrize(
     ("name", "C", "l1_ratio"),
-    [("iris", 1, 1), slow("digits", 0.01, 1), slow("optdigits", 0.1, 1), slow("letter", 0.1, 0.5), slow("20news", 1, 1)],
+    [
+        ("iris", 1, 1),
+        slow("digits", 0.01, 1),
+        slow("optdigits", 0.1, 1),
+        slow("letter", 0.1, 0.5),
+        slow("20news", 1, 1),
+    ],
 )
 def test_l1(race, tmp_path, name, C, l1_ratio):
     X, y = datasets.load(name)
     gap, limit = gap_function(X, y, C, l1_ratio), 20
     seconds = glmnet_seconds(X, y, C, l1_ratio, gap, tmp_path, limit)
-    saga = partial(fit_with, LogisticRegression, X, y, solver="saga", C=C, l1_ratio=l1_ratio, random_state=0)
+    saga = partial(
+        fit_with, LogisticRegression, X, y, solver="saga", C=C, l1_ratio=l1_ratio, random_state=0
+    )
     peers = fastest_peer({"saga": saga}, gap, seconds or limit)
     if seconds:
-        peers["timed"] = {k: t for k, t in peers.get("timed", {}).items() if k != UNFINISHED} | {"glmnet": seconds}
+        peers["timed"] = {k: t for k, t in peers.get("timed", {}).items() if k != UNFINISHED} | {
+            "glmnet": seconds
+        }
     model = sx.SoftmaxRegression(C, l1_ratio=l1_ratio)
-    race("L1 and elastic net", f"{name}, C {C}, l1_ratio {l1_ratio}", lambda: model.fit(X, y), expected=gap, tolerance=GAP, **peers)
+    race(
+        "L1 and elastic net",
+        f"{name}, C {C}, l1_ratio {l1_ratio}",
+        lambda: model.fit(X, y),
+        expected=gap,
+        tolerance=GAP,
+        **peers,
+    )
 
 
-@pytest.mark.parametrize("name", ["iris", "2000x12x4", slow("wine"), slow("digits"), slow("20000x50x2"), slow("optdigits")])
+@pytest.mark.parametrize(
+    "name",
+    ["iris", "2000x12x4", slow("wine"), slow("digits"), slow("20000x50x2"), slow("optdigits")],
+)
 def test_choosing_C(race, name):
     X, y = datasets.load(name)
     Cs, trains = np.logspace(-4, 4, 10), [train for train, _ in StratifiedKFold(5).split(X, y)]
@@ -118,9 +159,19 @@ def test_choosing_C(race, name):
         )
 
     options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
-    fits = {s: partial(fit_with, LogisticRegressionCV, X, y, solver=s, **options) for s in ["newton-cholesky", "newton-cg", "lbfgs"]}
+    fits = {
+        s: partial(fit_with, LogisticRegressionCV, X, y, solver=s, **options)
+        for s in ["newton-cholesky", "newton-cg", "lbfgs"]
+    }
     peers = fastest_peer(fits, gap, 30)
-    race("choosing C", name, lambda: sx.SoftmaxRegressionCV().fit(X, y), expected=gap, tolerance=GAP, **peers)
+    race(
+        "choosing C",
+        name,
+        lambda: sx.SoftmaxRegressionCV().fit(X, y),
+        expected=gap,
+        tolerance=GAP,
+        **peers,
+    )
 
 
 @pytest.mark.parametrize("shape", [(4, 3), (30, 2), (64, 10), (784, 10)], ids=str)
@@ -129,7 +180,10 @@ def test_choosing_C(race, name):
 def test_predict_proba(race, shape, n_rows, dtype):
     X, y = datasets.generated(max(n_rows, 200), *shape)
     X = X.astype(dtype)
-    ours, theirs = sx.SoftmaxRegression().fit(X[:200], y[:200]), LogisticRegression(max_iter=1).fit(X[:200], y[:200])
+    ours, theirs = (
+        sx.SoftmaxRegression().fit(X[:200], y[:200]),
+        LogisticRegression(max_iter=1).fit(X[:200], y[:200]),
+    )
     theirs.coef_, theirs.intercept_ = ours.coef_.astype(dtype), ours.intercept_.astype(dtype)
     X = X[:n_rows]
     race(

@@ -72,7 +72,10 @@ def onnx_peers(name, x, labels):
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
     peers = {}
-    for label, n_threads in {"ONNX Runtime": sx.config()["threads"], "ONNX Runtime, 1 thread": 1}.items():
+    for label, n_threads in {
+        "ONNX Runtime": sx.config()["threads"],
+        "ONNX Runtime, 1 thread": 1,
+    }.items():
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = n_threads
         session = onnxruntime.InferenceSession(model.SerializeToString(), settings)

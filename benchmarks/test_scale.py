@@ -43,7 +43,9 @@ def seconds_of(call, repeats=1):
 def test_mapped_float16(note, tmp_path, shape, signal_size, limit, models):
     large_jobs.write_embeddings(tmp_path, *shape, signal_size)
     note(f"{shape[0]:,} x {shape[1]} float16 on disk, {shape[2]} classes (target {limit} MB)")
-    jobs = {f"{name} {options}": (large_jobs.fit, tmp_path, name, options) for name, options in models}
+    jobs = {
+        f"{name} {options}": (large_jobs.fit, tmp_path, name, options) for name, options in models
+    }
     if len(models) > 2 and optional("torch"):
         jobs["PyTorch Adam, 10 epochs"] = large_jobs.fit_with_adam, tmp_path, 10
     for label, job in jobs.items():
@@ -58,9 +60,13 @@ def test_ten_times_the_rows(note, sparse):
     X, y = datasets.generated(1_000_000, 50, 5)
     if sparse:  # hash each value's sign and size to one of many columns
         columns = (np.arange(20) * 997 + (8 * X[:, :20]).astype(int) * 31) % 20_000
-        X = scipy.sparse.csr_array((np.full(columns.size, 0.2), columns.ravel(), 20 * np.arange(len(y) + 1)))
+        X = scipy.sparse.csr_array(
+            (np.full(columns.size, 0.2), columns.ravel(), 20 * np.arange(len(y) + 1))
+        )
     for model in (sx.SoftmaxRegression(), sx.SoftmaxSGD(random_state=0)):
-        small, large = (seconds_of(lambda m=model, X=X[:n], y=y[:n]: m.fit(X, y), 2) for n in (10**5, 10**6))
+        small, large = (
+            seconds_of(lambda m=model, X=X[:n], y=y[:n]: m.fit(X, y), 2) for n in (10**5, 10**6)
+        )
         note(
             f"{type(model).__name__}, {'sparse' if sparse else 'dense'}: 100,000 rows {small:.2f} s, "
             f"1,000,000 rows {large:.2f} s, {large / small:.1f} times"
@@ -77,7 +83,11 @@ def test_dask_overhead(note, monkeypatch):
     local, remote, rounds = sx.SoftmaxRegression(), sx.SoftmaxRegression(), []
 
     def size(value):
-        return sum(map(size, value)) if isinstance(value, tuple | list) else getattr(value, "nbytes", 0)
+        return (
+            sum(map(size, value))
+            if isinstance(value, tuple | list)
+            else getattr(value, "nbytes", 0)
+        )
 
     def counted(self, method, *arguments, gather=DaskData.gather, **options):
         result = gather(self, method, *arguments, **options)
@@ -90,7 +100,9 @@ def test_dask_overhead(note, monkeypatch):
         remote.fit(chunks, y)  # the workers import the package
         monkeypatch.setattr(DaskData, "gather", counted)
         shared = seconds_of(lambda: remote.fit(chunks, y))
-    assert remote.history_["objective"][-1] == pytest.approx(local.history_["objective"][-1], rel=1e-6)
+    assert remote.history_["objective"][-1] == pytest.approx(
+        local.history_["objective"][-1], rel=1e-6
+    )
     note(
         f"Dask, two workers, Fashion-MNIST: {shared:.2f} s against {alone:.2f} s locally, "
         f"{shared / alone:.2f} times (aim 1.5); {len(rounds)} rounds, {sum(rounds) / 1e6:.0f} MB "
@@ -98,12 +110,18 @@ def test_dask_overhead(note, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("shape", [(60_000, 768, 1000), (20_000, 300, 11), (1_000_000, 100, 5)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(60_000, 768, 1000), (20_000, 300, 11), (1_000_000, 100, 5)], ids=str
+)
 def test_ctrl_c(note, shape):
     """Python runs a signal's handler only when it could raise KeyboardInterrupt."""
     X, y = datasets.generated(*shape)
     longest = 0.0
-    for model in (sx.SoftmaxRegression(1e4), sx.SoftmaxRegression(l1_ratio=1), sx.SoftmaxSGD(batch_size=None)):
+    for model in (
+        sx.SoftmaxRegression(1e4),
+        sx.SoftmaxRegression(l1_ratio=1),
+        sx.SoftmaxSGD(batch_size=None),
+    ):
         heard = [time.perf_counter()]
 
         def listen(*_, heard=heard):
@@ -136,4 +154,6 @@ def test_ten_thousand_fits_and_calls(note):
         return private_megabytes()
 
     before = megabytes_after(500)
-    note(f"10,000 rounds of fits and calls: private memory grew by {megabytes_after(10_000) - before:.2f} MB")
+    note(
+        f"10,000 rounds of fits and calls: private memory grew by {megabytes_after(10_000) - before:.2f} MB"
+    )

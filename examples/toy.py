@@ -13,5 +13,7 @@ for step in range(0, 2001, 200):
     print(f"step {step:4}  loss {loss:.6f}  accuracy {accuracy:.1%}")
 
 queries = [[1, 11, 7, 9], [1, 3, 4, 3], [1, 1, 0, 1]]
-for query, p, label in zip(queries, model.predict_proba(queries), model.predict(queries), strict=True):
+for query, p, label in zip(
+    queries, model.predict_proba(queries), model.predict(queries), strict=True
+):
     print(f"{query}: probabilities {p.round(4).tolist()}, class {label}")

@@ -18,7 +18,9 @@ def numpy_loss(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarra
     return loss, p / len(p)
 
 
-def numpy_adam(param: np.ndarray, grad: np.ndarray, m: np.ndarray, v: np.ndarray, step: int) -> None:
+def numpy_adam(
+    param: np.ndarray, grad: np.ndarray, m: np.ndarray, v: np.ndarray, step: int
+) -> None:
     m += 0.1 * (grad - m)
     v += 0.001 * (grad * grad - v)
     param -= 1e-3 / (1 - 0.9**step) * m / (np.sqrt(v / (1 - 0.999**step)) + 1e-8)

@@ -58,7 +58,9 @@ with plt.rc_context({"text.parse_math": False}):  # scikit-learn's displays woul
     figure, axes = plt.subplots(2, 2, figsize=(12, 9), layout="constrained")
     plot.coefficients(pipeline, ax=axes[0, 1])
     ConfusionMatrixDisplay.from_estimator(pipeline, X_test, y_test, ax=axes[1, 0])
-    DecisionBoundaryDisplay.from_estimator(small, pair, response_method="predict", alpha=0.3, ax=axes[1, 1])
+    DecisionBoundaryDisplay.from_estimator(
+        small, pair, response_method="predict", alpha=0.3, ax=axes[1, 1]
+    )
     for label, rows in pair.groupby(y_train):
         axes[1, 1].scatter(*rows.to_numpy().T, s=12, label=label)
     axes[1, 1].legend()

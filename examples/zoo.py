@@ -9,7 +9,9 @@ import softmax_ext as sx
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("csv", help="the UCI Zoo table without its names, or any like it")
 try:
-    table = np.loadtxt(parser.parse_args().csv, np.float32, delimiter=",", ndmin=2, encoding="utf-8-sig")
+    table = np.loadtxt(
+        parser.parse_args().csv, np.float32, delimiter=",", ndmin=2, encoding="utf-8-sig"
+    )
 except (OSError, ValueError) as error:
     parser.error(f"cannot read the file as comma-separated numbers: {error}")
 X, y = table[:, :-1], table[:, -1]

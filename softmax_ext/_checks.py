@@ -3,6 +3,7 @@
 import math
 import numbers
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,28 @@ from ._compiled import COMPUTED_IN, FLOAT32
 Axes = int | tuple[int, ...] | None
 
 
+def is_dask(value: Any) -> bool:
+    return type(value).__module__.startswith("dask")
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(value, "columns") and hasattr(type(value), "dtypes")
+
+
+def is_masked_array(value: Any) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray)  # slow to import
+
+
 def as_numbers(value: ArrayLike, name: str) -> ndarray:
     """The value as an array that the kernels can read, copied only if they could not."""
     array: Any = value
     if type(array) is not ndarray:
-        if type(array).__module__.startswith("dask"):
+        if is_dask(array):
             raise TypeError(
                 f"{name} is a Dask collection, which would be loaded whole here. Call "
                 ".compute() on it, or use map_blocks."
             )
-        if hasattr(array, "_sharedmask") and array.mask.any():
+        if is_masked_array(array) and array.mask.any():
             raise ValueError(f"{name} has masked entries; fill them or drop their rows")
         try:
             array = np.asarray(array)
@@ -43,12 +56,12 @@ def as_logits(
 ) -> tuple[ndarray, ndarray | None]:
     """Logits, and a mask of their shape (or None) that is False where they count as -inf."""
     shown = None
-    if type(value) is not ndarray and hasattr(value, "_sharedmask"):  # np.ma is slow to load
+    if type(value) is not ndarray and is_masked_array(value):
         shown, value = ~np.ma.getmaskarray(value), np.ma.getdata(value)
     x = as_numbers(value, name)
     if where is None:
         return x, shown
-    mask = np.asarray(np.ma.filled(where, False) if hasattr(where, "_sharedmask") else where)
+    mask = np.asarray(np.ma.filled(where, False) if is_masked_array(where) else where)
     if mask.dtype.kind != "b":
         raise TypeError(f"where must be boolean, not {mask.dtype}; compare it first: `where != 0`")
     if mask.shape != x.shape:
@@ -144,14 +157,13 @@ def check_writable(array: Any, name: str, shape: tuple[int, ...], dtype: np.dtyp
     if not array.flags.writeable:
         raise ValueError(f"{name} is read-only")
     if 0 in array.strides and any(
-        step == 0 and size > 1 and array.size for step, size in zip(array.strides, shape, strict=True)
+        step == 0 and size > 1 and array.size
+        for step, size in zip(array.strides, shape, strict=True)
     ):
         raise ValueError(f"{name} is a broadcast view, whose entries share memory")
 
 
-def check_pair(
-    grad: ArrayLike, result: ArrayLike, name: str
-) -> tuple[ndarray, ndarray, np.dtype]:
+def check_pair(grad: ArrayLike, result: ArrayLike, name: str) -> tuple[ndarray, ndarray, np.dtype]:
     """The two arrays of a backward pass, and the type of its result."""
     grad, result = as_numbers(grad, "grad"), as_numbers(result, name)
     if grad.shape != result.shape:
@@ -169,4 +181,6 @@ def first_entry(array: ndarray, bad: ndarray) -> str:
 def check_non_negative(array: ndarray, name: str) -> None:
     if array.size and not 0 <= array.min() <= array.max() < math.inf:
         bad = ~((array >= 0) & np.isfinite(array))
-        raise ValueError(f"{name} must be finite and not negative, but has {first_entry(array, bad)}")
+        raise ValueError(
+            f"{name} must be finite and not negative, but has {first_entry(array, bad)}"
+        )

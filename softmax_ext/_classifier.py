@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from ._checks import as_numbers, check_switch
+from ._checks import as_numbers, check_switch, is_dask
 from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
-from ._inputs import check_y, is_dask, make_targets, rows_like
+from ._inputs import rows_like
+from ._labels import check_y, make_targets
 from ._rows import Rows, refuse_non_finite
 from ._targets import INT64, Targets
 
@@ -163,7 +164,9 @@ def measure(
 ) -> tuple[float, float]:
     """The mean loss and the accuracy."""
     kernels = linear[dtype if dtype is not None else _precision(rows, coef, intercept)]
-    loss, correct, mass, finite = kernels.loss(rows, targets, coef, intercept, n_classes, accuracy=True)
+    loss, correct, mass, finite = kernels.loss(
+        rows, targets, coef, intercept, n_classes, accuracy=True
+    )
     if not finite:
         _refuse_logits(rows)
     if not mass:

@@ -122,7 +122,9 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
         paths = [_Path(data.subset(train), self.fit_intercept, settings) for train, _ in folds]
 
         scores = np.full((len(folds), len(Cs)), np.nan)
-        coef_path = np.full((len(Cs), 1 if len(classes) == 2 else len(classes), data.n_features), np.nan)
+        coef_path = np.full(
+            (len(Cs), 1 if len(classes) == 2 else len(classes), data.n_features), np.nan
+        )
         best_score, troubles, fitted = -math.inf, {}, dict[str, Any]()
         with Progress(self, "C", len(Cs)) as progress, blas_limit_unless(callback):
             for done, i in enumerate(np.argsort(Cs, kind="stable"), 1):
@@ -140,7 +142,12 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
                 if not fitted or mean > best_score + 1e-14 * abs(mean):
                     best_score, fitted = mean, {"C_": C, **fitted_attributes(solution)}
                 self._publish(
-                    features, classes_=classes, Cs_=Cs, scores_=scores, coef_path_=coef_path, **fitted
+                    features,
+                    classes_=classes,
+                    Cs_=Cs,
+                    scores_=scores,
+                    coef_path_=coef_path,
+                    **fitted,
                 )
                 progress.show(done, score=best_score)
                 if callback is not None and callback(self):
@@ -156,15 +163,24 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
         numbers = labels if table is None else table.argmax(axis=1)
         if hasattr(self.cv, "__index__"):
             n_folds = check_integer(self.cv, "cv", 2)
-            splitter = check_cv(n_folds, numbers, classifier=True) if groups is None else StratifiedGroupKFold(n_folds)
+            splitter = (
+                check_cv(n_folds, numbers, classifier=True)
+                if groups is None
+                else StratifiedGroupKFold(n_folds)
+            )
         else:
             splitter = check_cv(self.cv, numbers, classifier=True)
         # Splitters cannot stratify every kind of label, but some look at the ones they can.
         y = classes[numbers] if classes.dtype.kind in "biuU" else numbers
         rows = np.arange(data.n_rows)
-        folds = [(rows[train], rows[test]) for train, test in splitter.split(X if hasattr(X, "shape") else rows, y, groups)]
+        folds = [
+            (rows[train], rows[test])
+            for train, test in splitter.split(X if hasattr(X, "shape") else rows, y, groups)
+        ]
         if not folds or not all(len(train) and len(test) for train, test in folds):
-            raise ValueError("cv must give at least one split, each with rows to fit and rows to test")
+            raise ValueError(
+                "cv must give at least one split, each with rows to fit and rows to test"
+            )
         return folds
 
     def _scorer(
@@ -187,7 +203,9 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
                 return -np.minimum(losses, WORST_LOSS * masses).sum() / masses.sum()
             if scorer is None:
                 return measure(rows, data.targets, *model, len(classes))[1]
-            fold_model = SoftmaxRegression(C, l1_ratio=self.l1_ratio, fit_intercept=self.fit_intercept)
+            fold_model = SoftmaxRegression(
+                C, l1_ratio=self.l1_ratio, fit_intercept=self.fit_intercept
+            )
             fold_model._publish(features, classes_=classes, coef_=model[0], intercept_=model[1])
             X_test = source[test] if is_sparse(source) else _safe_indexing(source, test)
             y_test = table[test] if labels is None else classes[labels[test]]
@@ -202,7 +220,9 @@ class _Path:
 
     model: Model
 
-    def __init__(self, data: Shard, fit_intercept: bool, settings: tuple[float, float, int]) -> None:
+    def __init__(
+        self, data: Shard, fit_intercept: bool, settings: tuple[float, float, int]
+    ) -> None:
         self.data, self.fit_intercept, self.settings = data, fit_intercept, settings
         self.masses, self.problem = data.class_masses(), None
         self.change: Model | None = None  # from the last C but one to the last
@@ -217,10 +237,13 @@ class _Path:
             return Solution(lambda: self.model, [0.0])
         problem = self.problem or Problem(self.data, self.masses, self.fit_intercept)
         # Every fold has a path, so only small ones keep their caches from one C to the next.
-        if self.data.n_rows * (self.data.n_classes + self.data.sparse * 4 * self.data.per_row) < 1e6:
+        if (
+            self.data.n_rows * (self.data.n_classes + self.data.sparse * 4 * self.data.per_row)
+            < 1e6
+        ):
             self.problem = problem
         last = start = getattr(self, "model", None)
-        if last is not None and expected_change is not None and C < math.inf:
+        if last is not None and expected_change is not None and math.inf > C:
             start = last[0] + expected_change[0], last[1] + expected_change[1]
         solution = problem.solve(C, *self.settings, start)
         self.model = coef, intercept = solution.model()

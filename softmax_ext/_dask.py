@@ -11,16 +11,10 @@ import numpy as np
 from dask.base import get_scheduler
 from dask.delayed import Delayed
 
+from ._checks import is_dask
 from ._data import Shard
-from ._inputs import (
-    check_X,
-    check_y,
-    distinct_labels,
-    find_classes,
-    is_dask,
-    make_targets,
-    refuse_too_many_classes,
-)
+from ._inputs import check_X, refuse_too_many_classes
+from ._labels import check_y, distinct_labels, find_classes, make_targets
 from ._rows import rows_of
 
 FAN_IN = 16  # results added up by one task
@@ -49,9 +43,15 @@ class DaskData:
         return [call(shard, start) for shard, start in zip(self.shards, self.starts, strict=True)]
 
     def gather(self, method: Callable[..., Any], *args: Any, merge: Any = None) -> Any:
-        results, reduce = self._calls(method, args), functools.partial(functools.reduce, merge or _add)
+        results, reduce = (
+            self._calls(method, args),
+            functools.partial(functools.reduce, merge or _add),
+        )
         while len(results) > FAN_IN:
-            results = [dask.delayed(reduce)(results[i : i + FAN_IN]) for i in range(0, len(results), FAN_IN)]
+            results = [
+                dask.delayed(reduce)(results[i : i + FAN_IN])
+                for i in range(0, len(results), FAN_IN)
+            ]
         return reduce(dask.compute(*results, optimize_graph=False))
 
     def map(self, method: Callable[..., Shard], *args: Any) -> "DaskData":
@@ -126,7 +126,9 @@ def distributed_training_set(X: Any, y: Any, sample_weight: Any) -> tuple[DaskDa
     refuse_too_many_classes(*X.shape, len(classes))
     weights = blocks[2] if len(blocks) == 3 else [sample_weight] * len(filled)
     make = dask.delayed(functools.partial(_call, _make_shard, (classes,)), traverse=False)
-    shards = [make(chunks, start) for *chunks, start in zip(*blocks[:2], weights, starts, strict=True)]
+    shards = [
+        make(chunks, start) for *chunks, start in zip(*blocks[:2], weights, starts, strict=True)
+    ]
     return DaskData(shards, starts).describe(), classes
 
 

@@ -138,7 +138,9 @@ class Shard:
         X, shift = self.rows.matrix(), self.rows.shift
         rows = rows_of(X.take(features, axis=1) if isinstance(X, np.ndarray) else X[:, features])
         rows = rows._replace(
-            sparse=self.sparse, chosen=self.rows.chosen, shift=None if shift is None else shift[features]
+            sparse=self.sparse,
+            chosen=self.rows.chosen,
+            shift=None if shift is None else shift[features],
         )
         return self.with_rows(rows if self.rows.by_column is None else rows.with_transpose())
 
@@ -171,7 +173,9 @@ class Shard:
     def lightest_target(self) -> float:
         """A lower bound on the weight of any target that has some."""
         factors = [array for array in self.targets[1:4] if array is not None]
-        return math.prod(float(np.min(a, initial=a.max(), where=a > 0)) for a in factors) or math.inf
+        return (
+            math.prod(float(np.min(a, initial=a.max(), where=a > 0)) for a in factors) or math.inf
+        )
 
     def moments(self) -> tuple[float, Columns]:
         weights = self._in_use(self.row_weights)
@@ -179,7 +183,9 @@ class Shard:
         # Sums about one of the rows keep their precision, whatever the columns' offsets.
         origin = np.zeros(self.n_features)
         if not self.sparse:
-            origin = self.rows.take(slice(i := 0 if weights is None else weights.argmax(), i + 1))[0]
+            origin = self.rows.take(slice(i := 0 if weights is None else weights.argmax(), i + 1))[
+                0
+            ]
         sums = algebra[FLOAT64].column_sums(self.rows, self.row_weights, origin)
         with np.errstate(all="ignore"):
             mean, square = sums[:, :2].sum(axis=0) / (mass or 1)
@@ -190,7 +196,9 @@ class Shard:
         low, high = sums[:, 2].min(axis=0), sums[:, 3].max(axis=0)
         return mass, Columns(origin + mean, variance, origin + low, origin + high)
 
-    def gram(self, standard: tuple[np.ndarray, np.ndarray] | None = None, share: float = 1) -> np.ndarray:
+    def gram(
+        self, standard: tuple[np.ndarray, np.ndarray] | None = None, share: float = 1
+    ) -> np.ndarray:
         """The weighted Gram matrix of [X, 1]; from a share of the rows, as in `grams`, if given."""
         norms = None if standard is None or share >= 1 else self.row_norms(standard, FLOAT64)
         pair = np.zeros((1, 2), np.int64)
@@ -251,9 +259,7 @@ class Shard:
         columns = columns and columns._replace(values=columns.values**2)
         return self.with_rows(rows._replace(values=rows.values**2, by_column=columns))
 
-    def _second_order(
-        self, at: Position, dtype: np.dtype, direction: Any, out: Any
-    ) -> float:
+    def _second_order(self, at: Position, dtype: np.dtype, direction: Any, out: Any) -> float:
         return linear[dtype].curvature(
             self.rows, self.targets, *_layer(at.theta), self.n_classes, at.scale,
             at.damping, self._cache_at(at), *_layer(direction), *_layer(out),
@@ -290,9 +296,7 @@ class Shard:
             self.evaluate(at)
         return self._cache
 
-    def _cached_blocks(
-        self, at: Position
-    ) -> Iterator[tuple[slice, Rows, np.ndarray]]:
+    def _cached_blocks(self, at: Position) -> Iterator[tuple[slice, Rows, np.ndarray]]:
         if (cache := self._cache_at(at)) is not None:
             yield slice(None), self.rows, cache
             return
@@ -300,10 +304,18 @@ class Shard:
         for start in range(0, self.n_rows, step):
             positions = np.arange(start, min(start + step, self.n_rows))
             chosen = positions if self.rows.chosen is None else self.rows.chosen[positions]
-            rows, cache = self.rows._replace(chosen=chosen, by_column=None), self._new_cache(len(chosen))
+            rows, cache = (
+                self.rows._replace(chosen=chosen, by_column=None),
+                self._new_cache(len(chosen)),
+            )
             linear[FLOAT64].loss(
-                rows, self.targets, *_layer(at.theta), self.n_classes, at.scale,
-                cache=cache, damping=at.damping,
+                rows,
+                self.targets,
+                *_layer(at.theta),
+                self.n_classes,
+                at.scale,
+                cache=cache,
+                damping=at.damping,
             )
             yield slice(start, start + step), rows, cache
 
@@ -322,20 +334,20 @@ def merge_moments(a: tuple[float, Columns], b: tuple[float, Columns]) -> tuple[f
     return mass_a + mass_b, Columns(first.mean + share * gap, variance, low, high)
 
 
-def far_offsets(data: Any, columns: Columns) -> np.ndarray | None:
+def far_offsets(columns: Columns, dtype: np.dtype, data: Data | None = None) -> np.ndarray | None:
     """The middles of the columns that lie far from 0, exact in X's type, or None if none do."""
     square = columns.mean**2
     offsets = np.where(square > FAR**2 * columns.variance, columns.mean, 0)
-    if square.max() > 1e8 and data.n_rows > 4:  # one wild timestamp hides how close the rest are
+    if data and square.max() > 1e8:  # one wild timestamp hides how close together the rest are
         lower, median, upper = data.gather(Shard.quartiles, merge=lambda first, _: first)
         offsets = np.where((square > 1e8) & (abs(median) > FAR * (upper - lower)), median, offsets)
-    return offsets.astype(COMPUTED_IN[data.dtype]).astype(FLOAT64) if offsets.any() else None
+    return offsets.astype(COMPUTED_IN[dtype]).astype(FLOAT64) if offsets.any() else None
 
 
 def recentre(data: Any, allowed: bool) -> tuple[Any, Columns, np.ndarray | None]:
     """The data with any far offsets taken out as it is read, its statistics, and the offsets."""
     _, columns = data.gather(Shard.moments, merge=merge_moments)
-    shift = far_offsets(data, columns) if allowed else None
+    shift = far_offsets(columns, data.dtype, data) if allowed else None
     if shift is None:
         return data, columns, None
     data = data.map(Shard.with_shift, shift)

@@ -79,8 +79,12 @@ def linear_cross_entropy(
     )
     total = 0.0
     if n_rows and n_classes:
-        large = rows.starts is None and coef.size * dtype.itemsize > LARGE_LAYER
-        total = (_by_blocks if large else _fused)(rows, coef, intercept, targets, scale, dtype, result)
+        large = (
+            rows.starts is None and n_classes * max(n_features * dtype.itemsize, 1024) > LARGE_LAYER
+        )
+        total = (_by_blocks if large else _fused)(
+            rows, coef, intercept, targets, scale, dtype, result
+        )
     return result if reduction == "none" else LinearCrossEntropy(dtype.type(total), *result[1:])
 
 
@@ -90,7 +94,9 @@ def check_layer(
     """The checked arrays, and the type of the results."""
     X, coef = as_matrix(X), as_numbers(coef, "coef")
     if coef.ndim != 2 or coef.shape[1] != X.shape[1]:
-        raise ValueError(f"coef must have shape (classes, {X.shape[1]}) to match X, not {coef.shape}")
+        raise ValueError(
+            f"coef must have shape (classes, {X.shape[1]}) to match X, not {coef.shape}"
+        )
     if intercept is not None:
         intercept = as_numbers(intercept, "intercept")
         if intercept.shape != coef.shape[:1]:

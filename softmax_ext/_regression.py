@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from ._blas import blas_limit_unless
-from ._checks import check_fraction, check_integer, check_number
+from ._checks import check_fraction, check_integer, check_number, is_dask
 from ._classifier import Callback, SoftmaxClassifier
-from ._inputs import describe_features, is_dask, training_set, weigh_classes
+from ._inputs import describe_features, training_set, weigh_classes
 from ._progress import Progress
 from ._solver import Problem, Solution
 
@@ -158,7 +158,12 @@ def check_solver_settings(model: Any, callback: Any) -> tuple[float, float, int]
 def fitted_attributes(solution: Solution) -> dict[str, Any]:
     coef, intercept = solution.model()
     history = {"objective": np.array(solution.objectives)}
-    return {"coef_": coef, "intercept_": intercept, "n_iter_": len(solution.objectives), "history_": history}
+    return {
+        "coef_": coef,
+        "intercept_": intercept,
+        "n_iter_": len(solution.objectives),
+        "history_": history,
+    }
 
 
 def warn_short_of_optimum(model: Any, trouble: str) -> None:

@@ -44,7 +44,9 @@ def _encode(value: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
         return {kind.__name__ if kind in (list, tuple) else "objects": items}
     if kind is datetime.date:
         return {"date": value.isoformat()}
-    if kind is datetime.datetime or (kind.__name__ == "Timestamp" and isinstance(value, datetime.datetime)):
+    if kind is datetime.datetime or (
+        kind.__name__ == "Timestamp" and isinstance(value, datetime.datetime)
+    ):
         return {kind.__name__.lower(): [value.isoformat(), getattr(value.tzinfo, "key", None)]}
     if kind is NotSaved:
         return {"not saved": value.description}
@@ -61,15 +63,23 @@ def _decode(value: Any, archive: Any) -> Any:
         return np.fromiter(items, object, len(items)) if tag == "objects" else makers[tag](items)
     if tag in ("datetime", "timestamp"):
         text, zone = content
-        parse = datetime.datetime.fromisoformat if tag == "datetime" else importlib.import_module("pandas").Timestamp
+        parse = (
+            datetime.datetime.fromisoformat
+            if tag == "datetime"
+            else importlib.import_module("pandas").Timestamp
+        )
         return parse(text).astimezone(zoneinfo.ZoneInfo(zone)) if zone else parse(text)
     if tag in ("array", "scalar"):
         return archive[content] if tag == "array" else archive[content][()]
-    return {"float": float, "date": datetime.date.fromisoformat, "not saved": NotSaved}[tag](content)
+    return {"float": float, "date": datetime.date.fromisoformat, "not saved": NotSaved}[tag](
+        content
+    )
 
 
 def _state_of(model: Any) -> dict[str, Any]:
-    state = {name: value for name, value in vars(model).items() if name.endswith("_") and name[0] != "_"}
+    state = {
+        name: value for name, value in vars(model).items() if name.endswith("_") and name[0] != "_"
+    }
     if getattr(model, "_progression", None) is not None:
         state["optimizer"] = model._progression._asdict()
     if getattr(model, "_moments_seen", None) is not None:
@@ -82,7 +92,11 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if ESTIMATORS.get(type(model).__name__) is not type(model):
         raise TypeError(f"save cannot restore the subclass {type(model).__name__}; use pickle")
     arrays: dict[str, np.ndarray] = {}
-    header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "estimator": type(model).__name__}
+    header: dict[str, Any] = {
+        "format": FORMAT,
+        "version": VERSION,
+        "estimator": type(model).__name__,
+    }
     header["parameters"], header["state"] = {}, {}
     for name, value in model.get_params(deep=False).items():
         try:
@@ -174,6 +188,8 @@ def _read(archive: Any) -> Any:
         model._moments_seen = columns.pop("mass"), Columns(**columns)
         if any(field.shape != state["coef_"].shape[1:] for field in columns.values()):
             raise ValueError("it is damaged: its column statistics do not match coef_")
-    vars(model).update({name: value for name, value in state.items() if name.endswith("_") and name[0] != "_"})
+    vars(model).update(
+        {name: value for name, value in state.items() if name.endswith("_") and name[0] != "_"}
+    )
     model._layer()
     return model

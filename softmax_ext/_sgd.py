@@ -1,6 +1,5 @@
 """Softmax regression, trained by gradient steps."""
 
-import math
 import operator
 import warnings
 from typing import Any, Literal, Self
@@ -10,30 +9,21 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from . import _step_size
+from . import _stream
 from ._checks import as_numbers, check_fraction, check_integer, check_number, check_switch
-from ._classifier import Callback, SoftmaxClassifier, measure
-from ._data import Columns, Shard, far_offsets, merge_moments, recentre
-from ._inputs import (
-    check_X,
-    check_y,
-    class_weights,
-    describe_features,
-    distinct_labels,
-    find_classes,
-    make_targets,
-    refuse_too_many_classes,
-    rows_like,
-    training_set,
-    weigh_classes,
-)
+from ._classifier import Callback, SoftmaxClassifier
+from ._data import Shard, recentre
+from ._epochs import Epochs
+from ._inputs import check_X, describe_features, rows_like, training_set, weigh_classes
+from ._labels import check_y, class_weights, make_targets
 from ._optimizers import Rule
 from ._progress import Progress
 from ._rows import Rows, refuse_non_finite, rows_of
+from ._step_size import Schedule, choose_metric
 from ._targets import Targets, table_masses
-from ._trainer import Plateau, Progression, Settings, Trainer
+from ._trainer import Progression, Settings, Trainer
 
-MAX_EPOCHS = 10_000
+ALL_ROWS = 2**62  # as a batch size
 
 _step_parameters = operator.attrgetter(
     "learning_rate", "batch_size", "optimizer", "momentum", "alpha", "label_smoothing",
@@ -97,7 +87,7 @@ class SoftmaxSGD(SoftmaxClassifier):
     """
 
     _progression: Progression | None = None
-    _moments_seen: tuple[float, Columns] | None = None  # of X, for "auto"
+    _moments_seen: _stream.Moments | None = None  # of X, for "auto"
 
     def __init__(
         self,
@@ -181,80 +171,36 @@ class SoftmaxSGD(SoftmaxClassifier):
             data, columns, shift = recentre(data, settings.fit_intercept)
             seen = past.mass_seen, columns if shift is None else columns.shifted(-shift)
             trainer.use_shift(shift, intercept)
-            trainer.metric, rate = _step_size.choose_metric(data, columns, settings)
-            schedule = _step_size.Schedule(trainer, rate, n_epochs)
-        rows, targets = data.rows, _smoothed(data.targets, settings.smoothing)
-        full_batch = settings.batch_size >= rows.n_rows
-        from_zeros = not (settings.smoothing or coef.any() or intercept.any())
-        first_loss = math.log(len(classes)) if from_zeros else trainer.loss(rows, targets) + trainer.penalty()
-
-        plateau = None
-        if validation or n_epochs is None:
-            noise = math.inf if validation else 0 if full_batch else 0.02
-            plateau = Plateau(tol, patience, noise)
-        limit = n_epochs or MAX_EPOCHS
-        names = ["loss", "accuracy"] + ["val_loss", "val_accuracy"] * bool(validation)
-        history, done, stopped = np.empty((0, len(names))), 0, False
-        best: tuple[float, list[np.ndarray]] | None = None
+            trainer.metric, rate = choose_metric(data, columns, settings)
+            schedule = Schedule(trainer, rate, n_epochs)
+        training = data.rows, _smoothed(data.targets, settings.smoothing)
+        epochs = Epochs(trainer, training, validation, schedule, n_epochs, tol, patience)
 
         def publish() -> None:
-            coef, intercept = trainer.model()
+            (coef, intercept), past = trainer.model(), trainer.progression()
             self._publish(
                 features, classes_=classes, coef_=coef.copy("K"), intercept_=intercept.copy(),
-                n_iter_=done, history_=dict(zip(names, history[:done].T.copy(), strict=True)),
-                _progression=trainer.progression(), _moments_seen=seen,
+                n_iter_=epochs.done, history_=epochs.history(), _moments_seen=seen,
+                _progression=past._replace(moments=past.moments.copy()),
             )  # fmt: skip
 
-        # Unless something watches each epoch, run as many at once as take a moment.
-        work = rows.n_rows * (data.per_row + 20) * len(classes) + 2000
-        stride = 1 if plateau or schedule or callback else max(1, int(2e9 / work))
+        work = data.n_rows * (data.per_row + 20) * len(classes) + 2000
+        in_a_moment = 1 if callback else 1 + int(2e9 / work)
         try:
             with Progress(self, "epoch", n_epochs) as progress:
-                while done < limit and not stopped:
-                    count = min(stride, limit - done)
-                    if done + count > len(history):
-                        history = np.resize(history, (min(2 * (done + count), limit), len(names)))
-                    record, penalty = np.empty((count, 2)), trainer.penalty()
-                    finite = trainer.run(rows, targets, record, schedule and schedule.rate)
-                    if not finite and not (schedule and done):
-                        trainer.refuse_overflow(rows)
-                    history[done : done + count, :2] = record
-                    watched = record.item(-2) + penalty
-                    if schedule:
-                        if not (settings.shuffle or full_batch):  # rows in order flatter the loss
-                            watched = trainer.loss(rows, targets) + trainer.penalty()
-                        schedule.observe(watched)
-                    if validation:
-                        watched, accuracy = measure(*validation, *trainer.model(), len(classes))
-                        history[done, 2:] = watched, accuracy
-                        if best is None or watched < best[0]:
-                            best = watched, trainer.snapshot()
-                    done += count
-                    progress.show(done, loss=record.item(-2))
-                    stopped = bool(plateau and plateau.reached(watched))
+                while not epochs.finished:
+                    epochs.advance(in_a_moment)
+                    progress.show(epochs.done, loss=epochs.last_loss)
                     if callback is not None:
                         publish()
-                        stopped |= bool(callback(self))
+                        epochs.stopped |= bool(callback(self))
         except KeyboardInterrupt:
             publish()
             raise
-        if best is not None:
-            trainer.restore(best[1])
-        elif not schedule and (done == 1 or history[done - 1, 0] + trainer.penalty() > 0.9 * first_loss):
-            last_loss = trainer.loss(rows, targets) + trainer.penalty()
-            if not math.isfinite(last_loss):
-                trainer.refuse_overflow(rows)
-            if last_loss > first_loss * (1 + 1e-5):
-                _warn(
-                    f"The loss rose from {first_loss:.4g} to {last_loss:.4g}, so learning_rate="
-                    f'{settings.rule.rate:g} is too large. Lower it, scale X, or use "auto".'
-                )
+        trouble = epochs.conclude()
         publish()
-        if n_epochs is None and not stopped:
-            _warn(
-                f"The loss was still falling after {MAX_EPOCHS:,} epochs. Raise the learning "
-                "rate or tol, set epochs, or use SoftmaxRegression."
-            )
+        if trouble:
+            warnings.warn(trouble, ConvergenceWarning, stacklevel=2)
         return self
 
     def partial_fit(
@@ -278,13 +224,13 @@ class SoftmaxSGD(SoftmaxClassifier):
             rows, known = self._rows(X), self.classes_
             checked = check_y(y, rows.n_rows)
             if classes is not None and classes is not known:
-                _require_same(np.asarray(classes), known)
+                _stream.require_same_classes(classes, known)
             coef, intercept, _ = self._layer()
             past, seen = self._progression or self._beginning(), self._moments_seen
         else:
             rows = rows_of(check_X(X))
             checked, features = check_y(y, rows.n_rows), describe_features(X, rows.n_features)
-            known, seen = _first_classes(classes, y, checked, rows.n_features), None
+            known, seen = _stream.first_classes(classes, y, checked, rows.n_features), None
             coef, intercept, past = self._start(known, rows.n_features, None, None)
         targets, n_rows = make_targets(y, checked, known, sample_weight), len(checked)
         if self.class_weight is not None:
@@ -295,13 +241,18 @@ class SoftmaxSGD(SoftmaxClassifier):
         past = Progression(*past[:4], past.rows_seen + n_rows, past.mass_seen + mass)
 
         # A sparse step touches few coefficients, so save those rather than copy them all.
-        in_place = rows.sparse and not (settings.n_moments or settings.automatic or settings.rule.weight_decay)
-        in_place = in_place and coef.flags.writeable
+        in_place = (
+            rows.sparse
+            and coef.flags.writeable
+            and not (settings.n_moments or settings.automatic or settings.rule.weight_decay)
+        )
         trainer = Trainer(settings, len(known), rows, coef, intercept, past, not in_place)
         touched = trainer.coef.T[rows.columns] if in_place else None
         rate, record = None, np.empty((1, 2))
         if settings.automatic:
-            rows, seen, rate = _follow_stream(trainer, Shard(rows, targets, len(known)), seen, intercept)
+            rows, seen, rate = _stream.follow(
+                trainer, Shard(rows, targets, len(known)), seen, intercept
+            )
         try:
             if not trainer.run(rows, _smoothed(targets, settings.smoothing), record, rate):
                 trainer.refuse_overflow(rows)
@@ -327,8 +278,12 @@ class SoftmaxSGD(SoftmaxClassifier):
             raise ValueError(f'optimizer must be "sgd" or "adam", not {self.optimizer!r}')
         automatic, adam = isinstance(self.learning_rate, str), self.optimizer == "adam"
         if automatic and self.learning_rate != "auto":
-            raise ValueError(f'learning_rate must be a number or "auto", not {self.learning_rate!r}')
-        rate = 0.0 if automatic else check_number(self.learning_rate, "learning_rate", positive=True)
+            raise ValueError(
+                f'learning_rate must be a number or "auto", not {self.learning_rate!r}'
+            )
+        rate = (
+            0.0 if automatic else check_number(self.learning_rate, "learning_rate", positive=True)
+        )
         momentum = check_number(self.momentum, "momentum", below=1)
         if adam and momentum:
             raise ValueError('momentum is for optimizer="sgd"; Adam has its own')
@@ -336,7 +291,9 @@ class SoftmaxSGD(SoftmaxClassifier):
             Rule(adam, rate, check_number(self.alpha, "alpha"), 0.9 if adam else momentum),
             automatic,
             2 if adam else int(momentum > 0),
-            2**62 if self.batch_size is None else min(check_integer(self.batch_size, "batch_size", 1), 2**62),
+            ALL_ROWS
+            if self.batch_size is None
+            else min(check_integer(self.batch_size, "batch_size", 1), ALL_ROWS),
             check_fraction(self.label_smoothing, "label_smoothing"),
             check_switch(self.fit_intercept, "fit_intercept"),
             check_switch(self.shuffle, "shuffle"),
@@ -380,24 +337,6 @@ class SoftmaxSGD(SoftmaxClassifier):
         return rows, make_targets(y, check_y(y, rows.n_rows, "y_val"), classes, None, "y_val")
 
 
-def _follow_stream(
-    trainer: Trainer, data: Shard, seen: tuple[float, Columns] | None, intercept: np.ndarray
-) -> tuple[Rows, tuple[float, Columns], float]:
-    """Set up "auto" for a new batch. Returns its rows, the updated statistics and the rate."""
-    settings, moments = trainer.settings, data.moments()
-    moments = moments if seen is None else merge_moments(seen, moments)
-    columns, shift = moments[1], None
-    if settings.fit_intercept and (shift := far_offsets(data, columns)) is not None:
-        data, columns = data.with_shift(shift), columns.shifted(shift)
-    trainer.use_shift(shift, intercept)
-    trainer.metric = metric = _step_size.standardise(columns, settings, data.sparse)
-    if seen is not None:
-        before = seen[1] if shift is None else seen[1].shifted(shift)
-        _step_size.keep_standardised(trainer, _step_size.standardise(before, settings, data.sparse), metric)
-    rate = _step_size.stream_rate(data, metric, settings, trainer.past.rows_seen - data.n_rows)
-    return data.rows, moments, rate
-
-
 def _smoothed(targets: Targets, smoothing: float) -> Targets:
     if not smoothing:
         return targets
@@ -420,31 +359,7 @@ def _seed(random_state: Any) -> int:
     if hasattr(random_state, "__index__"):
         return check_integer(random_state, "random_state", 0) % 2**63
     if random_state is not None and not isinstance(random_state, np.random.RandomState):
-        raise TypeError(f"random_state must be an integer or a NumPy generator, not {random_state!r}")
+        raise TypeError(
+            f"random_state must be an integer or a NumPy generator, not {random_state!r}"
+        )
     return int(check_random_state(random_state).randint(2**31))
-
-
-def _first_classes(classes: Any, y: Any, checked: np.ndarray, n_features: int) -> np.ndarray:
-    if classes is None and checked.ndim == 1:
-        raise ValueError("classes must be passed on the first call to partial_fit")
-    if classes is None:
-        known = find_classes(y, checked)
-    else:
-        given = np.asarray(list(classes) if isinstance(classes, set) else classes).ravel()
-        known = distinct_labels(given, "classes")
-        if checked.ndim == 2 and len(known) == len(given):  # they name the table's columns
-            known = given.copy()
-    if len(known) < 2:
-        raise ValueError(f"classes must hold at least 2 labels, but has only one class: {known}")
-    refuse_too_many_classes(2 * len(known), n_features, len(known))
-    return known
-
-
-def _require_same(classes: np.ndarray, known: np.ndarray) -> None:
-    given, before = classes.tolist(), known.tolist()
-    if given != before and set(np.ravel(given).tolist() if classes.ndim != 0 else given) != set(before):
-        raise ValueError(f"classes={classes} is not the same as on the first call: {known}")
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -6,7 +6,6 @@ import numpy as np
 import scipy.linalg
 
 from ._blas import one_blas_thread
-from ._compiled import FLOAT64
 from ._data import Columns, Position, Shard
 from ._targets import INT64, Targets
 from ._trainer import Metric, Settings, Trainer
@@ -29,7 +28,11 @@ def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
     rows, weights = data.rows, data.row_weights
     if data.n_rows > 4096:
         rows = rows._replace(chosen=np.random.default_rng(0).integers(data.n_rows, size=4096))
-    mass = rows.n_rows if weights is None else weights[slice(None) if rows.chosen is None else rows.chosen].sum()
+    mass = (
+        rows.n_rows
+        if weights is None
+        else weights[slice(None) if rows.chosen is None else rows.chosen].sum()
+    )
     # With two classes and no coefficients, the Hessian is a quarter of that matrix.
     probe = Shard(rows, Targets(np.zeros(data.n_rows, INT64), None, weights), 2, math.inf)
     origin, largest = Position(np.zeros((data.n_features + 1, 1)), 4 / (mass or 1)), 0.0
@@ -60,7 +63,7 @@ def first_rate(settings: Settings, curvature: float, squared_length: float, n_ro
     return rate * (1 - settings.rule.momentum)
 
 
-def _batch(settings: Settings, n_rows: int) -> float:
+def even_batch(settings: Settings, n_rows: int) -> float:
     """The rows in each batch, which the kernel evens out for automatic steps."""
     return n_rows / math.ceil(n_rows / settings.batch_size)
 
@@ -69,7 +72,12 @@ def choose_metric(data: Shard, columns: Columns, settings: Settings) -> tuple[Me
     """The metric for a whole training set, and the first step size."""
     metric, n_features = standardise(columns, settings, data.sparse), data.n_features
     square = (columns.variance + (columns.mean - metric.mean) ** 2) * metric.scale**2
-    length, batch = 1 + float(square.sum()), _batch(settings, data.n_rows) if data.n_rows > settings.batch_size else settings.batch_size
+    length, batch = (
+        1 + float(square.sum()),
+        even_batch(settings, data.n_rows)
+        if data.n_rows > settings.batch_size
+        else settings.batch_size,
+    )
     decorrelates = not (settings.rule.adam or data.sparse or n_features > WIDEST)
     if not decorrelates or n_features > NARROW:
         curvature = sharpness(data, metric)
@@ -121,22 +129,3 @@ class Schedule:
             self.trainer.restore(self.safe)
             self._rate, self.last = self._rate / 2, math.inf
         self.before = self.trainer.snapshot()
-
-
-def stream_rate(data: Shard, metric: Metric, settings: Settings, rows_before: int) -> float:
-    """The step for one call of partial_fit: one that is stable on its rows, less with experience."""
-    norms = data.row_norms(metric[:2], FLOAT64)
-    length, batch = float(norms.mean()), _batch(settings, data.n_rows)
-    curvature = sharpness(data, metric, 3) if batch > 8 else length * (1 - 1 / batch)
-    # Noise falls with the batch, and the floor lets the model follow a drifting stream.
-    floor = min(0.1 * math.sqrt(batch), 1)
-    settled = max(floor, 1 / math.sqrt(1 + rows_before / (30 * data.n_classes * batch)))
-    return 1.5 * first_rate(settings, curvature, length, batch) * settled
-
-
-def keep_standardised(trainer: Trainer, before: Metric, after: Metric) -> None:
-    """Shrink the coefficients of columns that turn out to vary far more than they seemed to."""
-    if (wider := np.flatnonzero(after.scale < 0.9 * before.scale)).size:
-        change = trainer.coef[:, wider] * (after.scale[wider] / before.scale[wider] - 1)
-        trainer.coef[:, wider] += change
-        trainer.intercept -= (change * before.mean[wider]).sum(axis=1)

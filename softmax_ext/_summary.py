@@ -14,7 +14,8 @@ from ._checks import check_number
 from ._classifier import SoftmaxClassifier
 from ._compiled import FLOAT64, algebra, linear
 from ._data import Position, Shard, recentre
-from ._inputs import check_y, make_targets, number_labels, weigh_classes
+from ._inputs import weigh_classes
+from ._labels import check_y, make_targets, number_labels
 from ._losses import cross_entropy_grad
 from ._solver import Outcome, Problem
 from ._solver.preconditioners import class_pairs
@@ -148,7 +149,9 @@ def summary(
     (array([[-0.693,  1.386]]), array([[1.225, 1.732]]))
     """
     settings = _check_model(model)
-    errors = _check_errors(errors, sample_weight is not None or settings["class_weight"] is not None)
+    errors = _check_errors(
+        errors, sample_weight is not None or settings["class_weight"] is not None
+    )
     rows, classes, fit_intercept = model._rows(X), model.classes_, settings["fit_intercept"]
     base = 0 if reference is None else int(number_labels(np.array([reference]), classes)[0])
     if base < 0:
@@ -182,7 +185,9 @@ def summary(
         classes[base],
         ["intercept"] * fit_intercept + [str(name) for name in names],
         errors,
-        float(masses.sum()) if errors == "model" or weights is None else int(np.count_nonzero(weights)),
+        float(masses.sum())
+        if errors == "model" or weights is None
+        else int(np.count_nonzero(weights)),
         -loss,
         float(masses @ np.log(masses / masses.sum())),
     )
@@ -253,7 +258,10 @@ def _polish(
         )
     if solution.trouble:
         raise ValueError(f"The fit cannot be made precise enough for a summary: {solution.trouble}")
-    loss, least = linear[FLOAT64].loss(data.rows, data.targets, coef, intercept, n_classes)[0], solution.objectives[-1]
+    loss, least = (
+        linear[FLOAT64].loss(data.rows, data.targets, coef, intercept, n_classes)[0],
+        solution.objectives[-1],
+    )
     if not loss <= least * (1 + 1e-4):
         raise ValueError(
             f"The model is {loss / least - 1:.2g} from the optimum for this data, so it was fitted "
@@ -263,10 +271,14 @@ def _polish(
     return *solution.model(), least
 
 
-def _covariance(problem: Problem, theta: np.ndarray, others: np.ndarray, robust: bool) -> np.ndarray:
+def _covariance(
+    problem: Problem, theta: np.ndarray, others: np.ndarray, robust: bool
+) -> np.ndarray:
     """Of the coefficients of the classes other than the reference, class by class."""
     data, (size, n_outputs) = problem.data, theta.shape
-    grams = data.gather(Shard.grams, Position(theta, problem.scale), class_pairs(data.n_classes), 1, None, FLOAT64)
+    grams = data.gather(
+        Shard.grams, Position(theta, problem.scale), class_pairs(data.n_classes), 1, None, FLOAT64
+    )
     hessian = np.triu(algebra[FLOAT64].assemble(grams, n_outputs, 0, False)[0]) / problem.scale
     hessian += np.triu(hessian, 1).T
     terms = np.roll(np.arange(size), 1)[not problem.fit_intercept :]
@@ -283,7 +295,9 @@ def _covariance(problem: Problem, theta: np.ndarray, others: np.ndarray, robust:
     return (cov + cov.T) / 2
 
 
-def _score_products(data: Any, theta: np.ndarray, others: np.ndarray, terms: np.ndarray) -> np.ndarray:
+def _score_products(
+    data: Any, theta: np.ndarray, others: np.ndarray, terms: np.ndarray
+) -> np.ndarray:
     """The sum over rows of the outer product of each row's gradient."""
     size = len(others) * len(terms)
     total, step = np.zeros((size, size)), max(256, 2**21 // size)

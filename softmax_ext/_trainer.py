@@ -1,6 +1,5 @@
-"""Runs compiled epochs of gradient steps, and decides when there have been enough."""
+"""Runs compiled epochs of gradient steps."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +90,9 @@ class Trainer:
     def progression(self) -> Progression:
         return Progression(self.moments, self.by_feature, self.steps.item(), *self.past[3:])
 
-    def run(self, rows: Rows, targets: Targets, history: np.ndarray, rate: float | None = None) -> bool:
+    def run(
+        self, rows: Rows, targets: Targets, history: np.ndarray, rate: float | None = None
+    ) -> bool:
         """An epoch for each row of history. Says whether the loss stayed finite."""
         settings, past = self.settings, self.past
         return linear[self.coef.dtype].train(
@@ -133,26 +134,3 @@ def _on_cache_line(array: np.ndarray) -> np.ndarray:
     aligned = room[start : start + array.size].reshape(array.shape)
     aligned[...] = array
     return aligned
-
-
-class Plateau:
-    """Tells when the best loss has not fallen by tol for `patience` epochs."""
-
-    def __init__(self, tol: float, patience: int, noise: float = math.inf) -> None:
-        self.tol, self.patience = tol, patience
-        self.noise = noise  # the relative rise beyond which the loss is swinging, not level
-        self.best = self.last = math.inf
-        self.epoch = self.last_gain = 0
-        self.last_swing = -math.inf
-
-    def reached(self, loss: float) -> bool:
-        self.epoch += 1
-        if loss > self.last * (1 + self.noise) + self.tol:
-            self.last_swing = self.epoch
-        if loss < self.best - self.tol:
-            self.best, self.last_gain = loss, self.epoch
-        self.last, patience = loss, self.patience
-        if self.epoch - self.last_swing <= patience or self.last_swing > self.last_gain and loss > self.best * (1 + self.noise) + self.tol:
-            # Swings can hide steady progress for a long time.
-            patience = max(40 * patience, self.last_gain // 2)
-        return self.epoch - self.last_gain >= patience

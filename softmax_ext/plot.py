@@ -39,7 +39,9 @@ def history(model: Any, *, ax: Axes | None = None) -> Axes:
             marker="." if len(values) < 30 else "",
             label=name.replace("val_", "validation "),
         )
-    ax.set(xlabel="epoch" if by_epoch else "Newton step", ylabel="loss" if by_epoch else "objective")
+    ax.set(
+        xlabel="epoch" if by_epoch else "Newton step", ylabel="loss" if by_epoch else "objective"
+    )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if by_epoch:
         right.set_ylabel("accuracy")
@@ -72,7 +74,14 @@ def coefficients(
         names = getattr(fitted, "feature_names_in_", None)
         if names is not None and len(names) <= MAX_NAMES:
             labels = [str(name) for name in names]
-            ax.set_xticks(range(len(labels)), labels, rotation=45, ha="right", rotation_mode="anchor", **_AS_TYPED)
+            ax.set_xticks(
+                range(len(labels)),
+                labels,
+                rotation=45,
+                ha="right",
+                rotation_mode="anchor",
+                **_AS_TYPED,
+            )
         else:
             ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         shown = range(0, len(classes), math.ceil(len(classes) / MAX_NAMES))
@@ -86,7 +95,14 @@ def coefficients(
             top, left = k // across * pitch[0], k % across * pitch[1]
             extent = left, left + width, top + height, top
             image = ax.imshow(weights.reshape(image_shape), extent=extent, **colours)
-            ax.text(left + width / 2, top - 0.02 * height, str(label), ha="center", va="bottom", **_AS_TYPED)
+            ax.text(
+                left + width / 2,
+                top - 0.02 * height,
+                str(label),
+                ha="center",
+                va="bottom",
+                **_AS_TYPED,
+            )
         ax.set(xlim=(0, across * pitch[1]), ylim=(down * pitch[0] - 0.3 * height, -0.3 * height))
         ax.set_axis_off()
     ax.figure.colorbar(image, ax=ax, label="coefficient")
@@ -118,7 +134,9 @@ def path(cv_model: Any, *, ax: Axes | None = None) -> Axes:
     scoring = model.scoring or "accuracy"
     right.set_ylabel(scoring if isinstance(scoring, str) else "score", **_AS_TYPED)
     if math.isfinite(model.C_):
-        handles.append(ax.axvline(model.C_, color="black", linestyle=":", label=f"C = {model.C_:.3g}"))
+        handles.append(
+            ax.axvline(model.C_, color="black", linestyle=":", label=f"C = {model.C_:.3g}")
+        )
     ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return ax
 
@@ -126,7 +144,9 @@ def path(cv_model: Any, *, ax: Axes | None = None) -> Axes:
 def _fitted(model: Any) -> Any:
     model = model[-1] if isinstance(model, Pipeline) else model
     if not isinstance(model, SoftmaxClassifier):
-        raise TypeError(f"model must be one of softmax_ext's estimators, not {type(model).__name__}")
+        raise TypeError(
+            f"model must be one of softmax_ext's estimators, not {type(model).__name__}"
+        )
     model._check_fitted()
     return model
 

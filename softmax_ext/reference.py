@@ -136,7 +136,9 @@ def _loss(log_probs: Any, target: Any, axis: int, dtype: np.dtype, options: Any)
     axis = _checks.check_axis(axis, log_probs.ndim)
     table = _weighted_targets(target, log_probs.shape, axis, **options)
     losses = np.where(table == 0, 0, -table * log_probs).sum(axis)
-    return np.asarray(losses if options.get("reduction") == "none" else losses.sum(), dtype)[()], table
+    return np.asarray(losses if options.get("reduction") == "none" else losses.sum(), dtype)[
+        ()
+    ], table
 
 
 @_quiet

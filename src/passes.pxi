@@ -57,7 +57,7 @@ cdef struct Pass:
 
     Py_ssize_t partial_stride, partial_size
     bint by_dots
-    Py_ssize_t n_blocks, wave_rows, block_rows
+    Py_ssize_t n_blocks, wave_rows, block_rows, tile_rows
     double row_nanoseconds
     int n_threads
     real* scratch
@@ -368,12 +368,12 @@ cdef void run_block(const Pass* s, Py_ssize_t block, int thread) noexcept nogil:
         memset(s.class_sums + 2 * block * s.n_classes, 0, 2 * s.n_classes * sizeof(vec))
     w.first = start
     while w.first < stop:
-        w.n_rows = min(<Py_ssize_t>TILE_ROWS, stop - w.first)
+        w.n_rows = min(s.tile_rows, stop - w.first)
         next_first = upcoming = w.first + w.n_rows
         if next_first == stop and (block + 1) % s.bundle == 0:
             # This thread is likely to have the same share of the next batch.
             upcoming = s.first + s.n_rows + GROUP * share(n_groups, block + 1 - s.bundle, s.n_active)
-        w.ahead = rows_ahead(&s.x, upcoming, min(upcoming + TILE_ROWS, s.x.n_rows))
+        w.ahead = rows_ahead(&s.x, upcoming, min(upcoming + s.tile_rows, s.x.n_rows))
         if s.held_z != NULL:
             w.z, w.x = s.held_z + w.first - s.first, held_rows(s)
             w.x.data += (w.first - s.first) * w.x.stride
@@ -457,6 +457,8 @@ cdef int plan(Pass* s, Py_ssize_t n_rows, bint with_gradient, bint holds, list o
         or s.n_blocks > 4 and s.n_blocks * 4 * s.block_rows > n_rows
     ):
         s.n_blocks //= 2
+    while s.n_blocks > 2 and s.n_blocks * s.n_classes > 1 << 17:  # each has sums for every class
+        s.n_blocks //= 2
     s.n_blocks = count_blocks(s, n_rows)
     s.wave_rows = <Py_ssize_t>(1e8 / s.row_nanoseconds)
     if s.x.sparse and with_gradient and not s.by_column.n_rows:
@@ -464,7 +466,13 @@ cdef int plan(Pass* s, Py_ssize_t n_rows, bint with_gradient, bint holds, list o
     s.wave_rows = round_up((n_rows if holds else s.wave_rows) + 1, s.n_blocks * TILE_ROWS)
     s.n_threads = min(<Py_ssize_t>team.most(), s.n_blocks)
 
-    cdef Py_ssize_t tile_rows = round_up(min(n_rows, <Py_ssize_t>TILE_ROWS), GROUP)
+    # Long rows get short tiles, to stay in cache; many classes need tall ones, to reuse coef.
+    s.tile_rows = TILE_ROWS
+    while s.tile_rows > GROUP and not s.x.sparse and s.tile_rows * d * REAL_SIZE > (
+        768 << 10 if 4 * s.n_outputs <= s.tile_rows else 8 << 20
+    ):
+        s.tile_rows //= 2
+    cdef Py_ssize_t tile_rows = round_up(min(n_rows, s.tile_rows), GROUP)
     s.z_stride = (round_up(n_rows, GROUP) if holds else tile_rows) | GROUP
     s.z_size = (s.n_classes + 2) * s.z_stride
     s.spare_size = (

@@ -5,7 +5,17 @@ import numpy as np
 BOUND = {"float32": 4e-6, "float64": 1e-14}
 
 # The first six can be written to.
-LAYOUTS = ["C", "F", "strided", "reversed", "rolled", "unaligned", "big-endian", "read-only", "broadcast"]
+LAYOUTS = [
+    "C",
+    "F",
+    "strided",
+    "reversed",
+    "rolled",
+    "unaligned",
+    "big-endian",
+    "read-only",
+    "broadcast",
+]
 
 
 def laid_out(x, layout):
@@ -48,4 +58,7 @@ def on_path(path, rows, function):
         if singly:
             yield np.array([function(row) for row in x]), columns
         else:
-            yield function(np.ascontiguousarray(x.T), axis=0).T if other_axis else function(x), columns
+            yield (
+                function(np.ascontiguousarray(x.T), axis=0).T if other_axis else function(x),
+                columns,
+            )

@@ -59,7 +59,10 @@ def optimum(X, y, C=1.0, weights=None, fit_intercept=True):
         classes = range(1, n_classes)
         hessian = penalty + np.block(
             [
-                [X.T * (mass * p[:, k] * (others[:, k] if k == j else -p[:, j])) @ X for j in classes]
+                [
+                    X.T * (mass * p[:, k] * (others[:, k] if k == j else -p[:, j])) @ X
+                    for j in classes
+                ]
                 for k in classes
             ]
         )

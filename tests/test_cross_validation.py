@@ -16,13 +16,20 @@ import softmax_ext as sx
 def test_scores_match_scikit_learn_fold_by_fold(data, scoring, weighted):
     (X, y), Cs = data, [10, 0.01, 0.3]
     weights = np.random.default_rng(0).random(200) if weighted else np.ones(200)
-    model = sx.SoftmaxRegressionCV(Cs, cv=3, scoring=scoring, tol=1e-12).fit(X, y, weights if weighted else None)
+    model = sx.SoftmaxRegressionCV(Cs, cv=3, scoring=scoring, tol=1e-12).fit(
+        X, y, weights if weighted else None
+    )
 
     def fit(C, rows):
-        return LogisticRegression(C=C, solver="newton-cg", tol=1e-9).fit(X[rows], y[rows], weights[rows])
+        return LogisticRegression(C=C, solver="newton-cg", tol=1e-9).fit(
+            X[rows], y[rows], weights[rows]
+        )
 
     expected = [
-        [get_scorer(scoring)(fit(C, train), X[test], y[test], sample_weight=weights[test]) for C in Cs]
+        [
+            get_scorer(scoring)(fit(C, train), X[test], y[test], sample_weight=weights[test])
+            for C in Cs
+        ]
         for train, test in StratifiedKFold(3).split(X, y)
     ]
     assert_allclose(model.scores_, expected, atol=1e-5)
@@ -35,15 +42,19 @@ def test_default_grid_and_ties():
     model = sx.SoftmaxRegressionCV(scoring="accuracy").fit(*blobs(spread=9))
     assert_allclose(model.Cs_, np.logspace(-4, 4, 10))
     assert model.scores_.shape == (5, 10) and (model.scores_ == 1).all()
-    assert model.C_ == model.Cs_[0] and type(model.C_) is float
+    assert model.Cs_[0] == model.C_ and type(model.C_) is float
 
 
 def test_l1_path_gains_features_as_C_grows():
     X, y = blobs(200, 30, spread=0.3)
-    model = sx.SoftmaxRegressionCV([1e-3, 0.1, 10], l1_ratio=1, cv=ShuffleSplit(2, random_state=0)).fit(X, y)
+    model = sx.SoftmaxRegressionCV(
+        [1e-3, 0.1, 10], l1_ratio=1, cv=ShuffleSplit(2, random_state=0)
+    ).fit(X, y)
     counts = np.count_nonzero(model.coef_path_, axis=(1, 2))
     assert 0 == counts[0] < counts[1] < counts[2]
-    assert_allclose(model.coef_path_[1], sx.SoftmaxRegression(0.1, l1_ratio=1).fit(X, y).coef_, atol=1e-3)
+    assert_allclose(
+        model.coef_path_[1], sx.SoftmaxRegression(0.1, l1_ratio=1).fit(X, y).coef_, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("cv", [3, GroupKFold(3)])
@@ -55,7 +66,9 @@ def test_groups_stay_together_and_scorers_see_the_frame(cv):
         seen.extend(X_test["group"].value_counts())
         return model.score(X_test, y_test)
 
-    sx.SoftmaxRegressionCV([1], cv=cv, scoring=scorer).fit(frame, np.array(list("xyz"))[y], groups=frame["group"])
+    sx.SoftmaxRegressionCV([1], cv=cv, scoring=scorer).fit(
+        frame, np.array(list("xyz"))[y], groups=frame["group"]
+    )
     assert seen == [10] * 9
 
 
@@ -67,7 +80,9 @@ def test_a_class_missing_from_a_fold(n_classes):
     assert np.isfinite(model.scores_).all() and len(model.classes_) == n_classes
 
 
-@pytest.mark.parametrize("options", [{"Cs": 0}, {"Cs": []}, {"Cs": [1, -1]}, {"cv": 1}, {"cv": []}, {"scoring": "x"}])
+@pytest.mark.parametrize(
+    "options", [{"Cs": 0}, {"Cs": []}, {"Cs": [1, -1]}, {"cv": 1}, {"cv": []}, {"scoring": "x"}]
+)
 def test_bad_parameters(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         sx.SoftmaxRegressionCV(**options).fit(*blobs())

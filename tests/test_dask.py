@@ -47,7 +47,9 @@ def assert_same_optimum(model, X, y, weights=None):
 def test_uneven_and_empty_chunks_on_a_cluster(client, data, options):
     X, y = data[0], np.array(list("abcd"))[data[1]]
     weights = 1.0 + np.arange(600) % 3
-    model = sx.SoftmaxRegression(**options).fit(da.from_array(X, CHUNKS), da.from_array(y, 250), weights)
+    model = sx.SoftmaxRegression(**options).fit(
+        da.from_array(X, CHUNKS), da.from_array(y, 250), weights
+    )
     assert_same_optimum(model, X, y, weights)
 
 
@@ -55,7 +57,10 @@ def test_a_worker_killed_in_mid_fit(client, data):
     def kill_one(model):
         if model.n_iter_ == 2:
             held = client.has_what()
-            os.kill(client.run(os.getpid)[max(held, key=lambda worker: len(held[worker]))], signal.SIGTERM)
+            os.kill(
+                client.run(os.getpid)[max(held, key=lambda worker: len(held[worker]))],
+                signal.SIGTERM,
+            )
 
     X, y = data
     before = set(client.run(os.getpid).values())
@@ -67,16 +72,22 @@ def test_a_worker_killed_in_mid_fit(client, data):
 def test_other_shapes_of_dask_input(data):
     X, y = data
     many = da.from_array(X, (13, 4))
-    assert_same_optimum(sx.SoftmaxRegression().fit(many, da.from_array(sx.one_hot(y))), X, sx.one_hot(y))
+    assert_same_optimum(
+        sx.SoftmaxRegression().fit(many, da.from_array(sx.one_hot(y))), X, sx.one_hot(y)
+    )
     kept = many[:, 0] > 0  # leaves the chunk sizes unknown
-    assert_same_optimum(sx.SoftmaxRegression().fit(many[kept], y[X[:, 0] > 0]), X[X[:, 0] > 0], y[X[:, 0] > 0])
+    assert_same_optimum(
+        sx.SoftmaxRegression().fit(many[kept], y[X[:, 0] > 0]), X[X[:, 0] > 0], y[X[:, 0] > 0]
+    )
     X, y = word_counts()
     sparse = da.from_array(X.toarray(), (100, -1)).map_blocks(scipy.sparse.csr_matrix)
     assert_same_optimum(sx.SoftmaxRegression().fit(sparse, y), X, y)
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
-@pytest.mark.parametrize("method", ["predict", "predict_proba", "predict_log_proba", "decision_function"])
+@pytest.mark.parametrize(
+    "method", ["predict", "predict_proba", "predict_log_proba", "decision_function"]
+)
 def test_predictions_are_lazy(data, n_classes, method):
     X, y = data
     model = sx.SoftmaxRegression().fit(X, y % n_classes)

@@ -19,12 +19,23 @@ EXAMPLES = ROOT / "examples"
 @pytest.mark.parametrize("name", sx.__all__)
 def test_docstring_examples(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    test = doctest.DocTestParser().get_doctest(getattr(sx, name).__doc__, {"np": np, "sx": sx}, name, None, 0)
+    test = doctest.DocTestParser().get_doctest(
+        getattr(sx, name).__doc__, {"np": np, "sx": sx}, name, None, 0
+    )
     result = doctest.DocTestRunner().run(test)
     assert result.attempted and not result.failed
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/functions.md", "docs/estimators.md", "docs/modelling.md", "docs/large-data.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/functions.md",
+        "docs/estimators.md",
+        "docs/modelling.md",
+        "docs/large-data.md",
+    ],
+)
 def test_code_in_the_docs(page, python, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks
@@ -57,17 +68,27 @@ def test_from_sigmoid_to_softmax(python):
 
 
 def test_two_layer_network(python):
-    with_numpy, with_ours = map(float, re.findall(r"loss ([\d.]+)", python(EXAMPLES / "two_layer_network.py")))
+    with_numpy, with_ours = map(
+        float, re.findall(r"loss ([\d.]+)", python(EXAMPLES / "two_layer_network.py"))
+    )
     assert with_ours == pytest.approx(with_numpy, abs=2e-3) and with_ours < 0.2
 
 
 @pytest.mark.parametrize("source", ["made up", "penguins"])
 def test_whole_job(python, tmp_path, source):
-    path = datasets.data_file("penguins.csv").resolve() if source == "penguins" else tmp_path / "table.csv"
+    path = (
+        datasets.data_file("penguins.csv").resolve()
+        if source == "penguins"
+        else tmp_path / "table.csv"
+    )
     if source == "made up":
         X, y = blobs(200, 3)
-        table = pd.DataFrame(X, columns=["a", "b", "$c_$"]).assign(place=np.where(X[:, 2] > 0, "north", "south"))
-        table.mask(np.random.default_rng(0).random(table.shape) < 0.03).assign(species=y).to_csv(path, index=False)
+        table = pd.DataFrame(X, columns=["a", "b", "$c_$"]).assign(
+            place=np.where(X[:, 2] > 0, "north", "south")
+        )
+        table.mask(np.random.default_rng(0).random(table.shape) < 0.03).assign(species=y).to_csv(
+            path, index=False
+        )
     output = python(EXAMPLES / "whole_job.py", path)
     from_pipeline, from_model = re.findall(r"From the \w+: +(.*)", output)
     assert from_pipeline == from_model and "p-value" in output

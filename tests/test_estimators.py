@@ -83,7 +83,12 @@ def test_any_type_of_label(make, classes):
     X, numbers = blobs(n_classes=len(classes))
     classes, plain = np.array(classes), make().fit(X, numbers)
     y = classes[numbers]
-    for held in (y, pd.Series(y), pd.Series(y).astype("category"), pl.Series(y.tolist() if y.dtype == object else y)):
+    for held in (
+        y,
+        pd.Series(y),
+        pd.Series(y).astype("category"),
+        pl.Series(y.tolist() if y.dtype == object else y),
+    ):
         model = make().fit(X, held)
         assert_array_equal(model.predict(X), classes[plain.predict(X)])
         assert model.score(X, held) == plain.score(X, numbers)
@@ -102,7 +107,9 @@ def test_a_frame_of_targets_names_the_classes(make):
     assert_allclose(model.score(X, counts), on_predicted.sum() / counts.sum())
 
 
-@pytest.mark.parametrize("data", [blobs(333, 4, 2), blobs(333, 100, 5), blobs(333, 9, 40), word_counts(333)])
+@pytest.mark.parametrize(
+    "data", [blobs(333, 4, 2), blobs(333, 100, 5), blobs(333, 9, 40), word_counts(333)]
+)
 def test_predictions_follow_the_coefficients_as_they_are(data, dtype):
     X, y = data[0].astype(dtype), data[1]
     model, weights = sx.SoftmaxRegression().fit(X, y), np.arange(333.0)
@@ -111,13 +118,19 @@ def test_predictions_follow_the_coefficients_as_they_are(data, dtype):
     logits = X @ model.coef_.T + model.intercept_
     bound = 1e-5 if dtype == "float32" else 1e-13
     assert_allclose(model.decision_function(X), logits.squeeze(), atol=bound)
-    log_p = scipy.special.log_softmax(np.c_[0 * logits, logits] if logits.shape[1] == 1 else logits, 1)
+    log_p = scipy.special.log_softmax(
+        np.c_[0 * logits, logits] if logits.shape[1] == 1 else logits, 1
+    )
     for rows in (slice(None), slice(7, 8)):
         assert_allclose(model.predict_log_proba(X[rows]), log_p[rows], atol=bound)
         assert_allclose(model.predict_proba(X[rows]), np.exp(log_p[rows]), atol=bound)
         assert_array_equal(model.predict(X[rows]), log_p[rows].argmax(axis=1))
     assert_allclose(model.loss(X, y, weights), log_loss(y, np.exp(log_p), sample_weight=weights))
-    assert_allclose(model.score(X, y, weights), accuracy_score(y, model.predict(X), sample_weight=weights), rtol=1e-12)
+    assert_allclose(
+        model.score(X, y, weights),
+        accuracy_score(y, model.predict(X), sample_weight=weights),
+        rtol=1e-12,
+    )
     assert model.score(X, y + 100) == 0
     assert np.isfinite(model.predict_log_proba(1e6 * X)).all()
 
@@ -198,7 +211,12 @@ def test_a_callback_sees_a_usable_model_and_can_stop_the_fit(make):
 
 def test_progress_bar(make, capsys, monkeypatch):
     monkeypatch.setattr(_progress, "DELAY", 0)
-    for terminal, verbose, shown in [(False, None, False), (False, True, True), (True, None, True), (True, False, False)]:
+    for terminal, verbose, shown in [
+        (False, None, False),
+        (False, True, True),
+        (True, None, True),
+        (True, False, False),
+    ]:
         monkeypatch.setattr("sys.stderr.isatty", lambda terminal=terminal: terminal)
         make(verbose=verbose).fit(X, y)
         assert ("Softmax" in capsys.readouterr().err) == shown

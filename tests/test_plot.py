@@ -35,7 +35,11 @@ def test_names_are_drawn_as_typed(image_shape, n_classes):
     model = sx.SoftmaxRegression().fit(pd.DataFrame(X, columns=names), names[y])
     ax = plot.coefficients(model, image_shape)
     ax.figure.canvas.draw()
-    texts = [t for t in [*ax.texts, *ax.get_xticklabels(), *ax.get_yticklabels()] if t.get_text() in names]
+    texts = [
+        t
+        for t in [*ax.texts, *ax.get_xticklabels(), *ax.get_yticklabels()]
+        if t.get_text() in names
+    ]
     assert len(texts) == len(model.coef_) + 4 * (image_shape is None)
     assert not any(text.get_parse_math() for text in texts)
     assert_array_equal(np.ravel([image.get_array() for image in ax.images]), model.coef_.ravel())
@@ -44,7 +48,9 @@ def test_names_are_drawn_as_typed(image_shape, n_classes):
 def test_path():
     model = sx.SoftmaxRegressionCV([10, 0.1, 1]).fit(*blobs())
     ax = plot.path(model)
-    assert_array_equal(ax.figure.axes[1].lines[0].get_ydata(), model.scores_.mean(axis=0)[[1, 2, 0]])
+    assert_array_equal(
+        ax.figure.axes[1].lines[0].get_ydata(), model.scores_.mean(axis=0)[[1, 2, 0]]
+    )
     assert len(ax.lines) == model.coef_.size + 1 and ax.get_xscale() == "log"
 
 

@@ -21,7 +21,9 @@ def test_defaults_reach_the_known_optima(name):
         data = X.astype(dtype, copy=False)
         # Rounding X to float32 moves the optimum itself a little.
         bound = 1e-6 if dtype is np.float64 else 3e-5
-        assert_allclose(reached(sx.SoftmaxRegression().fit(data, y), data, y), datasets.OPTIMA[name], rtol=bound)
+        assert_allclose(
+            reached(sx.SoftmaxRegression().fit(data, y), data, y), datasets.OPTIMA[name], rtol=bound
+        )
 
 
 @pytest.mark.parametrize("name", ["dry_bean", "shuttle"])
@@ -33,7 +35,11 @@ def test_extreme_C_on_real_tables(name, C):
 
 @pytest.mark.parametrize(
     ("name", "C", "l1_ratio", "lowest_seen"),
-    [("optdigits", 0.1, 1, 648.24910), ("letter", 0.1, 0.5, 18059.3416), ("20news", 1, 1, 14428.7472)],
+    [
+        ("optdigits", 0.1, 1, 648.24910),
+        ("letter", 0.1, 0.5, 18059.3416),
+        ("20news", 1, 1, 14428.7472),
+    ],
 )
 def test_l1_reaches_the_objectives_of_glmnet_and_saga(name, C, l1_ratio, lowest_seen):
     model = sx.SoftmaxRegression(C, l1_ratio=l1_ratio).fit(*datasets.load(name))
@@ -43,7 +49,12 @@ def test_l1_reaches_the_objectives_of_glmnet_and_saga(name, C, l1_ratio, lowest_
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"C": 0.01, "fit_intercept": False}, {"class_weight": "balanced"}, {"class_weight": {1: 5}}],
+    [
+        {},
+        {"C": 0.01, "fit_intercept": False},
+        {"class_weight": "balanced"},
+        {"class_weight": {1: 5}},
+    ],
 )
 def test_coefficients_match_scikit_learn(n_classes, options):
     X, y = blobs(n_classes=n_classes)
@@ -60,7 +71,10 @@ def test_weights_equal_repeated_rows():
     X, y = blobs(60)
     counts = np.random.default_rng(0).integers(4, size=60)
     repeated = sx.SoftmaxRegression().fit(X.repeat(counts, axis=0), y.repeat(counts))
-    for model in (sx.SoftmaxRegression().fit(X, y, counts), sx.SoftmaxRegression().fit(X, sx.one_hot(y) * counts[:, None])):
+    for model in (
+        sx.SoftmaxRegression().fit(X, y, counts),
+        sx.SoftmaxRegression().fit(X, sx.one_hot(y) * counts[:, None]),
+    ):
         assert_allclose(model.coef_, repeated.coef_, rtol=1e-8)
 
 
@@ -83,7 +97,9 @@ def test_separable_classes_without_a_penalty(X, y):
 def test_no_penalty_on_overlapping_classes_does_not_warn():
     X, y = blobs(3000, 40, 6, spread=0.2)
     X = np.c_[X, X[:, 0], np.ones(3000)]
-    assert objective(sx.SoftmaxRegression(np.inf).fit(X, y), X, y) <= optimum(X[:, :40], y, np.inf) * (1 + 1e-6)
+    assert objective(sx.SoftmaxRegression(np.inf).fit(X, y), X, y) <= optimum(
+        X[:, :40], y, np.inf
+    ) * (1 + 1e-6)
     assert not sx.SoftmaxRegression(np.inf).fit([[0], [0], [1], [1]], [0, 1, 0, 1]).coef_.any()
 
 
@@ -108,7 +124,9 @@ def test_a_strong_l1_penalty_zeroes_everything():
     assert not model.coef_.any() and model.n_iter_ == 1
 
 
-@pytest.mark.parametrize("options", [{"C": 0}, {"C": np.nan}, {"l1_ratio": 2}, {"tol": 0}, {"max_iter": 0}])
+@pytest.mark.parametrize(
+    "options", [{"C": 0}, {"C": np.nan}, {"l1_ratio": 2}, {"tol": 0}, {"max_iter": 0}]
+)
 def test_bad_parameters(options):
     with pytest.raises(ValueError, match=f"^{next(iter(options))} must"):
         sx.SoftmaxRegression(**options).fit(*blobs())

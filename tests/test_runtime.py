@@ -46,8 +46,15 @@ def test_a_tier_can_be_forced(python, tier):
 
 def test_a_missing_build_or_unknown_tier_says_what_to_do(python, tmp_path):
     assert "must be one of" in python("import softmax_ext", check=False, SOFTMAX_EXT_SIMD="sse9")
-    shutil.copytree(Path(sx.__file__).parent, tmp_path / "softmax_ext", ignore=shutil.ignore_patterns("*.so", "*.pyd"))
-    error = python("import sys, numpy; sys.path[:] = [p for p in sys.path if 'packages' not in p and not __import__('os').path.isdir(p + '/softmax_ext')] + ['.']; import softmax_ext", check=False)
+    shutil.copytree(
+        Path(sx.__file__).parent,
+        tmp_path / "softmax_ext",
+        ignore=shutil.ignore_patterns("*.so", "*.pyd"),
+    )
+    error = python(
+        "import sys, numpy; sys.path[:] = [p for p in sys.path if 'packages' not in p and not __import__('os').path.isdir(p + '/softmax_ext')] + ['.']; import softmax_ext",
+        check=False,
+    )
     assert "ImportError" in error and "pip install" in error
 
 
@@ -69,7 +76,10 @@ def test_results_have_the_same_bits_on_any_number_of_threads(python):
                 results += [model.fit(X, y).coef_, model.predict_proba(X), np.array(model.loss(X, y))]
         print(sx.config()["threads"], *(hashlib.sha256(r.tobytes()).hexdigest() for r in results))
     """
-    runs = {n: python(code, OMP_NUM_THREADS=n, OMP_WAIT_POLICY="passive").split() for n in ("1", "2", "5")}
+    runs = {
+        n: python(code, OMP_NUM_THREADS=n, OMP_WAIT_POLICY="passive").split()
+        for n in ("1", "2", "5")
+    }
     for n, run in runs.items():
         assert run == [n, *runs["1"][1:]]
 
@@ -85,7 +95,11 @@ def test_threadpoolctl_sets_the_count():
     [
         ("0::/a/b", {"a/cpu.max": "150000 100000", "a/b/cpu.max": "max 100000"}, 1.5),
         ("0::/elsewhere", {"cpu.max": "400000 100000"}, 4),
-        ("3:memory:/\n2:cpu,cpuacct:/x", {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 0.5),
+        (
+            "3:memory:/\n2:cpu,cpuacct:/x",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            0.5,
+        ),
         ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, math.inf),
     ],
 )
@@ -117,7 +131,8 @@ def test_the_floating_point_mode_is_restored():
 
 @needs_posix
 def test_a_forked_child_works(python):
-    assert python("""
+    assert (
+        python("""
         import os, numpy as np, softmax_ext as sx
         from oracles import blobs
         def job():
@@ -126,24 +141,37 @@ def test_a_forked_child_works(python):
         if not (child := os.fork()):
             os._exit(int(job() != expected))
         print(os.waitpid(child, 0)[1])
-    """) == "0\n"
+    """)
+        == "0\n"
+    )
 
 
 @pytest.mark.parametrize("first", ["torch, sklearn.cluster", "softmax_ext"])
 def test_living_with_pytorch_and_scikit_learn(python, torch, first):
-    assert python(f"""
+    assert (
+        python(f"""
         import {first}
         import numpy as np, sklearn.cluster, softmax_ext as sx, torch
         x = torch.randn(3000, 500)
         sklearn.cluster.KMeans(3).fit(x.numpy())
         print(np.allclose(sx.softmax(x), torch.softmax(x, 1), atol=1e-6))
-    """) == "True\n"
+    """)
+        == "True\n"
+    )
 
 
 @needs_posix
-@pytest.mark.parametrize("model", ["SoftmaxSGD(1e-3, epochs=10**7)", "SoftmaxSGD(epochs=10**7)", "SoftmaxRegression(1e4, l1_ratio=1)"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        "SoftmaxSGD(1e-3, epochs=10**7)",
+        "SoftmaxSGD(epochs=10**7)",
+        "SoftmaxRegression(1e4, l1_ratio=1)",
+    ],
+)
 def test_ctrl_c_leaves_a_usable_model(python, model):
-    assert python(f"""
+    assert (
+        python(f"""
         import signal, softmax_ext as sx
         from oracles import blobs
         X, y = blobs(20_000, 200, 100, spread=0.2)
@@ -154,7 +182,9 @@ def test_ctrl_c_leaves_a_usable_model(python, model):
             model.fit(X, y)
         except KeyboardInterrupt:
             print(model.predict_proba(X).shape, all(len(h) == model.n_iter_ for h in model.history_.values()))
-    """) == "(20000, 100) True\n"
+    """)
+        == "(20000, 100) True\n"
+    )
 
 
 def test_repeated_calls_leak_nothing():

@@ -34,7 +34,9 @@ def round_trip(model, path):
     [
         sx.SoftmaxSGD(class_weight={np.int64(1): 2.5}, batch_size=None, alpha=np.float32(0.1)),
         sx.SoftmaxRegression(np.inf, class_weight="balanced"),
-        sx.SoftmaxRegressionCV(np.array([0.1, 1]), cv=[(np.arange(200), np.arange(200, 300))], l1_ratio=0.5),
+        sx.SoftmaxRegressionCV(
+            np.array([0.1, 1]), cv=[(np.arange(200), np.arange(200, 300))], l1_ratio=0.5
+        ),
     ],
 )
 def test_everything_survives(model, path):
@@ -67,7 +69,9 @@ def test_labels_survive(classes, path):
 
 
 @pytest.mark.parametrize("data", [blobs(), word_counts()])
-@pytest.mark.parametrize("options", [{}, {"optimizer": "adam"}, {"learning_rate": 0.1, "momentum": 0.9}])
+@pytest.mark.parametrize(
+    "options", [{}, {"optimizer": "adam"}, {"learning_rate": 0.1, "momentum": 0.9}]
+)
 def test_partial_fit_continues_bit_for_bit(data, dtype, options, path):
     X, y = data[0].astype(dtype), data[1]
     model = sx.SoftmaxSGD(epochs=2, batch_size=32, random_state=np.random.default_rng(0), **options)
@@ -113,7 +117,10 @@ def test_bad_files_are_named_with_the_cause(path):
     newer = json.dumps(json.loads(arrays["header"].item()) | {"version": 2}).encode()
     for write, cause in [
         (lambda: path.write_bytes(whole[:-50]), "truncated"),
-        (lambda: path.write_bytes(whole.replace(arrays["coef_"].tobytes()[:8], bytes(8))), "damaged"),
+        (
+            lambda: path.write_bytes(whole.replace(arrays["coef_"].tobytes()[:8], bytes(8))),
+            "damaged",
+        ),
         (lambda: path.write_bytes(b""), "not a saved model"),
         (lambda: archive(x=[1]), "not a model saved by softmax_ext"),
         (lambda: archive(**arrays | {"header": newer}), "version 2, newer"),
@@ -129,7 +136,10 @@ def test_bad_files_are_named_with_the_cause(path):
 def test_version_1_files_still_open(name):
     """These files must never be written again: they stand for what users have saved."""
     folder = Path(__file__).with_name("saved")
-    model, expected = sx.load(folder / f"{name}-v1.npz"), json.loads((folder / "v1.json").read_text())[name]
+    model, expected = (
+        sx.load(folder / f"{name}-v1.npz"),
+        json.loads((folder / "v1.json").read_text())[name],
+    )
     X, y = pd.DataFrame(toy.X, columns=list("abcd")), np.array(["x", "y", "z"])[toy.y]
     assert type(model).__name__ == name and model.classes_.tolist() == ["x", "y", "z"]
     assert_allclose(model.loss(X, y), expected["loss"], rtol=1e-12)

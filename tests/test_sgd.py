@@ -13,7 +13,16 @@ from sklearn.preprocessing import StandardScaler
 
 import softmax_ext as sx
 
-TABLES = ["wine", "digits", "letter", "dry_bean", "shuttle", "optdigits", "covertype_93k", "isolet_1560"]
+TABLES = [
+    "wine",
+    "digits",
+    "letter",
+    "dry_bean",
+    "shuttle",
+    "optdigits",
+    "covertype_93k",
+    "isolet_1560",
+]
 
 
 def assert_near_the_optimum(X, y, **options):
@@ -67,7 +76,9 @@ def test_a_stream_of_single_rows_beats_a_scaled_sgd_classifier(name):
     for seen, i in enumerate(np.random.default_rng(0).permutation(len(y))[:300]):
         row, label = X[i : i + 1], y[i : i + 1]
         if seen:
-            lead += int(ours.predict(row)[0] == y[i]) - int(theirs.predict(scaler.transform(row))[0] == y[i])
+            lead += int(ours.predict(row)[0] == y[i]) - int(
+                theirs.predict(scaler.transform(row))[0] == y[i]
+            )
         ours.partial_fit(row, label, classes)
         theirs.partial_fit(scaler.partial_fit(row).transform(row), label, classes)
     assert lead >= 0
@@ -88,7 +99,9 @@ def test_a_stream_is_followed_when_it_drifts_and_its_state_does_not_grow():
 @pytest.mark.parametrize("options", [{}, {"momentum": 0.5, "alpha": 0.01}, {"optimizer": "adam"}])
 def test_partial_fit_and_warm_start_continue_a_fit(data, options):
     def model(epochs):
-        return sx.SoftmaxSGD(0.05, epochs=epochs, batch_size=50, random_state=3, warm_start=True, **options)
+        return sx.SoftmaxSGD(
+            0.05, epochs=epochs, batch_size=50, random_state=3, warm_start=True, **options
+        )
 
     expected = model(4).fit(*data).coef_
     assert_array_equal(model(3).fit(*data).partial_fit(*data).coef_, expected)
@@ -115,7 +128,11 @@ def test_a_bad_batch_leaves_the_model_as_it_was(rate, data):
     model = sx.SoftmaxSGD(rate, batch_size=10, shuffle=False).partial_fit(X, y, range(4))
     before, broken = pickle.dumps(model), X.copy()
     (broken.reshape(-1) if isinstance(X, np.ndarray) else broken.data)[-1] = np.nan
-    for arguments, message in [((broken, y), "NaN at row 299"), ((X, y + 1), "label 4"), ((X, y, [0, 1]), "classes")]:
+    for arguments, message in [
+        ((broken, y), "NaN at row 299"),
+        ((X, y + 1), "label 4"),
+        ((X, y, [0, 1]), "classes"),
+    ]:
         with pytest.raises(ValueError, match=message):
             model.partial_fit(*arguments)
     assert pickle.dumps(model) == before
@@ -155,7 +172,9 @@ def test_starting_point():
     X, y = blobs()
     best = sx.SoftmaxRegression(1e4).fit(X, y)
     coef = best.coef_.copy()
-    model = sx.SoftmaxSGD(0.01, epochs=1, batch_size=None).fit(X, y, coef_init=coef, intercept_init=best.intercept_)
+    model = sx.SoftmaxSGD(0.01, epochs=1, batch_size=None).fit(
+        X, y, coef_init=coef, intercept_init=best.intercept_
+    )
     assert_allclose(model.history_["loss"], best.loss(X, y))
     assert_array_equal(coef, best.coef_)
     with pytest.raises(ValueError, match="coef_init must have shape"):

@@ -25,12 +25,18 @@ def test_matches_statsmodels(name, peer, errors, cov_type, fit_intercept):
     model = fit(X, y, fit_intercept=fit_intercept)
     before = model.coef_.copy()
     ours = sx.summary(model, X, y, errors=errors)
-    for got, expected in [(ours.coef, theirs.params), (ours.std_err, theirs.bse), (ours.z, theirs.tvalues)]:
+    for got, expected in [
+        (ours.coef, theirs.params),
+        (ours.std_err, theirs.bse),
+        (ours.z, theirs.tvalues),
+    ]:
         assert_allclose(got, np.atleast_2d(expected.T), rtol=1e-5)
     assert_allclose(ours.p_value, np.atleast_2d(theirs.pvalues.T), atol=1e-6)
     assert_allclose(ours.conf_int(0.1).squeeze(), theirs.conf_int(0.1), rtol=1e-5, atol=1e-6)
     assert_allclose(ours.cov, theirs.cov_params(), atol=1e-6 * np.abs(ours.cov).max())
-    assert_allclose([ours.log_likelihood, ours.pseudo_r2], [theirs.llf, theirs.prsquared], rtol=1e-5)
+    assert_allclose(
+        [ours.log_likelihood, ours.pseudo_r2], [theirs.llf, theirs.prsquared], rtol=1e-5
+    )
     if fit_intercept:
         assert_allclose([ours.aic, ours.bic], [theirs.aic, theirs.bic], rtol=1e-8)
     assert_array_equal(model.coef_, before)
@@ -56,7 +62,9 @@ def test_weights():
     repeated = sx.summary(model, X.repeat(counts, axis=0), y.repeat(counts))
     assert_allclose(weighted.std_err, repeated.std_err, rtol=1e-6)
     assert_allclose(weighted.bic, repeated.bic)
-    small, large = (sx.summary(model, X, y, sample_weight=k * counts, errors="robust") for k in (1e-3, 7e4))
+    small, large = (
+        sx.summary(model, X, y, sample_weight=k * counts, errors="robust") for k in (1e-3, 7e4)
+    )
     assert_allclose(small.std_err, large.std_err, rtol=1e-6)
 
 
@@ -64,7 +72,15 @@ def test_table_and_frame_use_the_names_given():
     X, y = blobs(200, 2, spread=0.5)
     X, y = pd.DataFrame(X, columns=["{age}", "two\nlines"]), np.array(["cat", "dog", "eel"])[y]
     result = sx.summary(fit(X, y), X, y, reference="dog")
-    for text in ("cat against dog", "eel against dog", "{age}", "two\\nlines", "Rows: 200", "AIC", "Pseudo-R²"):
+    for text in (
+        "cat against dog",
+        "eel against dog",
+        "{age}",
+        "two\\nlines",
+        "Rows: 200",
+        "AIC",
+        "Pseudo-R²",
+    ):
         assert text in str(result)
     assert result.to_frame().loc[("eel", "{age}"), "std_err"] == result.std_err[1, 1]
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from .._compiled import FLOAT64
 from .newton import Iterates, Outcome, line_search
-from .objective import Objective, Point, dot
+from .objective import Objective, Point
 from .preconditioners import Ladder
 from .steps import conjugate_gradients
 
@@ -72,11 +72,14 @@ def _with_zeros(objective: Objective, point: Point, width: float) -> np.ndarray:
 def _is_optimal(objective: Objective, point: Point, tol: float, slope: float) -> bool:
     """Within tol, and with no slope above this share of the penalty's, so that the zeros are right."""
     return objective.gap_bound(point) <= tol * point.value and bool(
-        np.abs(objective.steepest_slope(point.theta, point.gradient)[:-1]).max() <= slope * objective.lasso
+        np.abs(objective.steepest_slope(point.theta, point.gradient)[:-1]).max()
+        <= slope * objective.lasso
     )
 
 
-def _sharpen(objective: Objective, point: Point, tol: float, gap: float, rough: bool = False) -> Iterates:
+def _sharpen(
+    objective: Objective, point: Point, tol: float, gap: float, rough: bool = False
+) -> Iterates:
     """Minimise over all of the objective's features, from about `gap` above the least value."""
     ladder, n_coefs = Ladder(objective, FLOAT64), point.theta[:-1].size
     per_width = n_coefs * objective.lasso  # the most that a unit of width can cost
@@ -87,7 +90,9 @@ def _sharpen(objective: Objective, point: Point, tol: float, gap: float, rough: 
         soft, floor = rounded.soften(point), 1e-8 * min(tol, 1e-6) * point.value / per_width
         ladder.update(point)
         noise = 1e-17 * point.value
-        step = conjugate_gradients(rounded, soft, ladder, ladder.inverse(rounded.ridges), noise, 0.01)
+        step = conjugate_gradients(
+            rounded, soft, ladder, ladder.inverse(rounded.ridges), noise, 0.01
+        )
         signs = rounded.signs_after(step.direction)
         moved = line_search(rounded, soft, step, 1)
         if moved is not None and moved.exact is not None:
@@ -121,7 +126,9 @@ def minimise_l1(objective: Objective, point: Point, tol: float) -> Iterates:
         if solved.any() and not (wanted & ~solved).any():
             break
         n_used, n_wanted = np.count_nonzero(used), np.count_nonzero(wanted)
-        size = n_used + min(2 * n_wanted + n_used // 4 + 10, 2 * n_used + FIRST_FEATURES * (1 + 9 * data.sparse))
+        size = n_used + min(
+            2 * n_wanted + n_used // 4 + 10, 2 * n_used + FIRST_FEATURES * (1 + 9 * data.sparse)
+        )
         copy = 0 if data.sparse else size * data.n_rows * data.dtype.itemsize
         if size > data.n_features / 2 or copy > objective.budget / 4:
             return (yield from _sharpen(objective, point, tol, gap))

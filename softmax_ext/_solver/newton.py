@@ -78,7 +78,9 @@ def line_search(objective: Smooth, start: Point, step: Step, longest: float) -> 
         if lower:
             best = point
             # Far out the loss is exponential, and Newton's steps are too short.
-            steep = slope < (0.3 if high is None else 0.7) * step.slope and -step.slope > 1e3 * noise
+            steep = (
+                slope < (0.3 if high is None else 0.7) * step.slope and -step.slope > 1e3 * noise
+            )
             if not steep or (high is None and length >= longest):
                 break
             low = length, point.value, slope

@@ -98,10 +98,14 @@ class Objective:
         if self.data.sparse:
             squares = self.data.gather(Shard.square_sums, point.at, centroids.dtype)
             if squares is not None:
-                rough = np.maximum(squares[:-1] - point.variances * centroids**2, 1e-6 * squares[:-1])
+                rough = np.maximum(
+                    squares[:-1] - point.variances * centroids**2, 1e-6 * squares[:-1]
+                )
         return rough + self.ridge
 
-    def grams(self, point: Point, pairs: np.ndarray, n_samples: float, dtype: np.dtype) -> np.ndarray:
+    def grams(
+        self, point: Point, pairs: np.ndarray, n_samples: float, dtype: np.dtype
+    ) -> np.ndarray:
         share = n_samples / self.data.n_rows
         standard = self._standard if share < 1 else None
         return self.data.gather(Shard.grams, point.at, pairs, share, standard, dtype)
@@ -149,7 +153,9 @@ class Objective:
         on_coef, on_intercept = slope[:-1], slope[-1].astype(FLOAT64, copy=False)
         length = math.sqrt(dot(on_coef, on_coef))
         length += math.sqrt(self.row_square * dot(on_intercept, on_intercept))
-        return length * length / (2 * self.ridge) + 2 * dot(on_intercept, on_intercept / point.variances)
+        return length * length / (2 * self.ridge) + 2 * dot(
+            on_intercept, on_intercept / point.variances
+        )
 
     def gap_bound(self, point: Point) -> float:
         """An upper bound on the distance to the least value."""
@@ -161,5 +167,7 @@ class Objective:
         bound = dot(gradient, coef) + self.lasso * np.abs(coef).sum() + point.value * max(excess, 0)
         bound += np.abs(point.gradient[-1]).sum() * (1 + np.abs(point.theta[-1]).max())
         if self.ridge:
-            return min(bound, self.ridge_bound(point, self.steepest_slope(point.theta, point.gradient)))
+            return min(
+                bound, self.ridge_bound(point, self.steepest_slope(point.theta, point.gradient))
+            )
         return float(bound)

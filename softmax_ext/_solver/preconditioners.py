@@ -66,7 +66,10 @@ class Blocks:
         size, data = self.objective.shape[0], self.objective.data
         each_sample = 10 + self.dtype.itemsize * size * (MULTIPLY_ADD * (size + 32) / 2 + MOVE)
         n_samples = min(self.n_samples, data.n_rows)
-        return len(self.pairs) * (n_samples * each_sample + 0.3 * data.n_rows + size**2 / 2) + data.latency
+        return (
+            len(self.pairs) * (n_samples * each_sample + 0.3 * data.n_rows + size**2 / 2)
+            + data.latency
+        )
 
     def _factor_cost(self, size: int, count: int) -> float:
         return max(count, 2) * size**2 * (1 + self.dtype.itemsize * MULTIPLY_ADD * size / 3)
@@ -134,14 +137,17 @@ class Ladder:
         self.dtype, self.spent, self.fresh = dtype, 0.0, False
         per_value = MULTIPLY_ADD * (2 * n_outputs + 6) * (5 if data.sparse else 1)
         self.pass_cost = 2 * data.latency + dtype.itemsize * (
-            data.n_rows * (data.per_row * per_value + MOVE * n_outputs) + 4 * MOVE * size * n_outputs
+            data.n_rows * (data.per_row * per_value + MOVE * n_outputs)
+            + 4 * MOVE * size * n_outputs
         )
         rungs: list[Diagonal | Blocks] = [Whole(objective, dtype, exact=True)]
         if rungs[0].cost > SMALL:
             rungs.insert(0, Whole(objective, dtype, exact=False))
             if n_outputs > 1:
                 rungs.insert(0, Blocks(objective, dtype))
-            rungs = [Diagonal(objective, dtype, self.pass_cost / 2)] + [r for r in rungs if r.memory <= objective.budget]
+            rungs = [Diagonal(objective, dtype, self.pass_cost / 2)] + [
+                r for r in rungs if r.memory <= objective.budget
+            ]
         self.rungs = rungs  # the current one first
         self._inverse: Inverse | None = None
 

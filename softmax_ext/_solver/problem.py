@@ -9,7 +9,6 @@ import numpy as np
 import sklearn
 
 from .._blas import one_blas_thread
-from .._compiled import FLOAT64
 from .._data import Data, Shard, recentre
 from .lasso import minimise_l1
 from .newton import FIRST_DAMPING, Outcome, minimise
@@ -44,7 +43,10 @@ class Problem:
         self.features = None
         if data.sparse and 0 < (used := columns.low < columns.high).mean() < 0.75:
             self.features = np.flatnonzero(used)
-            data, columns = data.map(Shard.with_features, self.features), columns.select(self.features)
+            data, columns = (
+                data.map(Shard.with_features, self.features),
+                columns.select(self.features),
+            )
 
         budget = sklearn.get_config()["working_memory"] * 2**20 / 2
         cache = 4 * (data.n_classes + 2) * data.n_rows
@@ -56,7 +58,9 @@ class Problem:
         self.columns, self.budget = columns, budget - cache - transpose * copy
         # Rows of about unit weight keep the float32 curvature in range. A power of 2 is exact.
         self.scale = 2.0 ** round(math.log2(data.n_rows / masses.sum()))
-        self.log_shares = np.log(masses / masses.sum() if fit_intercept else 0 * masses + 1 / len(masses))
+        self.log_shares = np.log(
+            masses / masses.sum() if fit_intercept else 0 * masses + 1 / len(masses)
+        )
         self.featureless_loss = -self.scale * float((masses * self.log_shares).sum())
 
     def objective(self, C: float, l1_ratio: float) -> Objective:
@@ -94,7 +98,9 @@ class Problem:
                 with one_blas_thread:
                     last, value = next(iterates)
             except StopIteration as end:
-                return Solution(partial(self.to_model, last), values or [lowest / self.scale], end.value)
+                return Solution(
+                    partial(self.to_model, last), values or [lowest / self.scale], end.value
+                )
             if len(values) == max_iter:
                 return solution._replace(outcome=Outcome.OUT_OF_STEPS)
             # While an L1 penalty is rounded off, a step may raise the true objective.

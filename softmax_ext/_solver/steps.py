@@ -51,7 +51,9 @@ def conjugate_gradients(
             if (complete := left <= enough) and (gain or size <= 0):
                 break
         # Newton's error falls with the square of the gain, so solve to match.
-        if gain > 2 * enough and size <= first_size * (accuracy or min(0.05, 10 * gain / point.value)):
+        if gain > 2 * enough and size <= first_size * (
+            accuracy or min(0.05, 10 * gain / point.value)
+        ):
             break
         product = objective.hessian_times(point, search)
         ladder.charge(1)

@@ -18,7 +18,11 @@ def assert_same(result, expected):
             assert got is None
         else:
             assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-            assert_allclose(got, wanted, atol=20 * BOUND[got.dtype.name] * (np.abs(wanted).max(initial=0) + 0.01))
+            assert_allclose(
+                got,
+                wanted,
+                atol=20 * BOUND[got.dtype.name] * (np.abs(wanted).max(initial=0) + 0.01),
+            )
 
 
 def test_matches_autograd(impl, torch):
@@ -43,12 +47,18 @@ def test_any_shape_storage_and_options_match_the_reference(large, data):
     rng = np.random.default_rng(draw(st.integers(0, 99)))
     X = (3 * rng.standard_normal((n, d))).astype(draw(st.sampled_from(["f4", "f8", "f2", "i2"])))
     if X.dtype != "f2" and draw(st.booleans()):
-        form = draw(st.sampled_from([scipy.sparse.csr_array, scipy.sparse.csc_matrix, scipy.sparse.coo_array]))
+        form = draw(
+            st.sampled_from(
+                [scipy.sparse.csr_array, scipy.sparse.csc_matrix, scipy.sparse.coo_array]
+            )
+        )
         X = form(X * (rng.random((n, d)) < 0.1))
     else:
         X = laid_out(X, draw(layouts))
     coef = rng.standard_normal((k, d)) / d**0.5
-    coef = laid_out(coef.astype(draw(st.sampled_from(["f4", "f8"]))), draw(st.sampled_from(LAYOUTS[:-1])))
+    coef = laid_out(
+        coef.astype(draw(st.sampled_from(["f4", "f8"]))), draw(st.sampled_from(LAYOUTS[:-1]))
+    )
     target = draw(st.sampled_from([rng.integers(-1, k, size=n), rng.poisson(0.5, (n, k))]))
     options = {
         "intercept": draw(st.sampled_from([None, rng.standard_normal(2 * k)[::2]])),
@@ -69,10 +79,19 @@ def test_any_shape_storage_and_options_match_the_reference(large, data):
 @pytest.mark.parametrize("index_type", [np.int32, np.int64])
 def test_unsorted_and_repeated_sparse_entries(index_type):
     rng = np.random.default_rng(0)
-    X = scipy.sparse.csr_array((rng.random(90_000), rng.integers(2000, size=90_000), np.arange(301) * 300))
+    X = scipy.sparse.csr_array(
+        (rng.random(90_000), rng.integers(2000, size=90_000), np.arange(301) * 300)
+    )
     X.indices, X.indptr = X.indices.astype(index_type), X.indptr.astype(index_type)
-    before, coef, labels = X.indices.copy(), rng.standard_normal((20, 2000)), rng.integers(20, size=300)
-    assert_same(sx.linear_cross_entropy(X, coef, labels), reference.linear_cross_entropy(X.toarray(), coef, labels))
+    before, coef, labels = (
+        X.indices.copy(),
+        rng.standard_normal((20, 2000)),
+        rng.integers(20, size=300),
+    )
+    assert_same(
+        sx.linear_cross_entropy(X, coef, labels),
+        reference.linear_cross_entropy(X.toarray(), coef, labels),
+    )
     assert (X.indices == before).all()
     X.indices[5] = 2000
     with pytest.raises(ValueError, match="corrupt sparse"):
@@ -103,7 +122,9 @@ def test_the_logit_matrix_never_exists():
 
 def test_empty_and_mismatched_layers(impl):
     assert impl.linear_cross_entropy(np.zeros((0, 4)), np.ones((3, 4)), []).loss == 0
-    assert_allclose(impl.linear_cross_entropy(np.zeros((2, 0)), np.ones((3, 0)), [0, 1]).loss, np.log(3))
+    assert_allclose(
+        impl.linear_cross_entropy(np.zeros((2, 0)), np.ones((3, 0)), [0, 1]).loss, np.log(3)
+    )
     with pytest.raises(ValueError, match=r"coef must have shape \(classes, 4\)"):
         impl.linear_cross_entropy(np.zeros((2, 4)), np.ones((4, 3)), [0, 1])
     with pytest.raises(ValueError, match="intercept must have shape"):

@@ -71,9 +71,13 @@ def test_any_mixture_of_options_matches_the_reference(data):
         x.flat[rng.integers(x.size, size=2)] = rng.choice([inf, -inf, nan], 2)
     x = laid_out(x.astype(draw(st.sampled_from(["f4", "f8", "f2"]))), draw(layouts))
     if draw(st.booleans()):
-        target = laid_out(rng.poisson(0.7, shape).astype(draw(st.sampled_from(["f4", "f8"]))), draw(layouts))
+        target = laid_out(
+            rng.poisson(0.7, shape).astype(draw(st.sampled_from(["f4", "f8"]))), draw(layouts)
+        )
     else:
-        target = np.asarray(rng.integers(-1, shape[axis], size=rows), draw(st.sampled_from(["i8", "i2", "f4"])))
+        target = np.asarray(
+            rng.integers(-1, shape[axis], size=rows), draw(st.sampled_from(["i8", "i2", "f4"]))
+        )
     options = {
         "axis": axis,
         "ignore_index": -1,
@@ -84,12 +88,18 @@ def test_any_mixture_of_options_matches_the_reference(data):
     }
     bound = 10 * BOUND["float64" if x.itemsize == 8 else "float32"]
     if np.isfinite(x).all():
-        assert_allclose(sx.nll_loss(-abs(x), target, **options), reference.nll_loss(-abs(x), target, **options), rtol=bound)
+        assert_allclose(
+            sx.nll_loss(-abs(x), target, **options),
+            reference.nll_loss(-abs(x), target, **options),
+            rtol=bound,
+        )
     options["temperature"] = draw(st.sampled_from([1.0, 1.7]))
     expected_loss, expected = reference.cross_entropy_grad(x, target, **options)
     loss, grad = sx.cross_entropy_grad(x, target, **options)
     assert_allclose(loss, expected_loss, rtol=bound)
-    assert_allclose(grad, expected, atol=bound * np.abs(np.nan_to_num(expected)).max() + bound / 100)
+    assert_allclose(
+        grad, expected, atol=bound * np.abs(np.nan_to_num(expected)).max() + bound / 100
+    )
 
 
 def test_known_values(impl):
@@ -178,7 +188,9 @@ def test_bad_arguments_are_named_before_anything_is_written(impl, options, messa
 def test_one_hot(impl):
     labels = np.random.default_rng(0).integers(7, size=(5000, 3))
     for kind in (bool, np.int16, np.float32, np.float64):
-        assert_array_equal(impl.one_hot(labels, dtype=kind), np.eye(7, dtype=kind)[labels], strict=True)
+        assert_array_equal(
+            impl.one_hot(labels, dtype=kind), np.eye(7, dtype=kind)[labels], strict=True
+        )
     assert_array_equal(impl.one_hot([[1.0], [0.0]], 3), [[0, 1, 0], [1, 0, 0]])
     assert impl.one_hot(2).tolist() == [0, 0, 1]
     assert impl.one_hot([], 4).shape == (0, 4)

@@ -68,7 +68,11 @@ def test_bad_arguments_change_nothing(impl):
         (lambda: impl.sgd_step(param, grad, 0.1, nesterov=True), ValueError, "nesterov"),
         (lambda: impl.adam_step(param, grad, m, m, 1), ValueError, "m and v share memory"),
         (lambda: impl.adam_step(param, grad, m, m.astype("f4"), 1), TypeError, "v must have dtype"),
-        (lambda: impl.adam_step(param, grad, m, m.copy(), 0), ValueError, "step must be at least 1"),
+        (
+            lambda: impl.adam_step(param, grad, m, m.copy(), 0),
+            ValueError,
+            "step must be at least 1",
+        ),
         (lambda: impl.adam_step(param, grad, m, m.copy(), 1, betas=(1, 0)), ValueError, "betas"),
     ]:
         with pytest.raises(error, match=message):

@@ -76,7 +76,9 @@ def test_counts_and_probabilities():
     assert_optimal(X, sx.softmax(X[:, :2]), C=np.inf)
 
 
-@pytest.mark.parametrize("data", [blobs(200, 10, 2), blobs(300, 40, 4), blobs(60, 1500, 3), word_counts(500, 6000, 3)])
+@pytest.mark.parametrize(
+    "data", [blobs(200, 10, 2), blobs(300, 40, 4), blobs(60, 1500, 3), word_counts(500, 6000, 3)]
+)
 @pytest.mark.parametrize(("C", "l1_ratio"), [(0.1, 1), (3, 1), (0.3, 0.5)])
 def test_l1_meets_its_optimality_conditions_with_exact_zeros(data, C, l1_ratio):
     model = sx.SoftmaxRegression(C, l1_ratio=l1_ratio).fit(*data)
@@ -90,7 +92,9 @@ def test_l1_meets_its_optimality_conditions_with_exact_zeros(data, C, l1_ratio):
 def test_l1_on_awkward_problems_is_within_tol(seed):
     X, y, weights, C, fit_intercept = awkward_problem(seed)
     loose, tight = (
-        sx.SoftmaxRegression(C, l1_ratio=1 - seed % 2 / 2, tol=tol, fit_intercept=fit_intercept).fit(X, y, weights)
+        sx.SoftmaxRegression(
+            C, l1_ratio=1 - seed % 2 / 2, tol=tol, fit_intercept=fit_intercept
+        ).fit(X, y, weights)
         for tol in (1e-6, 1e-11)
     )
     assert_allclose(objective(loose, X, y, weights), objective(tight, X, y, weights), rtol=1e-6)

@@ -12,7 +12,9 @@ from softmax_ext import reference
 
 
 def exercise(X, y, rate, epochs, fit_intercept):
-    return sx.SoftmaxSGD(rate, epochs=epochs, batch_size=None, fit_intercept=fit_intercept).fit(X, y)
+    return sx.SoftmaxSGD(rate, epochs=epochs, batch_size=None, fit_intercept=fit_intercept).fit(
+        X, y
+    )
 
 
 def test_toy_exercises():
@@ -68,7 +70,11 @@ def test_follows_torch_optim(torch, sparse, n_classes, options, extras):
     groups = [{"params": [layer.weight], "weight_decay": alpha}, {"params": [layer.bias]}]
     for parameter in layer.parameters():
         torch.nn.init.zeros_(parameter)
-    optimizer = torch.optim.Adam(groups, 0.1) if "optimizer" in options else torch.optim.SGD(groups, 0.1, **options)
+    optimizer = (
+        torch.optim.Adam(groups, 0.1)
+        if "optimizer" in options
+        else torch.optim.SGD(groups, 0.1, **options)
+    )
     tensors = map(torch.tensor, (X.toarray(), y, weights / (weights * class_weight[y]).mean()))
     for rows, labels, scaled in 3 * list(zip(*(t.split(32) for t in tensors), strict=True)):
         optimizer.zero_grad()
@@ -94,7 +100,10 @@ def test_shuffling_visits_every_row_once_in_a_seeded_order():
     model = sx.SoftmaxSGD(1.0, epochs=1, batch_size=10, fit_intercept=False).fit(X, y)
     assert_allclose(model.coef_.T, (sx.one_hot(y) - 1 / 3) / 10)
     X, y = blobs()
-    a, b, c = (sx.SoftmaxSGD(0.1, epochs=2, batch_size=9, random_state=s).fit(X, sx.one_hot(y)) for s in (1, 1, 2))
+    a, b, c = (
+        sx.SoftmaxSGD(0.1, epochs=2, batch_size=9, random_state=s).fit(X, sx.one_hot(y))
+        for s in (1, 1, 2)
+    )
     assert_array_equal(a.coef_, b.coef_)
     assert not np.allclose(a.coef_, c.coef_)
     assert_allclose(a.fit(np.asfortranarray(X), y).coef_, b.coef_, atol=1e-14)

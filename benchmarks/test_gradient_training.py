@@ -27,7 +27,11 @@ class Case:
     dtype: str = "float32"
 
     def __str__(self):
-        options = ["Adam"] * self.adam + ["shuffled"] * self.shuffle + [self.dtype] * (self.dtype != "float32")
+        options = (
+            ["Adam"] * self.adam
+            + ["shuffled"] * self.shuffle
+            + [self.dtype] * (self.dtype != "float32")
+        )
         return " ".join([f"{self.data}, {self.epochs} x {self.batch_size or 'all'}", *options])
 
 
@@ -50,7 +54,10 @@ def change(case, xp, grad, m, v, step):
 
 def loop(case, xp, softmax, X, targets):
     """Hand-written gradients, which in PyTorch too are quicker than autograd."""
-    params = [xp.zeros((X.shape[1], targets.shape[1]), dtype=X.dtype), xp.zeros(targets.shape[1], dtype=X.dtype)]
+    params = [
+        xp.zeros((X.shape[1], targets.shape[1]), dtype=X.dtype),
+        xp.zeros(targets.shape[1], dtype=X.dtype),
+    ]
     moments = [(0, 0), (0, 0)]
     for step, rows in enumerate(orders(case, X.shape[0]), 1):
         batch = X[rows]
@@ -71,7 +78,10 @@ def jax_loop(case, X, targets):
         params, ms, vs, count = state
         residual = (jax.nn.softmax(batch[0] @ params[0] + params[1]) - batch[1]) / size
         grads = batch[0].T @ residual, residual.sum(0)
-        taken, ms, vs = zip(*(change(case, jnp, *each, count) for each in zip(grads, ms, vs, strict=True)), strict=True)
+        taken, ms, vs = zip(
+            *(change(case, jnp, *each, count) for each in zip(grads, ms, vs, strict=True)),
+            strict=True,
+        )
         return (tuple(p - t for p, t in zip(params, taken, strict=True)), ms, vs, count + 1), None
 
     @jax.jit
@@ -82,9 +92,14 @@ def jax_loop(case, X, targets):
             if case.shuffle:
                 rows = jax.random.permutation(key, len(X)).reshape(-1, size)
                 return jax.lax.scan(lambda state, i: step(state, (X[i], targets[i])), state, rows)
-            return jax.lax.scan(step, state, [a.reshape(-1, size, a.shape[1]) for a in (X, targets)])
+            return jax.lax.scan(
+                step, state, [a.reshape(-1, size, a.shape[1]) for a in (X, targets)]
+            )
 
-        zeros = jnp.zeros((X.shape[1], targets.shape[1]), X.dtype), jnp.zeros(targets.shape[1], X.dtype)
+        zeros = (
+            jnp.zeros((X.shape[1], targets.shape[1]), X.dtype),
+            jnp.zeros(targets.shape[1], X.dtype),
+        )
         keys = jax.random.split(jax.random.key(0), case.epochs)
         return jax.lax.scan(epoch, (zeros, zeros, zeros, jnp.ones((), X.dtype)), keys)[0][0]
 
@@ -111,7 +126,9 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", [c if c.data[0] in "86" else pytest.param(c, marks=full) for c in CASES], ids=str)
+@pytest.mark.parametrize(
+    "case", [c if c.data[0] in "86" else pytest.param(c, marks=full) for c in CASES], ids=str
+)
 def test_gradient_training(race, case):
     X, y = datasets.load(case.data)
     sparse = scipy.sparse.issparse(X)
@@ -130,7 +147,9 @@ def test_gradient_training(race, case):
         peers["JAX"] = jax_loop(case, X, targets)
     shown = {}
     if X.size < 1e6 and not (sparse or case.adam or case.shuffle):
-        shown["reference"] = lambda: reference.gradient_descent(X, y, case.rate, case.epochs, batch_size=case.batch_size)
+        shown["reference"] = lambda: reference.gradient_descent(
+            X, y, case.rate, case.epochs, batch_size=case.batch_size
+        )
 
     def loss(result):
         if result is model:

@@ -1,0 +1,184 @@
+"""From y as users hold it to classes, class numbers and class weights."""
+
+import numbers
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.validation import check_array
+
+from ._checks import as_numbers, check_non_negative, check_number, first_entry, is_dask, is_frame
+from ._rows import is_sparse
+from ._targets import INT64, Targets, check_weights
+
+
+def check_y(y: Any, n_rows: int, name: str = "y") -> ndarray:
+    """Labels as a vector, or a table of targets."""
+    if y is None:
+        raise ValueError(f"This estimator requires {name} to be passed, but the target y is None")
+    array = y
+    if type(y) is not ndarray:
+        if is_dask(y):
+            raise TypeError(f"{name} is a Dask collection but X is not; call .compute() on it")
+        if np.ma.is_masked(y):
+            raise ValueError(f"{name} has masked entries; drop their rows")
+        array = np.asarray(y.toarray() if is_sparse(y) else y)
+        if array.dtype.kind in "US" and isinstance(y, list | tuple):
+            _distinct_objects(np.asarray(y, object).ravel(), name)  # NumPy makes text of NaN and 1
+        if array.dtype == object and array.ndim == 2 and array.shape[1] > 1:
+            array = check_array(y, ensure_all_finite=False, input_name=name)
+    if array.ndim == 2 and array.shape[1] == 1:
+        warnings.warn(
+            f"A column-vector {name} was passed when a 1d array was expected. Please change the "
+            f"shape of {name} to (n_samples,), for example using ravel().",
+            DataConversionWarning,
+            stacklevel=4,
+        )
+        array = array[:, 0]
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"{name} must be labels or a (samples, classes) table, not of shape {array.shape}"
+        )
+    if len(array) != n_rows:
+        raise ValueError(
+            f"X and {name} have inconsistent numbers of samples: {n_rows} and {len(array)}"
+        )
+    if array.ndim == 2:
+        array = as_numbers(array, name)
+        check_non_negative(array, name)
+    return array
+
+
+def _distinct_objects(labels: ndarray, name: str) -> ndarray:
+    distinct = set(labels.tolist())
+    for label in distinct:
+        same = label == label  # not so for NaN and NaT, and neither true nor false for pd.NA
+        if label is None or not (same is True or same is np.True_):
+            raise ValueError(f"{name} contains NaN or a missing label ({label}); drop those rows")
+    try:
+        return np.fromiter(sorted(distinct), object, len(distinct))
+    except TypeError:
+        kinds = ", ".join(sorted({type(label).__name__ for label in distinct}))
+        raise ValueError(
+            f"{name} mixes labels of types {kinds}; convert them to one type"
+        ) from None
+
+
+def _small_counts(labels: ndarray) -> bool:
+    return (
+        labels.dtype.kind in "iu" and len(labels) > 0 and 0 <= labels.min() <= labels.max() < 2**16
+    )
+
+
+def distinct_labels(labels: ndarray, name: str = "y") -> ndarray:
+    """The classes, in order."""
+    if _small_counts(labels):  # counting is many times quicker than sorting
+        return np.flatnonzero(np.bincount(labels.astype(np.intp, copy=False))).astype(labels.dtype)
+    classes = _distinct_objects(labels, name) if labels.dtype == object else np.unique(labels)
+    if classes.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported as labels in {name}")
+    if classes.dtype.kind in "fmM" and not np.isfinite(classes).all():
+        raise ValueError(
+            f"{name} contains NaN or infinity: {first_entry(labels, ~np.isfinite(labels))}"
+        )
+    floats: Any = classes if classes.dtype.kind == "f" else []
+    if classes.dtype == object:
+        floats = [label for label in classes if isinstance(label, float)]
+    if np.any(np.floor(floats) != floats):
+        raise ValueError(
+            f"Unknown label type: continuous. {name} has fractional values, like a regression "
+            "target. Pass class labels, or a (samples, classes) table of probabilities."
+        )
+    return classes
+
+
+def find_classes(y: Any, checked: ndarray) -> ndarray:
+    if checked.ndim == 1:
+        return distinct_labels(checked)
+    if not is_frame(y):
+        return np.arange(checked.shape[1])
+    names = list(y.columns)
+    if len(set(names)) < len(names):
+        raise ValueError(f"y's column names are the classes, so none may repeat: {names}")
+    return np.array(names) if all(type(n) is int for n in names) else np.fromiter(names, object)
+
+
+def number_labels(labels: ndarray, classes: ndarray) -> ndarray:
+    """Each label's place among the classes, or -1."""
+    if labels.dtype.kind == classes.dtype.kind != "O" and len(labels) > 32:
+        if _small_counts(classes) and _small_counts(labels):
+            places = np.full(max(int(labels.max()), int(classes.max())) + 1, -1, INT64)
+            places[classes] = np.arange(len(classes))
+            return places.take(labels)
+        order = classes.argsort()
+        found = order[classes.searchsorted(labels, sorter=order).clip(max=len(classes) - 1)]
+        return np.where(classes[found] == labels, found, -1).astype(INT64, copy=False)
+    if labels.dtype.kind == classes.dtype.kind == "M":
+        labels, classes = (a.astype(np.result_type(labels, classes)) for a in (labels, classes))
+    place = {label: i for i, label in enumerate(classes.tolist())}.get
+    return np.array([place(label, -1) for label in labels.tolist()], INT64)
+
+
+def make_targets(
+    y: Any,
+    checked: ndarray,
+    classes: ndarray,
+    sample_weight: Any,
+    name: str = "y",
+    allow_unknown: bool = False,
+) -> Targets:
+    """`checked` is what check_y made of y. An unknown label, if allowed, becomes -1."""
+    if sample_weight is not None:
+        if isinstance(sample_weight, numbers.Real):
+            sample_weight = np.full(len(checked), sample_weight)
+        sample_weight = check_weights(sample_weight, "sample_weight", (len(checked),))
+    if checked.ndim == 1:
+        labels = number_labels(checked, classes)
+        if labels.item(labels.argmin()) < 0:
+            distinct_labels(checked, name)
+            if not allow_unknown:
+                raise ValueError(
+                    f"{name} has the label {first_entry(checked, labels < 0)}, which is not one of "
+                    f"the classes {np.array2string(classes, threshold=20)}"
+                )
+        return Targets(labels, None, sample_weight)
+    if checked.shape[1] != len(classes):
+        raise ValueError(
+            f"{name} has {checked.shape[1]} columns, but there are {len(classes)} classes"
+        )
+    if is_frame(y):
+        places = number_labels(classes, find_classes(y, checked))
+        if places.min() >= 0 and (np.diff(places) != 1).any():
+            checked = checked[:, places]
+        elif places.min() < 0 and classes.dtype.kind in "OU" and isinstance(y.columns[0], str):
+            raise ValueError(f"{name}'s columns {list(y.columns)} are not the classes {classes}")
+    return Targets(None, checked, sample_weight)
+
+
+def class_weights(class_weight: Any, classes: ndarray, masses: ndarray | None) -> ndarray:
+    """The class_weight parameter as an array. "balanced" needs each class's mass."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        if masses is None:
+            raise ValueError(
+                'class_weight="balanced" needs all of y, which partial_fit does not see. Pass a '
+                "dict, for example from sklearn.utils.class_weight.compute_class_weight."
+            )
+        even = masses.sum() / max(np.count_nonzero(masses), 1)
+        return np.divide(even, masses, out=np.zeros_like(masses), where=masses > 0)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f'class_weight must be a dict, "balanced" or None, not {class_weight!r}')
+    keys = np.fromiter(class_weight, object)
+    places = number_labels(
+        keys.astype(classes.dtype) if classes.dtype.kind == "M" else keys, classes
+    )
+    weights = np.ones(len(classes))
+    for place, (label, weight) in zip(places, class_weight.items(), strict=True):
+        weight = check_number(weight, f"class_weight[{label!r}]")
+        if place >= 0:
+            weights[place] = weight
+        elif np.count_nonzero(places >= 0) < len(classes):
+            raise ValueError(f"class_weight has the key {label!r}, which is not one of the classes")
+    return weights

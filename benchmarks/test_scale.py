@@ -34,12 +34,20 @@ def seconds_of(call, repeats=1):
         ((1_600_000, 384, 5), 0.1, 400, [OPTIMUM, SGD]),
         ((200_000, 32, 3000), 1.0, 1000, [OPTIMUM, SGD]),
         (
-            (100_000, 768, 1000), 0.17, 1000,
-            [OPTIMUM, ("SoftmaxRegression", {"tol": 1e-2}), SGD, ("SoftmaxSGD", {"epochs": 3, "random_state": 0}), ("LogisticRegression", {})],
+            (100_000, 768, 1000),
+            0.17,
+            1000,
+            [
+                OPTIMUM,
+                ("SoftmaxRegression", {"tol": 1e-2}),
+                SGD,
+                ("SoftmaxSGD", {"epochs": 3, "random_state": 0}),
+                ("LogisticRegression", {}),
+            ],
         ),
     ],
     ids=["rows", "classes", "probe"],
-)  # fmt: skip
+)
 def test_mapped_float16(note, tmp_path, shape, signal_size, limit, models):
     large_jobs.write_embeddings(tmp_path, *shape, signal_size)
     note(f"{shape[0]:,} x {shape[1]} float16 on disk, {shape[2]} classes (target {limit} MB)")
@@ -55,21 +63,31 @@ def test_mapped_float16(note, tmp_path, shape, signal_size, limit, models):
     (tmp_path / "X_train.npy").unlink()
 
 
-@pytest.mark.parametrize("sparse", [False, True])
-def test_ten_times_the_rows(note, sparse):
-    X, y = datasets.generated(1_000_000, 50, 5)
-    if sparse:  # hash each value's sign and size to one of many columns
-        columns = (np.arange(20) * 997 + (8 * X[:, :20]).astype(int) * 31) % 20_000
-        X = scipy.sparse.csr_array(
-            (np.full(columns.size, 0.2), columns.ravel(), 20 * np.arange(len(y) + 1))
-        )
+def million_rows(kind):
+    if kind == "dense":
+        return datasets.generated(10**6, 50, 5)
+    if kind == "one-hot":  # 20 binned columns, whose dummies are collinear
+        X, y = datasets.generated(10**6, 20, 5)
+        columns = np.arange(20) * 1000 + (8 * X).astype(int) % 1000
+    else:  # 20 words from a long-tailed vocabulary, a few of them typical of the class
+        rng = np.random.default_rng(0)
+        y = rng.integers(5, size=10**6)
+        columns = (20_000 ** rng.random((len(y), 20))).astype(int)
+        columns[:, :4] = (columns[:, :4] + 100 * y[:, None]) % 20_000
+    starts = 20 * np.arange(len(y) + 1)
+    return scipy.sparse.csr_array((np.full(columns.size, 0.2), columns.ravel(), starts)), y
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse text", "one-hot"])
+def test_ten_times_the_rows(note, kind):
+    X, y = million_rows(kind)
     for model in (sx.SoftmaxRegression(), sx.SoftmaxSGD(random_state=0)):
         small, large = (
             seconds_of(lambda m=model, X=X[:n], y=y[:n]: m.fit(X, y), 2) for n in (10**5, 10**6)
         )
         note(
-            f"{type(model).__name__}, {'sparse' if sparse else 'dense'}: 100,000 rows {small:.2f} s, "
-            f"1,000,000 rows {large:.2f} s, {large / small:.1f} times"
+            f"{type(model).__name__}, {kind}: 100,000 rows "
+            f"{small:.2f} s, 1,000,000 rows {large:.2f} s, {large / small:.1f} times"
         )
 
 
@@ -154,6 +172,5 @@ def test_ten_thousand_fits_and_calls(note):
         return private_megabytes()
 
     before = megabytes_after(500)
-    note(
-        f"10,000 rounds of fits and calls: private memory grew by {megabytes_after(10_000) - before:.2f} MB"
-    )
+    growth = megabytes_after(10_000) - before
+    note(f"10,000 rounds of fits and calls: private memory grew by {growth:.2f} MB")

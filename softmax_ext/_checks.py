@@ -52,7 +52,7 @@ def as_numbers(value: ArrayLike, name: str) -> ndarray:
 
 
 def as_logits(
-    value: ArrayLike, name: str, where: ArrayLike | None = None
+    value: Any, name: str, where: ArrayLike | None = None
 ) -> tuple[ndarray, ndarray | None]:
     """Logits, and a mask of their shape (or None) that is False where they count as -inf."""
     shown = None

@@ -123,7 +123,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
             )
         return coef, intercept, n_classes
 
-    def _predict(self, X: Any, mode: int) -> ndarray:
+    def _predict(self, X: Any, mode: int) -> Any:
         if type(X) is not ndarray and is_dask(X):
             from ._dask import predict_lazily
 
@@ -140,7 +140,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
             _refuse_logits(rows)
         if mode == _CLASSES:
             return np.asarray(self.classes_).take(out)
-        return out[:, 0] if out.shape[1] == 1 else out
+        return out[:, 0] if out.shape[-1] == 1 else out
 
 
 def _precision(rows: Rows, coef: ndarray, intercept: ndarray) -> np.dtype:

@@ -115,7 +115,7 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
         settings, Cs = check_solver_settings(self, callback), _check_Cs(self.Cs)
         plain, classes = training_set(X, y, sample_weight)
         features = describe_features(X, plain.n_features)
-        data, masses = weigh_classes(plain, classes, self.class_weight)
+        data, _ = weigh_classes(plain, classes, self.class_weight)
         folds = self._split(X, plain, classes, groups)
         score = self._scorer(X, plain, classes, features)
         whole = _Path(data, self.fit_intercept, settings)
@@ -125,7 +125,7 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
         coef_path = np.full(
             (len(Cs), 1 if len(classes) == 2 else len(classes), data.n_features), np.nan
         )
-        best_score, troubles, fitted = -math.inf, {}, dict[str, Any]()
+        best_score, troubles, fitted = -math.inf, dict[str, float](), dict[str, Any]()
         with Progress(self, "C", len(Cs)) as progress, blas_limit_unless(callback):
             for done, i in enumerate(np.argsort(Cs, kind="stable"), 1):
                 C = float(Cs[i])
@@ -186,7 +186,7 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
     def _scorer(
         self, X: Any, data: Shard, classes: np.ndarray, features: dict[str, Any]
     ) -> Callable[[Model, float, np.ndarray], float]:
-        """A function from a fold's model, C and test rows to its score, NaN if they weigh nothing."""
+        """From a fold's model, C and test rows to its score, or NaN if they weigh nothing."""
         labels, table, weights = data.targets[:3]
         built_in = self.scoring in (None, "accuracy", "neg_log_loss")
         scorer = None if built_in else get_scorer(self.scoring)
@@ -208,7 +208,7 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
             )
             fold_model._publish(features, classes_=classes, coef_=model[0], intercept_=model[1])
             X_test = source[test] if is_sparse(source) else _safe_indexing(source, test)
-            y_test = table[test] if labels is None else classes[labels[test]]
+            y_test = table[test] if table is not None else classes[np.asarray(labels)[test]]
             options = {} if weights is None else {"sample_weight": weights[test]}
             return scorer(fold_model, X_test, y_test, **options)
 
@@ -224,7 +224,8 @@ class _Path:
         self, data: Shard, fit_intercept: bool, settings: tuple[float, float, int]
     ) -> None:
         self.data, self.fit_intercept, self.settings = data, fit_intercept, settings
-        self.masses, self.problem = data.class_masses(), None
+        self.masses = data.class_masses()
+        self.problem: Problem | None = None
         self.change: Model | None = None  # from the last C but one to the last
         if not self.masses.any():
             raise ValueError("cv gave a fold whose training rows all have zero weight")

@@ -25,11 +25,14 @@ class DaskData:
 
     latency = 1e7
 
-    def __init__(self, shards: list[Delayed], starts: list[int]) -> None:
-        # Only a cluster can spill what it holds. Otherwise, a lazy X must stay lazy.
-        on_cluster = hasattr(getattr(get_scheduler(), "__self__", None), "scheduler")
-        self.shards = list(dask.persist(*shards, optimize_graph=False)) if on_cluster else shards
-        self.starts = starts  # the first row of each
+    def __init__(self, chunks: list[Any], starts: list[int]) -> None:
+        self.starts = starts  # the first row of each chunk
+        # A cluster holds the chunks, and recomputes any that it loses. Without one, nothing
+        # could spill them to disk, so a lazy X stays lazy.
+        owner = getattr(get_scheduler(), "__self__", None)
+        self.client = owner if hasattr(owner, "submit") and hasattr(owner, "gather") else None
+        lazy = isinstance(chunks[0], Delayed)
+        self.chunks = self.client.compute(chunks) if self.client and lazy else chunks
 
     def describe(self) -> "DaskData":
         self.n_rows, values, self.n_features, self.n_classes, self.sparse, self.dtype = self.gather(
@@ -38,9 +41,13 @@ class DaskData:
         self.per_row = values / self.n_rows
         return self
 
-    def _calls(self, method: Callable[..., Any], args: tuple[Any, ...]) -> list[Delayed]:
-        call = dask.delayed(functools.partial(_call, method, args), traverse=False)
-        return [call(shard, start) for shard, start in zip(self.shards, self.starts, strict=True)]
+    def _start(self, function: Callable[..., Any], *columns: list[Any]) -> list[Any]:
+        if self.client:  # which takes half the time of building and sending a graph
+            return self.client.map(function, *columns, pure=False)
+        return [dask.delayed(function, traverse=False)(*row) for row in zip(*columns, strict=True)]
+
+    def _calls(self, method: Callable[..., Any], args: tuple[Any, ...]) -> list[Any]:
+        return self._start(functools.partial(_call, method, args), self.chunks, self.starts)
 
     def gather(self, method: Callable[..., Any], *args: Any, merge: Any = None) -> Any:
         results, reduce = (
@@ -48,11 +55,13 @@ class DaskData:
             functools.partial(functools.reduce, merge or _add),
         )
         while len(results) > FAN_IN:
-            results = [
-                dask.delayed(reduce)(results[i : i + FAN_IN])
-                for i in range(0, len(results), FAN_IN)
-            ]
-        return reduce(dask.compute(*results, optimize_graph=False))
+            results = self._start(
+                reduce, [results[i : i + FAN_IN] for i in range(0, len(results), FAN_IN)]
+            )
+        # The client sends a batch of messages at most every 10 ms. Releasing the last round's
+        # results only now keeps that message from holding up this round's tasks.
+        self._last_round = results
+        return reduce(self.client.gather(results) if self.client else dask.compute(*results))
 
     def map(self, method: Callable[..., Shard], *args: Any) -> "DaskData":
         return DaskData(self._calls(method, args), self.starts).describe()
@@ -123,7 +132,7 @@ def distributed_training_set(X: Any, y: Any, sample_weight: Any) -> tuple[DaskDa
         )
     else:
         classes = find_classes(names, y)
-    refuse_too_many_classes(*X.shape, len(classes))
+    refuse_too_many_classes(X.shape[0], X.shape[1], len(classes))
     weights = blocks[2] if len(blocks) == 3 else [sample_weight] * len(filled)
     make = dask.delayed(functools.partial(_call, _make_shard, (classes,)), traverse=False)
     shards = [

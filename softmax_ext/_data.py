@@ -105,7 +105,7 @@ class Shard:
         return self.with_rows(self.rows._replace(chosen=chosen.astype(np.intp)))
 
     def with_budget(self, bytes_per_row: float, transpose: bool) -> "Shard":
-        rows = self.rows.with_transpose() if transpose else self.rows
+        rows = self.rows.with_transpose(self.n_classes) if transpose else self.rows
         return Shard(rows, self.targets, self.n_classes, bytes_per_row * self.n_rows)
 
     def with_weights(self, class_weight: np.ndarray | None) -> "Shard":
@@ -142,7 +142,7 @@ class Shard:
             chosen=self.rows.chosen,
             shift=None if shift is None else shift[features],
         )
-        return self.with_rows(rows if self.rows.by_column is None else rows.with_transpose())
+        return self.with_rows(rows if self.rows.by_column is None else rows.with_transpose(self.n_classes))
 
     # Sums that do not depend on theta.
 
@@ -150,10 +150,11 @@ class Shard:
     def row_weights(self) -> np.ndarray | None:
         """Of every stored row, or None if all are 1."""
         labels, table, sample_weight, class_weight, *_ = self.targets
+        weights = None
         if table is not None:
             weights = table_masses(table, 1, "C", class_weight)
-        else:
-            weights = None if class_weight is None else class_weight[labels]
+        elif class_weight is not None:
+            weights = class_weight[labels]
         if weights is None or sample_weight is None:
             return sample_weight if weights is None else weights
         return weights * sample_weight
@@ -292,7 +293,9 @@ class Shard:
 
     def _cache_at(self, at: Position) -> np.ndarray | None:
         last = self._cached_at
-        if last is not at and not (last and all(map(np.array_equal, last, at))):
+        if last is not at and not (
+            last and last[1:] == at[1:] and np.array_equal(last.theta, at.theta)
+        ):
             self.evaluate(at)
         return self._cache
 

@@ -112,7 +112,8 @@ class Epochs:
             if last > self.first_loss * (1 + 1e-5):
                 return (
                     f"The loss rose from {self.first_loss:.4g} to {last:.4g}, so learning_rate="
-                    f'{trainer.settings.rule.rate:g} is too large. Lower it, scale X, or use "auto".'
+                    f"{trainer.settings.rule.rate:g} is too large. Lower it, scale X, or use "
+                    '"auto".'
                 )
         if self.n_epochs is None and not self.stopped:
             return (

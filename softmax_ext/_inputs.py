@@ -100,7 +100,8 @@ def weigh_classes(data: Any, classes: ndarray, class_weight: Any) -> tuple[Any, 
         )
     if np.count_nonzero(masses) < 2:
         raise ValueError(
-            f"y needs at least 2 classes with weight, but has only one class: {classes[masses > 0][0]}"
+            "y needs at least 2 classes with weight, but has only one class: "
+            f"{classes[masses > 0][0]}"
         )
     return data, masses
 

@@ -108,7 +108,7 @@ def check_layer(
 def _counted(targets: Targets) -> np.ndarray:
     """Which rows have any weight."""
     if targets.table is not None:
-        counted = targets.table.any(axis=1)
+        counted = np.asarray(targets.table.any(axis=1))
     else:
         counted = np.asarray(targets.labels != targets.ignore_index)
     return counted if targets.sample_weight is None else counted & (targets.sample_weight > 0)

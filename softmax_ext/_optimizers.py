@@ -170,11 +170,13 @@ def _step(rule: tuple[Any, ...], arrays: tuple[Any, ...], state_names: tuple[str
     written = (param, *arrays[2:])
     if any(np.may_share_memory(grad, array) for array in written):
         grad = grad.copy()
+    modes: Any = [["readwrite", "contig", "aligned"] for _ in arrays]
+    modes[1][0] = "readonly"
     # The iterator lines the arrays up a cached chunk at a time, and writes each one back.
     with np.nditer(
         [np.asarray(param), grad, *map(np.asarray, written[1:])],
         ["external_loop", "buffered", "zerosize_ok"],
-        [["readonly" if i == 1 else "readwrite", "contig", "aligned"] for i in range(len(arrays))],
+        modes,
         buffersize=16384,
     ) as chunks:
         for chunk in chunks:

@@ -12,7 +12,8 @@ class Progress:
 
     def __init__(self, model: Any, unit: str, total: int | None = None) -> None:
         self._options = {"desc": type(model).__name__, "unit": unit, "total": total}
-        self._verbose, self._bar = model.verbose, None
+        self._verbose = model.verbose
+        self._bar: Any = None
         self._due = time.monotonic() + (0 if model.verbose else DELAY)
 
     def __enter__(self) -> "Progress":

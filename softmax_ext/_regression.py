@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ._blas import blas_limit_unless
 from ._checks import check_fraction, check_integer, check_number, is_dask
 from ._classifier import Callback, SoftmaxClassifier
+from ._data import Data
 from ._inputs import describe_features, training_set, weigh_classes
 from ._progress import Progress
 from ._solver import Problem, Solution
@@ -100,6 +101,7 @@ class SoftmaxRegression(SoftmaxClassifier):
             Called with the model after each step. A true result stops the fit.
         """
         C, settings = check_C(self.C, "C"), check_solver_settings(self, callback)
+        data: Data
         if is_dask(X):
             from ._dask import distributed_training_set
 

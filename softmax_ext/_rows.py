@@ -23,7 +23,7 @@ class Rows(NamedTuple):
     sparse: bool = False  # whether products visit the stored values alone
     chosen: ndarray | None = None  # the rows in use, if not all
     shift: ndarray | None = None  # taken from each row as it is read, unless sparse
-    by_column: Any = None  # the Rows of the transpose, which speed up a sparse gradient
+    by_column: Any = None  # the stacked transposes of runs of rows, for a faster gradient
 
     @property
     def n_rows(self) -> int:
@@ -44,9 +44,19 @@ class Rows(NamedTuple):
         shape = len(self.starts) - 1, self.n_features
         return csr_array((self.values, self.columns, self.starts), shape)
 
-    def with_transpose(self) -> "Rows":
+    def with_transpose(self, n_classes: int) -> "Rows":
+        """With by_column, made from runs of rows short enough for their residuals to stay cached."""
         X = self.matrix() if self.chosen is None else self.matrix()[self.chosen]
-        return self._replace(by_column=rows_of(X.T.tocsr())._replace(sparse=True))
+        n_rows, n_features = X.shape
+        # Every run visits every column, so it needs several values for each.
+        run = 2048 * (1 + max(2**18 // n_classes, 16 * n_features * n_rows // (X.nnz + 1)) // 2048)
+        kind = np.int32 if max(X.nnz, n_rows) < 2**31 else np.int64
+        values, places, starts = np.empty_like(X.data), np.empty(X.nnz, kind), [np.zeros(1, kind)]
+        for first in range(0, n_rows, run):
+            part, done = (X if run >= n_rows else X[first : first + run]).tocsc(), starts[-1][-1]
+            values[done : done + part.nnz], places[done : done + part.nnz] = part.data, part.indices
+            starts.append(part.indptr[1:].astype(kind) + done)
+        return self._replace(by_column=Rows(values, places, np.concatenate(starts), run, True))
 
     def take(self, positions: slice | ndarray) -> ndarray:
         """A few rows as the kernels see them, in a dense float64 array."""

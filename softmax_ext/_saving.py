@@ -28,7 +28,7 @@ PLAIN_KINDS = "biufSUMm"  # the dtypes that a .npy file holds without pickle
 
 
 def _encode(value: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
-    """A value as JSON, with any arrays in it moved to `arrays`. TypeError if it has no such form."""
+    """A value as JSON, with any arrays in it moved to `arrays`; or else TypeError."""
     kind = type(value)
     if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
         return value
@@ -188,7 +188,7 @@ def _read(archive: Any) -> Any:
         model._moments_seen = columns.pop("mass"), Columns(**columns)
         if any(field.shape != state["coef_"].shape[1:] for field in columns.values()):
             raise ValueError("it is damaged: its column statistics do not match coef_")
-    vars(model).update(
+    model.__dict__.update(
         {name: value for name, value in state.items() if name.endswith("_") and name[0] != "_"}
     )
     model._layer()

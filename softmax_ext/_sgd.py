@@ -262,7 +262,7 @@ class SoftmaxSGD(SoftmaxClassifier):
             raise
         coef, intercept = trainer.model()
         history = {"loss": record[:, 0], "accuracy": record[:, 1]}
-        vars(self).update(
+        self.__dict__.update(
             features or (), classes_=known, coef_=coef, intercept_=intercept, n_iter_=1,
             history_=history, _progression=trainer.progression(), _moments_seen=seen,
         )  # fmt: skip
@@ -331,7 +331,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         if X is None or y is None:
             raise ValueError("X_val and y_val must be given together")
         probe = SoftmaxSGD()
-        vars(probe).update(features)
+        probe.__dict__.update(features)
         rows = rows_like(probe, X, features["n_features_in_"], "X_val")
         refuse_non_finite(rows, "X_val")
         return rows, make_targets(y, check_y(y, rows.n_rows, "y_val"), classes, None, "y_val")

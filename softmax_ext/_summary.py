@@ -1,7 +1,6 @@
 """Standard errors and tests for an unpenalised model."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -10,104 +9,17 @@ import scipy.special
 from numpy.typing import ArrayLike
 
 from ._blas import one_blas_thread
-from ._checks import check_number
 from ._classifier import SoftmaxClassifier
 from ._compiled import FLOAT64, algebra, linear
 from ._data import Position, Shard, recentre
 from ._inputs import weigh_classes
 from ._labels import check_y, make_targets, number_labels
 from ._losses import cross_entropy_grad
+from ._report import Summary, printable
 from ._solver import Outcome, Problem
 from ._solver.preconditioners import class_pairs
 
 MAX_PARAMETERS = 6000
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Summary:
-    """What `summary` returns. Printing it gives a table.
-
-    Attributes
-    ----------
-    coef, std_err, z, p_value : ndarray of shape (classes - 1, terms)
-        For the log-odds of each of `classes` against `reference`.
-    cov : ndarray
-        The covariance of ``coef.ravel()``.
-    classes, reference, terms
-        The names of the rows, the class left out, and the columns: the intercept, if the model
-        has one, and then the features.
-    n_rows, log_likelihood, aic, bic, pseudo_r2
-        `n_rows` counts weights as repeats if `errors` is "model". `pseudo_r2` is McFadden's.
-    """
-
-    coef: np.ndarray
-    cov: np.ndarray
-    classes: np.ndarray
-    reference: Any
-    terms: list[str]
-    errors: str
-    n_rows: float
-    log_likelihood: float
-    null_log_likelihood: float
-
-    @property
-    def std_err(self) -> np.ndarray:
-        return np.sqrt(self.cov.diagonal()).reshape(self.coef.shape)
-
-    @property
-    def z(self) -> np.ndarray:
-        return self.coef / self.std_err
-
-    @property
-    def p_value(self) -> np.ndarray:
-        return 2 * scipy.special.ndtr(-np.abs(self.z))
-
-    @property
-    def aic(self) -> float:
-        return 2 * self.coef.size - 2 * self.log_likelihood
-
-    @property
-    def bic(self) -> float:
-        return math.log(self.n_rows) * self.coef.size - 2 * self.log_likelihood
-
-    @property
-    def pseudo_r2(self) -> float:
-        return 1 - self.log_likelihood / self.null_log_likelihood
-
-    def conf_int(self, alpha: float = 0.05) -> np.ndarray:
-        """The ends of the 1 - alpha confidence intervals: (classes - 1, terms, 2)."""
-        alpha = check_number(alpha, "alpha", positive=True, below=1)
-        margin = -scipy.special.ndtri(alpha / 2) * self.std_err
-        return np.stack([self.coef - margin, self.coef + margin], axis=-1)
-
-    def to_frame(self, alpha: float = 0.05) -> Any:
-        """A pandas frame with a row for each class and term."""
-        import pandas as pd
-
-        index = pd.MultiIndex.from_product([self.classes, self.terms], names=["class", "term"])
-        return pd.DataFrame({name: a.ravel() for name, a in self._columns(alpha).items()}, index)
-
-    def _columns(self, alpha: float) -> dict[str, np.ndarray]:
-        lower, upper = np.moveaxis(self.conf_int(alpha), -1, 0)
-        names = "coef", "std_err", "z", "p_value"
-        return {name: getattr(self, name) for name in names} | {"lower": lower, "upper": upper}
-
-    def __repr__(self) -> str:
-        terms, columns = [_printable(term) for term in self.terms], self._columns(0.05)
-        width = max(map(len, terms)) + 2
-        headings = "coef", "std err", "z", "p-value", "[0.025", "0.975]"
-        lines = [
-            f"Softmax regression, with {'model-based' if self.errors == 'model' else 'robust'} standard errors",
-            f"Rows: {self.n_rows:.10g}   Log-likelihood: {self.log_likelihood:.2f}   "
-            f"AIC: {self.aic:.2f}   BIC: {self.bic:.2f}   Pseudo-R²: {self.pseudo_r2:.4f}",
-        ]
-        for k, label in enumerate(self.classes):
-            lines += ["", f"{_printable(label)} against {_printable(self.reference)}"]
-            lines.append(" " * width + "".join(f"{heading:>12}" for heading in headings))
-            for j, term in enumerate(terms):
-                figures = "".join(f"{column[k, j]:>12.4g}" for column in columns.values())
-                lines.append(f"  {term}".ljust(width) + figures)
-        return "\n".join(lines)
 
 
 def summary(
@@ -149,9 +61,7 @@ def summary(
     (array([[-0.693,  1.386]]), array([[1.225, 1.732]]))
     """
     settings = _check_model(model)
-    errors = _check_errors(
-        errors, sample_weight is not None or settings["class_weight"] is not None
-    )
+    kind = _check_errors(errors, sample_weight is not None or settings["class_weight"] is not None)
     rows, classes, fit_intercept = model._rows(X), model.classes_, settings["fit_intercept"]
     base = 0 if reference is None else int(number_labels(np.array([reference]), classes)[0])
     if base < 0:
@@ -174,7 +84,7 @@ def summary(
         coef, intercept, loss = _polish(problem, data, model)
         others = np.delete(np.arange(len(classes)), base)
         theta = problem.to_theta((coef, intercept), False)
-        cov = _covariance(problem, theta, others, errors == "robust")
+        cov = _covariance(problem, theta, others, kind == "robust")
     table = np.c_[intercept, coef] if fit_intercept else coef
     table = np.vstack([0 * table, table]) if len(classes) == 2 else table
     weights = data.row_weights
@@ -184,17 +94,13 @@ def summary(
         classes[others],
         classes[base],
         ["intercept"] * fit_intercept + [str(name) for name in names],
-        errors,
+        kind,
         float(masses.sum())
-        if errors == "model" or weights is None
+        if kind == "model" or weights is None
         else int(np.count_nonzero(weights)),
         -loss,
         float(masses @ np.log(masses / masses.sum())),
     )
-
-
-def _printable(name: Any) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(name))
 
 
 def _check_model(model: Any) -> dict[str, Any]:
@@ -204,7 +110,7 @@ def _check_model(model: Any) -> dict[str, Any]:
             "pipeline, pass pipeline[-1] and pipeline[:-1].transform(X)."
         )
     model._check_fitted()
-    settings = vars(model)
+    settings = dict(vars(model))
     C = settings.get("C_", settings.get("C", math.inf))
     if math.inf != C or settings.get("alpha") or settings.get("label_smoothing"):
         raise ValueError(
@@ -237,9 +143,9 @@ def _refuse_collinear(data: Shard, fit_intercept: bool, names: list[str]) -> Non
     involved = (vectors[:, values < 1e-11] ** 2).sum(axis=1) > 1e-8
     if involved.any():
         raise ValueError(
-            f"These columns of X are collinear{' with each other or the intercept' * fit_intercept}, "
-            f"so their coefficients are not determined: "
-            f"{', '.join(_printable(names[j]) for j in np.flatnonzero(involved))}. Drop a constant "
+            f"These columns of X are collinear{' (counting the intercept)' * fit_intercept}, "
+            "so their coefficients are not determined: "
+            f"{', '.join(printable(names[j]) for j in np.flatnonzero(involved))}. Drop a constant "
             'or repeated column, and drop one dummy of each category: OneHotEncoder(drop="first").'
         )
 
@@ -288,9 +194,9 @@ def _covariance(
     if robust:
         cov = cov @ _score_products(data, theta, others, terms) @ cov
     if problem.shift is not None:
-        unshift = np.eye(size)
-        unshift[0, 1:] = -problem.shift
-        unshift = np.kron(np.eye(len(others)), unshift)
+        each_class = np.eye(size)
+        each_class[0, 1:] = -problem.shift
+        unshift = np.kron(np.eye(len(others)), each_class)
         cov = unshift @ cov @ unshift.T
     return (cov + cov.T) / 2
 

@@ -61,7 +61,8 @@ def coefficients(
     if image_shape is not None:
         if len(image_shape) != 2 or math.prod(image_shape) != coef.shape[1] or min(image_shape) < 1:
             raise ValueError(
-                f"image_shape must be a (height, width) of {coef.shape[1]} features, not {image_shape}"
+                f"image_shape must be a (height, width) of {coef.shape[1]} features, "
+                f"not {image_shape}"
             )
         if len(coef) > MAX_IMAGES:
             raise ValueError(f"image_shape suits up to {MAX_IMAGES} classes, not {len(coef)}")

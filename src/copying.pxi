@@ -204,7 +204,9 @@ cdef void transpose(
     if source_stride == n_columns:
         first_row = _transpose_narrow(<real*>source, out, stride, n_rows, n_columns, True)
     if stride == n_rows and first_row == 0:
-        first_column = _transpose_narrow(out, <real*>source, source_stride, n_columns, n_rows, False)
+        first_column = _transpose_narrow(
+            out, <real*>source, source_stride, n_columns, n_rows, False
+        )
     for i from first_row <= i < n_rows by LANES:
         for j from first_column <= j < n_columns by LANES:
             a = source + i * source_stride + j

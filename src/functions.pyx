@@ -217,7 +217,9 @@ cdef inline void _survey(const Job* job, Panel* panel, Summary* out, bint across
             tile, x = tile_of(w, t, across), part_of(panel.x, t, across)
             e = part_of(panel.out, t, across)
             if operation == SOFTMAX and all_finite(out[t].peak, tile.n_rows):
-                out[t].rest = exponentiate(tile, x, &out[t].peak, temperature, KEEP_ROUGHLY, e, ahead)
+                out[t].rest = exponentiate(
+                    tile, x, &out[t].peak, temperature, KEEP_ROUGHLY, e, ahead
+                )
             elif keeps_exponentials(operation):
                 out[t].rest = exponentiate(tile, x, &out[t].peak, temperature, KEEP, e, ahead)
             else:

@@ -1,6 +1,6 @@
 # Blocks of the Hessian: weighted Gram matrices of [X, 1], from all rows or from a sample.
 #
-# A pair (k, l) of classes names a row's weight: its mass times p[k] p[l]; or for l = k,
+# A pair (k, m) of classes names a row's weight: its mass times p[k] p[m]; or for m = k,
 # p[k] (1 - p[k]).
 
 cdef enum:
@@ -20,7 +20,7 @@ cdef struct Grams:
     Py_ssize_t scratch_size
 
 
-cdef inline vec pair_weight(const Grams* g, Py_ssize_t row, int64_t k, int64_t l) noexcept nogil:
+cdef inline vec pair_weight(const Grams* g, Py_ssize_t row, int64_t k, int64_t m) noexcept nogil:
     cdef vec given = splat(1)
     cdef Py_ssize_t i
     if g.n_classes == 0:
@@ -30,7 +30,7 @@ cdef inline vec pair_weight(const Grams* g, Py_ssize_t row, int64_t k, int64_t l
     cdef const float* cached = cached_at(g.cache, g.n_classes, row)
     cdef vec others = load_floats(cached + g.n_classes * GROUP), p = load_floats(cached + k * GROUP)
     cdef vec mass = load_floats(cached + (g.n_classes + 1) * GROUP)
-    cdef vec weight = p * (complement(p, others) if k == l else load_floats(cached + l * GROUP))
+    cdef vec weight = p * (complement(p, others) if k == m else load_floats(cached + m * GROUP))
     return only(differ(mass, splat(0)), mass * weight)
 
 
@@ -56,7 +56,7 @@ cdef void gram_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
     # Rows are drawn in proportion to their share of the trace and reweighted to match. Each
     # lane adds up its rows' chances and takes a row whenever the sum passes a whole number.
     cdef const Grams* g = <Grams*>shared
-    cdef int64_t k = g.pairs[task // g.n_parts * 2], l = g.pairs[task // g.n_parts * 2 + 1]
+    cdef int64_t k = g.pairs[task // g.n_parts * 2], m = g.pairs[task // g.n_parts * 2 + 1]
     cdef Py_ssize_t n_groups = ceil_div(g.x.n_rows, GROUP), row, n = 0
     cdef Py_ssize_t first = GROUP * share(n_groups, task % g.n_parts, g.n_parts)
     cdef Py_ssize_t stop = min(GROUP * share(n_groups, task % g.n_parts + 1, g.n_parts), g.x.n_rows)
@@ -71,7 +71,7 @@ cdef void gram_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
     cdef unsigned int bits
     memset(out, 0, g.size * g.size * REAL_SIZE)
     for row from first <= row < stop by LANES:
-        weight = only(first_lanes(min(stop - row, <Py_ssize_t>LANES)), pair_weight(g, row, k, l))
+        weight = only(first_lanes(min(stop - row, <Py_ssize_t>LANES)), pair_weight(g, row, k, m))
         store(weights + row - first, weight)
         if g.norms != NULL:
             total = total + weight * load_part(g.norms + row, stop - row, 0)
@@ -139,11 +139,11 @@ def grams(
 def assemble(cnp.ndarray pair_grams, Py_ssize_t n_outputs, double ridge, bint centred):
     """The upper triangle of the Hessian for a flattened (features + 1, outputs), as (1, n, n).
 
-    pair_grams has the pairs k < l in order. Each adds to blocks (k, k) and (l, l), and is taken
-    from (k, l) and (l, k). With `centred`, the ridge is on coefficients less their mean over the
+    pair_grams has the pairs k < m in order. Each adds to blocks (k, k) and (m, m), and is taken
+    from (k, m) and (m, k). With `centred`, the ridge is on coefficients less their mean over the
     classes, so that holding one class at 0 can stand for centring them.
     """
-    cdef Py_ssize_t size = length(pair_grams, 1), width = size * n_outputs, i, j, k, l
+    cdef Py_ssize_t size = length(pair_grams, 1), width = size * n_outputs, i, j, k, m
     cdef const real* gram
     cdef real* block
     cdef real value, own, shared = <real>(ridge / n_outputs if centred else 0)
@@ -161,10 +161,10 @@ def assemble(cnp.ndarray pair_grams, Py_ssize_t n_outputs, double ridge, bint ce
             for k in range(n_outputs):
                 block[k * width + k] = own * (<real>ridge - shared)
             for k in range(n_outputs):
-                for l in range(k + 1, n_outputs):
+                for m in range(k + 1, n_outputs):
                     value = gram[0]
                     gram += size * size
                     block[k * width + k] += value
-                    block[l * width + l] += value
-                    block[k * width + l] = block[l * width + k] = -value - own * shared
+                    block[m * width + m] += value
+                    block[k * width + m] = block[m * width + k] = -value - own * shared
     return out

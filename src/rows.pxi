@@ -92,7 +92,8 @@ cdef void copy_rows(
                 out[i * stride + column_at(x, p)] += value_at(x, p)
     for i in range(n_rows if x.shift != NULL else 0):
         for j from 0 <= j < n by LANES:
-            store(out + i * stride + j, load(out + i * stride + j) - load_part(x.shift + j, n - j, 0))
+            p = i * stride + j
+            store(out + p, load(out + p) - load_part(x.shift + j, n - j, 0))
 
 
 cdef inline bint readable_in_place(const Rows* x, Py_ssize_t stop) noexcept nogil:

@@ -161,7 +161,7 @@ cdef void diagonal_task(void* shared, Py_ssize_t part, int thread) noexcept nogi
 
 
 def solve_diagonal(centroids, variance, curvature, double ridge, diagonal, bint centred, right):
-    """Solve with `diagonal`, or else curvature[k] * variance[j] + ridge, with features measured from each centroid.
+    """Solve with `diagonal`, or else curvature[k] * variance[j] + ridge, about the centroids.
 
     right and the result are (features + 1, columns), with the intercept last. With `centred`, each
     row of the result is made to sum to zero.

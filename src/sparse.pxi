@@ -16,29 +16,46 @@ cdef inline void _gather(
     cdef vec sums[RUN_VECTORS]
     cdef vec value
     cdef const real* line
-    cdef Py_ssize_t p, last = n - (width - 1) * LANES
+    cdef Py_ssize_t p, count, last = n - (width - 1) * LANES
     cdef int j
     for j in range(width):
         sums[j] = splat(0) if bias == NULL else load_part(bias + j * LANES, n - j * LANES, 0)
     for p in range(start, stop):
         value, line = splat(value_at(x, p)), coef + column_at(x, p) * stride
         for j in range(width):
-            sums[j] = sums[j] + value * load_part(line + j * LANES, LANES if j < width - 1 else last, 0)
+            count = LANES if j < width - 1 else last
+            sums[j] = sums[j] + value * load_part(line + j * LANES, count, 0)
     for j in range(width):
         store_part(out + j * LANES, sums[j], LANES if j < width - 1 else last)
 
 
+cdef inline void prefetch_stored(const Rows* x, Py_ssize_t i) noexcept nogil:
+    """Shuffled rows come in no order that the processor could guess."""
+    cdef Py_ssize_t p, start, stop, index_size = 8 if x.wide else 4
+    cdef Py_ssize_t value_size = 4 if x.values.type == cnp.NPY_FLOAT else 8
+    if i + 12 < x.n_rows:
+        prefetch(<size_t>x.starts + x.index[i + 12] * index_size)
+        start, stop = stored_range(x, i + 5)
+        for p in range(start, min(stop + 7, start + 48), 8):
+            prefetch(<size_t>x.columns + p * index_size)
+            prefetch(<size_t>x.values.data + p * value_size)
+
+
 cdef void sparse_multiply(
     const Rows* rows, Py_ssize_t first, Py_ssize_t n_rows, const real* coef, Py_ssize_t step,
-    const real* bias, Py_ssize_t n, real* out, Py_ssize_t stride,
+    const real* biases, Py_ssize_t bias_step, Py_ssize_t n, real* out, Py_ssize_t stride,
 ) noexcept nogil:
-    """out[i] = bias + row i times coef, which is (features, n) with `step` between rows."""
+    """out[i] = biases[i] + row i times coef, (features, n), whose rows are `step` apart."""
     cdef Rows x = rows[0]
     cdef Py_ssize_t i, k, p, start, stop, width
     cdef real total
+    cdef real* bias
     cdef const real* b
     for i in range(n_rows):
+        if x.index != NULL:
+            prefetch_stored(&x, first + i)
         start, stop = stored_range(&x, first + i)
+        bias = offset(<real*>biases, i * bias_step)
         if n == 1:
             total = 0 if bias == NULL else bias[0]
             for p in range(start, stop):
@@ -46,7 +63,7 @@ cdef void sparse_multiply(
             out[i * stride] = total
             continue
         for k from 0 <= k < n by RUN_VECTORS * LANES:
-            width, b = ceil_div(n - k, LANES), offset(<real*>bias, k)
+            width, b = ceil_div(n - k, LANES), offset(bias, k)
             if width == 1:
                 _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 1)
             elif width == 2:
@@ -86,6 +103,7 @@ cdef void scatter_task(void* shared, Py_ssize_t task, int thread) noexcept nogil
     cdef const real* residual
     cdef real* line
     cdef real value
+    cdef vec term
     if s.clears:
         memset(s.out + low * n, 0, span * n * REAL_SIZE)
     for i in range(s.n_rows):
@@ -107,11 +125,8 @@ cdef void scatter_task(void* shared, Py_ssize_t task, int thread) noexcept nogil
                     line[0] += value * residual[0]
                     continue
                 for k from 0 <= k < n by LANES:
-                    store_part(
-                        line + k,
-                        load_part(line + k, n - k, 0) + splat(value) * load(residual + k),
-                        n - k,
-                    )
+                    term = splat(value) * load_part(residual + k, n - k, 0)
+                    store_part(line + k, load_part(line + k, n - k, 0) + term, n - k)
 
 
 cdef int _ascending(const void* a, const void* b) noexcept nogil:
@@ -139,19 +154,24 @@ cdef void scatter(Scatter* s) noexcept nogil:
 cdef void transposed_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
     cdef const Scatter* s = <Scatter*>shared
     cdef Py_ssize_t first = s.bounds[task]
+    cdef real* out = s.out + first * s.n
     sparse_multiply(
-        s.x, first, s.bounds[task + 1] - first, s.residuals, s.stride, NULL, s.n,
-        s.out + first * s.n, s.n,
+        s.x, s.first + first, s.bounds[task + 1] - first, s.residuals, s.stride,
+        NULL if s.clears else out, s.n, s.n, out, s.n,
     )
 
 
-cdef void gather_by_column(Scatter s, const Rows* columns) noexcept nogil:
-    """What `scatter` gives from zeros, but several times faster, given a transposed copy of X."""
-    cdef Py_ssize_t i, j = 0, d = columns.n_rows
-    cdef Py_ssize_t work = entry_of(columns.starts, columns.wide, d) + 4 * d
+cdef void gather_by_column(const Scatter* job, const Rows* columns, Py_ssize_t wave) noexcept nogil:
+    """What `scatter` gives, but several times faster, from a transposed copy of the wave."""
+    cdef Scatter s = job[0]
+    cdef Py_ssize_t i, before, j = 0, d = s.x.n_features
+    s.x, s.first, s.clears = columns, wave * d, wave == 0
+    cdef Py_ssize_t start = stored_range(columns, s.first)[0]
+    cdef Py_ssize_t work = stored_range(columns, s.first + d - 1)[1] - start + 4 * d
     for i in range(MAX_SHARES):
-        while j < d and entry_of(columns.starts, columns.wide, j) + 4 * j < share(work, i, MAX_SHARES):
+        before = start + share(work, i, MAX_SHARES)
+        while j < d and stored_range(columns, s.first + j)[0] + 4 * j < before:
             j = min(j + 16, d)
         s.bounds[i] = j
-    s.x, s.bounds[MAX_SHARES] = columns, d
+    s.bounds[MAX_SHARES] = d
     run_tasks(transposed_task, &s, MAX_SHARES, work * (1 + <double>s.n / LANES))

@@ -82,8 +82,9 @@ cdef Survey start_survey(rows, list owner) except *:
     s.x = read_rows(rows, owner)
     s.stride = padded(s.x.n_features)
     cdef double n_values = s.x.n_rows * s.x.per_row
+    cdef double worth_a_part = max(3e4, (6 if s.x.sparse else 64) * s.stride)
     s.n_parts = 1
-    while s.n_parts < N_PARTS and n_values > s.n_parts * max(3e4, (6 if s.x.sparse else 64) * s.stride):
+    while s.n_parts < N_PARTS and n_values > s.n_parts * worth_a_part:
         s.n_parts *= 2
     return s
 
@@ -97,7 +98,8 @@ def column_sums(rows, weights, origin):
     cdef Survey s = start_survey(rows, owner)
     cdef cnp.npy_intp[3] shape = [s.n_parts, 4, s.stride]
     out = cnp.PyArray_ZEROS(3, shape, REAL_TYPE, 0)
-    s.weights, s.center, s.out = <double*>data_of(weights), as_reals(origin, owner), <real*>data_of(out)
+    s.weights, s.center = <double*>data_of(weights), as_reals(origin, owner)
+    s.out = <real*>data_of(out)
     if s.x.sparse:
         run_survey(&s, sparse_column_task, 1, owner)
     else:
@@ -128,7 +130,8 @@ cdef void norm_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:
                     sums[i] = sums[i] + splat(scaled * scaled / LANES)
                 continue
             for j from 0 <= j < d by LANES:
-                value = load_part(x.data + i * x.stride + j, d - j, 0) - load_part(s.center + j, d - j, 0)
+                value = load_part(x.data + i * x.stride + j, d - j, 0)
+                value = value - load_part(s.center + j, d - j, 0)
                 value = value * load_part(s.scale + j, d - j, 0)
                 sums[i] = sums[i] + value * value
         store_part(s.out + first, sum_each(sums) + splat(1), n)

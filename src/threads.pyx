@@ -102,7 +102,8 @@ cdef void run(
     else:  # the same rows go to the same core each time, and stay in its cache
         for index in prange(n_threads, num_threads=n_threads, schedule="static"):
             run_some(
-                task, job, n_tasks * index // n_threads, n_tasks * (index + 1) // n_threads, threadid()
+                task, job, n_tasks * index // n_threads, n_tasks * (index + 1) // n_threads,
+                threadid(),
             )
     if timed:
         last_seen = 1e9 * omp_get_wtime()

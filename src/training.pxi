@@ -40,7 +40,7 @@ cdef void dense_update_task(void* shared, Py_ssize_t task, int thread) noexcept 
     cdef real* grad
     cdef real* step
     cdef real* coef
-    cdef vec change, moved
+    cdef vec change, moved, alpha = splat(<real>t.rule.weight_decay)
     cdef Product p
     cdef Dense x
     cdef Ahead ahead
@@ -61,11 +61,13 @@ cdef void dense_update_task(void* shared, Py_ssize_t task, int thread) noexcept 
             continue
         for j from 0 <= j < d by LANES:
             store(grad + j, load_part(metric.scale + j, d - j, 0) * (
-                load_part(grad + j, d - j, 0) + splat(<real>t.rule.weight_decay) * load_part(coef + j, d - j, 0)
+                load_part(grad + j, d - j, 0) + alpha * load_part(coef + j, d - j, 0)
                 - splat(bias_grads[k]) * load_part(metric.mean + j, d - j, 0)
             ))
     if t.intercept != NULL:
-        descend(t, t.intercept + first, bias_grads + first, s.n_outputs * d + first, stop - first, 0)
+        descend(
+            t, t.intercept + first, bias_grads + first, s.n_outputs * d + first, stop - first, 0
+        )
     if metric.scale == NULL:
         return
 
@@ -124,7 +126,9 @@ cdef inline void decay_feature(Trainer* t, Py_ssize_t j, int64_t until) noexcept
         t.decayed_until[j] = until
 
 
-cdef void decay_batch(Trainer* t, Py_ssize_t first, Py_ssize_t n_rows, int64_t until) noexcept nogil:
+cdef void decay_batch(
+    Trainer* t, Py_ssize_t first, Py_ssize_t n_rows, int64_t until
+) noexcept nogil:
     cdef Py_ssize_t i, p, start, stop
     for i in range(first, first + n_rows if t.decayed_until != NULL else 0):
         start, stop = stored_range(&t.step.x, i)
@@ -157,7 +161,8 @@ cdef int take_step(Trainer* t, Py_ssize_t first, Py_ssize_t n_rows, double* reco
 
     advance(&t.rule, t.rule.step + 1)
     cdef double nanoseconds = s.n_outputs * s.x.n_features * (
-        (4 if t.rule.adam else 1) + (8.0 * t.n_used / s.bundle if s.held_z == NULL else 0.15 * n_rows)
+        (4 if t.rule.adam else 1)
+        + (8.0 * t.n_used / s.bundle if s.held_z == NULL else 0.15 * n_rows)
         + (0 if t.metric.decorrelate == NULL else 0.15 * s.x.n_features)
     ) / LANES
     if not s.x.sparse:

@@ -80,7 +80,7 @@ def optimum(X, y, C=1.0, weights=None, fit_intercept=True):
 
 
 def optimality_violation(model, X, y, weights=None):
-    """How far an L1 or elastic-net fit is from its optimality conditions, relative to the penalty."""
+    """How far an L1 fit is from its optimality conditions, relative to the penalty's slope."""
     X = np.asarray(X.toarray() if scipy.sparse.issparse(X) else X, np.float64)
     table, coef = weighted_table(y, weights), model.coef_
     p = np.exp(log_probabilities(logits_of(X, coef, model.intercept_))).astype(float)

@@ -62,10 +62,18 @@ def test_any_way_of_holding_X_gives_the_same_model(make, tmp_path):
     nullable = pd.DataFrame(X).astype({0: "Int64", 1: "Float64", 2: "int8"})
     expected = make().fit(X, y).predict_proba(X)
     for held in [
-        *(laid_out(X, layout) for layout in LAYOUTS[:-1]), X.tolist(), X.astype(np.int8), X.astype(object),
-        np.load(tmp_path / "X.npy", mmap_mode="r"), pd.DataFrame(X), nullable, pl.DataFrame(X),
-        scipy.sparse.csr_matrix(X), scipy.sparse.csc_array(X), scipy.sparse.coo_array(X.astype(int)),
-    ]:  # fmt: skip
+        *(laid_out(X, layout) for layout in LAYOUTS[:-1]),
+        X.tolist(),
+        X.astype(np.int8),
+        X.astype(object),
+        np.load(tmp_path / "X.npy", mmap_mode="r"),
+        pd.DataFrame(X),
+        nullable,
+        pl.DataFrame(X),
+        scipy.sparse.csr_matrix(X),
+        scipy.sparse.csc_array(X),
+        scipy.sparse.coo_array(X.astype(int)),
+    ]:
         assert_allclose(make().fit(held, y).predict_proba(held), expected, atol=1e-6)
     for narrow in (X.astype(np.float32), X.astype(np.float16, order="F")):
         result = make().fit(narrow, y).predict_proba(narrow)
@@ -75,10 +83,17 @@ def test_any_way_of_holding_X_gives_the_same_model(make, tmp_path):
 
 @pytest.mark.parametrize(
     "classes",
-    [["a", "b b", "ç"], [-5, 0, 2**40], [0.0, 1.0, 3.0], [False, True], np.uint64([1, 2, 3]),
-     np.array(["2020-01-01", "2021-01-01"], "M8[ns]"), [datetime.date(2020, 1, d) for d in (1, 2, 3)]],
+    [
+        ["a", "b b", "ç"],
+        [-5, 0, 2**40],
+        [0.0, 1.0, 3.0],
+        [False, True],
+        np.uint64([1, 2, 3]),
+        np.array(["2020-01-01", "2021-01-01"], "M8[ns]"),
+        [datetime.date(2020, 1, d) for d in (1, 2, 3)],
+    ],
     ids=str,
-)  # fmt: skip
+)
 def test_any_type_of_label(make, classes):
     X, numbers = blobs(n_classes=len(classes))
     classes, plain = np.array(classes), make().fit(X, numbers)

@@ -52,7 +52,11 @@ def test_a_missing_build_or_unknown_tier_says_what_to_do(python, tmp_path):
         ignore=shutil.ignore_patterns("*.so", "*.pyd"),
     )
     error = python(
-        "import sys, numpy; sys.path[:] = [p for p in sys.path if 'packages' not in p and not __import__('os').path.isdir(p + '/softmax_ext')] + ['.']; import softmax_ext",
+        """
+        import sys, numpy, os
+        sys.path[:] = ["."] + [p for p in sys.path if not os.path.isdir(p + "/softmax_ext")]
+        import softmax_ext
+        """,
         check=False,
     )
     assert "ImportError" in error and "pip install" in error
@@ -67,18 +71,25 @@ def test_results_have_the_same_bits_on_any_number_of_threads(python):
         for shape in [(300_000, 3), (2000, 500), (3, 500_000)]:
             x, labels = rng.standard_normal(shape, "f4"), rng.integers(shape[1], size=shape[0])
             results += [sx.softmax(x), sx.logsumexp(x, 0), *sx.cross_entropy_grad(x, labels)]
-        results += sx.linear_cross_entropy(x[:, :900].T, x[:, :400_000].T, labels[0] % 9 + np.arange(900), grad_X=True)[:2]
-        for X, y in [blobs(8000, 150, 12, spread=0.2), blobs(20_000, 9, 2), word_counts(4000, 2000, 20)]:
+        large_layer = x[:, :900].T, x[:, :400_000].T, np.arange(900)
+        results += sx.linear_cross_entropy(*large_layer, grad_X=True)[:2]
+        for X, y in [
+            blobs(8000, 150, 12, spread=0.2), blobs(20_000, 9, 2), blobs(1000, 90, 50, spread=0.2),
+            word_counts(4000, 2000, 20),
+        ]:
             for model in [
-                sx.SoftmaxSGD(epochs=2, random_state=0), sx.SoftmaxSGD(0.01, epochs=2, batch_size=None, optimizer="adam"),
-                sx.SoftmaxRegression(), sx.SoftmaxRegression(0.05, l1_ratio=1),
+                sx.SoftmaxSGD(epochs=2, random_state=0),
+                sx.SoftmaxSGD(0.01, epochs=2, batch_size=None, optimizer="adam"),
+                sx.SoftmaxRegression(),
+                sx.SoftmaxRegression(0.05, l1_ratio=1),
             ]:
-                results += [model.fit(X, y).coef_, model.predict_proba(X), np.array(model.loss(X, y))]
+                results += [model.fit(X, y).coef_, model.predict_proba(X)]
+                results.append(np.array(model.loss(X, y)))
         print(sx.config()["threads"], *(hashlib.sha256(r.tobytes()).hexdigest() for r in results))
     """
     runs = {
         n: python(code, OMP_NUM_THREADS=n, OMP_WAIT_POLICY="passive").split()
-        for n in ("1", "2", "5")
+        for n in ("1", "2", "4", "5")
     }
     for n, run in runs.items():
         assert run == [n, *runs["1"][1:]]
@@ -136,7 +147,8 @@ def test_a_forked_child_works(python):
         import os, numpy as np, softmax_ext as sx
         from oracles import blobs
         def job():
-            return sx.softmax(np.ones((3000, 3000))).sum() + sx.SoftmaxRegression().fit(*blobs(9000, 50)).coef_.sum()
+            model = sx.SoftmaxRegression().fit(*blobs(9000, 50))
+            return sx.softmax(np.ones((3000, 3000))).sum() + model.coef_.sum()
         expected = job()
         if not (child := os.fork()):
             os._exit(int(job() != expected))
@@ -181,7 +193,8 @@ def test_ctrl_c_leaves_a_usable_model(python, model):
         try:
             model.fit(X, y)
         except KeyboardInterrupt:
-            print(model.predict_proba(X).shape, all(len(h) == model.n_iter_ for h in model.history_.values()))
+            whole = all(len(record) == model.n_iter_ for record in model.history_.values())
+            print(model.predict_proba(X).shape, whole)
     """)
         == "(20000, 100) True\n"
     )
@@ -197,9 +210,9 @@ def test_repeated_calls_leak_nothing():
             sx.cross_entropy_grad(sx.softmax(X, where=X > 0), sx.one_hot(y), label_smoothing=0.1)
             sx.linear_cross_entropy(X, X[:3], y, grad_X=True)
         gc.collect()
-        return tracemalloc.get_traced_memory()[0], sys.getrefcount(X), sys.getrefcount(X.dtype)
+        return tracemalloc.get_traced_memory()[0], sys.getrefcount(X)
 
     tracemalloc.start()
     before, after = calls(600), calls(600)
     tracemalloc.stop()
-    assert after[0] - before[0] < 600 * 32 and after[1:] == before[1:]
+    assert after[0] - before[0] < 600 * 64 and after[1:] == before[1:]

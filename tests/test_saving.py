@@ -56,13 +56,21 @@ PARIS = zoneinfo.ZoneInfo("Europe/Paris")
 
 @pytest.mark.parametrize(
     "classes",
-    [np.array(["a", "b"]), np.array(["a", "b"], object), np.array(["a", "b"], "T"), np.array([b"a", b"b"]),
-     np.array([False, True]), np.array([1, 10**30]), np.float32([1, 2]), np.array(["2020", "2021"], "M8[D]"),
-     np.array([datetime.date(2020, 1, d) for d in (1, 2)]),
-     np.array([datetime.datetime(2020, 1, d, tzinfo=PARIS) for d in (1, 2)]),
-     np.array([pd.Timestamp(n, tz=PARIS) for n in (1, 2)])],
+    [
+        np.array(["a", "b"]),
+        np.array(["a", "b"], object),
+        np.array(["a", "b"], "T"),
+        np.array([b"a", b"b"]),
+        np.array([False, True]),
+        np.array([1, 10**30]),
+        np.float32([1, 2]),
+        np.array(["2020", "2021"], "M8[D]"),
+        np.array([datetime.date(2020, 1, d) for d in (1, 2)]),
+        np.array([datetime.datetime(2020, 1, d, tzinfo=PARIS) for d in (1, 2)]),
+        np.array([pd.Timestamp(n, tz=PARIS) for n in (1, 2)]),
+    ],
     ids=repr,
-)  # fmt: skip
+)
 def test_labels_survive(classes, path):
     model = sx.SoftmaxRegression().fit([[0], [1]], classes)
     assert repr(round_trip(model, path).predict([[0], [1]]).tolist()) == repr(classes.tolist())

@@ -39,9 +39,18 @@ def test_defaults_train_well_on_unscaled_data_sorted_by_class(name):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"optimizer": "adam"}, {"momentum": 0.9}, {"batch_size": None}, {"batch_size": 1},
-     {"shuffle": False}, {"alpha": 1e-4}, {"epochs": 20}, {"label_smoothing": 0.1}],
-)  # fmt: skip
+    [
+        {},
+        {"optimizer": "adam"},
+        {"momentum": 0.9},
+        {"batch_size": None},
+        {"batch_size": 1},
+        {"shuffle": False},
+        {"alpha": 1e-4},
+        {"epochs": 20},
+        {"label_smoothing": 0.1},
+    ],
+)
 def test_automatic_steps_cope_with_scales_and_offsets(options, dtype):
     X, y = blobs(2000, 6, 4)
     X = np.c_[X * [1e6, 1, 1, 0.2, 30, 1] + [0, 1e5, 0, 0, 2000, 0], np.ones(2000), np.zeros(2000)]
@@ -59,7 +68,7 @@ def test_automatic_steps_minimise_the_penalised_loss(data, alpha):
 
 @pytest.mark.parametrize("n_rows", [257, 2561])
 def test_one_row_left_over_does_not_upset_automatic_steps(n_rows):
-    assert_near_the_optimum(*blobs(n_rows, 30, 5, spread=0.3), epochs=10)
+    assert_near_the_optimum(*blobs(n_rows, 30, 5, spread=0.3))
 
 
 def test_fashion_mnist():
@@ -195,9 +204,19 @@ def test_a_step_that_is_too_long_is_named():
 
 @pytest.mark.parametrize(
     "options",
-    [{"learning_rate": 0}, {"learning_rate": "fast"}, {"epochs": 0}, {"batch_size": 0.5}, {"optimizer": "lbfgs"},
-     {"momentum": 1}, {"momentum": 0.9, "optimizer": "adam"}, {"alpha": -1}, {"shuffle": "no"}, {"random_state": "x"}],
-)  # fmt: skip
+    [
+        {"learning_rate": 0},
+        {"learning_rate": "fast"},
+        {"epochs": 0},
+        {"batch_size": 0.5},
+        {"optimizer": "lbfgs"},
+        {"momentum": 1},
+        {"momentum": 0.9, "optimizer": "adam"},
+        {"alpha": -1},
+        {"shuffle": "no"},
+        {"random_state": "x"},
+    ],
+)
 def test_bad_parameters(options):
     with pytest.raises((ValueError, TypeError), match=f"^{next(iter(options))} "):
         sx.SoftmaxSGD(**options).fit(*blobs())

@@ -70,7 +70,7 @@ def _with_zeros(objective: Objective, point: Point, width: float) -> np.ndarray:
 
 
 def _is_optimal(objective: Objective, point: Point, tol: float, slope: float) -> bool:
-    """Within tol, and with no slope above this share of the penalty's, so that the zeros are right."""
+    """Within tol, and with no slope above this share of the penalty's: the zeros are right."""
     return objective.gap_bound(point) <= tol * point.value and bool(
         np.abs(objective.steepest_slope(point.theta, point.gradient)[:-1]).max()
         <= slope * objective.lasso
@@ -125,7 +125,7 @@ def minimise_l1(objective: Objective, point: Point, tol: float) -> Iterates:
         wanted = (excess > 0) & ~used
         if solved.any() and not (wanted & ~solved).any():
             break
-        n_used, n_wanted = np.count_nonzero(used), np.count_nonzero(wanted)
+        n_used, n_wanted = int(used.sum()), int(wanted.sum())
         size = n_used + min(
             2 * n_wanted + n_used // 4 + 10, 2 * n_used + FIRST_FEATURES * (1 + 9 * data.sparse)
         )

@@ -54,6 +54,7 @@ class Blocks:
 
     exact = False
     matrices: Any
+    n_samples: float
 
     def __init__(self, objective: Objective, dtype: np.dtype) -> None:
         size, count = objective.shape
@@ -145,9 +146,8 @@ class Ladder:
             rungs.insert(0, Whole(objective, dtype, exact=False))
             if n_outputs > 1:
                 rungs.insert(0, Blocks(objective, dtype))
-            rungs = [Diagonal(objective, dtype, self.pass_cost / 2)] + [
-                r for r in rungs if r.memory <= objective.budget
-            ]
+            rungs = [rung for rung in rungs if rung.memory <= objective.budget]
+            rungs.insert(0, Diagonal(objective, dtype, self.pass_cost / 2))
         self.rungs = rungs  # the current one first
         self._inverse: Inverse | None = None
 

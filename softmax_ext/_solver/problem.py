@@ -52,7 +52,7 @@ class Problem:
         cache = 4 * (data.n_classes + 2) * data.n_rows
         cache = cache if cache <= 0.8 * budget else min(budget / 4, cache - 1)
         # A transposed copy of sparse X is worth its room, and that of every row's residuals.
-        copy = data.n_rows * (16 * data.per_row + 8 * (data.n_classes + 16))
+        copy = data.n_rows * (13 * data.per_row + 10 * data.n_classes)
         transpose = data.sparse and cache + copy <= 0.8 * budget
         self.data = data.map(Shard.with_budget, cache / data.n_rows * (1 + 1e-12), transpose)
         self.columns, self.budget = columns, budget - cache - transpose * copy

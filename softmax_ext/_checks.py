@@ -45,6 +45,10 @@ def as_numbers(value: ArrayLike, name: str) -> ndarray:
             raise ValueError(f"{name} is not a rectangular array: {error}") from None
     if array.dtype in COMPUTED_IN and array.flags.aligned:
         return array
+    if is_frame(value) and array.dtype == object:  # as pandas makes of mixed or nullable numbers
+        frame: Any = value
+        if all(getattr(dtype, "kind", "O") in "biuf" for dtype in frame.dtypes):
+            return frame.to_numpy(np.float64, na_value=np.nan)
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         kind = type(value).__name__ if array.ndim == 0 else f"dtype {array.dtype}"
         raise TypeError(f"{name} has {kind}; convert it to an array of float32 or float64")
@@ -178,9 +182,14 @@ def first_entry(array: ndarray, bad: ndarray) -> str:
     return f"{array[position]} at position {position[0] if len(position) == 1 else position}"
 
 
-def check_non_negative(array: ndarray, name: str) -> None:
-    if array.size and not 0 <= array.min() <= array.max() < math.inf:
+def check_non_negative(array: ndarray, name: str) -> float:
+    """Returns the largest entry."""
+    if not array.size:
+        return 0.0
+    largest = float(array.max())
+    if not (array.min() >= 0 and largest < math.inf):
         bad = ~((array >= 0) & np.isfinite(array))
         raise ValueError(
             f"{name} must be finite and not negative, but has {first_entry(array, bad)}"
         )
+    return largest

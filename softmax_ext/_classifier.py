@@ -15,7 +15,7 @@ from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
 from ._inputs import rows_like
 from ._labels import check_y, make_targets
 from ._rows import Rows, refuse_non_finite
-from ._targets import INT64, Targets
+from ._targets import INT64, Targets, in_range
 
 Callback = Callable[[Any], Any]
 
@@ -163,6 +163,8 @@ def measure(
     dtype: np.dtype | None = None,
 ) -> tuple[float, float]:
     """The mean loss and the accuracy."""
+    if (weights := targets.sample_weight) is not None:
+        targets = targets._replace(sample_weight=in_range(weights, weights.max())[0])
     kernels = linear[dtype if dtype is not None else _precision(rows, coef, intercept)]
     loss, correct, mass, finite = kernels.loss(
         rows, targets, coef, intercept, n_classes, accuracy=True

@@ -142,7 +142,9 @@ class Shard:
             chosen=self.rows.chosen,
             shift=None if shift is None else shift[features],
         )
-        return self.with_rows(rows if self.rows.by_column is None else rows.with_transpose(self.n_classes))
+        return self.with_rows(
+            rows if self.rows.by_column is None else rows.with_transpose(self.n_classes)
+        )
 
     # Sums that do not depend on theta.
 

@@ -134,12 +134,12 @@ def make_targets(
     if sample_weight is not None:
         if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(len(checked), sample_weight)
-        sample_weight = check_weights(sample_weight, "sample_weight", (len(checked),))
+        sample_weight, _ = check_weights(sample_weight, "sample_weight", (len(checked),))
     if checked.ndim == 1:
         labels = number_labels(checked, classes)
         if labels.item(labels.argmin()) < 0:
-            distinct_labels(checked, name)
-            if not allow_unknown:
+            given = distinct_labels(checked, name)
+            if not allow_unknown or isinstance(given[0], str) != isinstance(classes[0], str):
                 raise ValueError(
                     f"{name} has the label {first_entry(checked, labels < 0)}, which is not one of "
                     f"the classes {np.array2string(classes, threshold=20)}"

@@ -211,7 +211,7 @@ def _loss(
     if out is not None:
         gradient = usable_output(out, dtype, (x,), targets[:4])
     if operation == _GRADIENT and gradient is None:
-        gradient = np.empty_like(x, dtype)
+        gradient = np.empty_like(x, dtype, "C" if 0 in x.strides and order == "C" else "K")
     total = functions[dtype].loss(
         x, axis, operation == _NLL, temperature, where, targets, scale, row_losses, gradient
     )

@@ -62,8 +62,6 @@ def label_mass(
     )
     if not mass < math.inf:
         bad = ((labels < 0) | (labels >= n_classes)) & (labels != ignore_index)
-        if not bad.any():
-            raise ValueError("sample_weight and class_weight overflow when added up; scale them")
         raise ValueError(
             f"{name} has {first_entry(labels, bad)}, which is out of range for {n_classes} classes"
         )
@@ -85,13 +83,18 @@ def check_labels(labels: ArrayLike, n_classes: int | None) -> tuple[np.ndarray, 
 
 def check_weights(
     weights: ArrayLike, name: str, shape: tuple[int, ...], order: Order = "C"
-) -> np.ndarray:
+) -> tuple[np.ndarray, float]:
+    """The weights, and the largest of them."""
     weights = as_numbers(weights, name)
     if weights.shape not in (shape, (*shape, 1)):
         raise ValueError(f"{name} must have shape {shape}, not {weights.shape}")
     weights = np.asarray(weights.reshape(shape), FLOAT64, order)
-    check_non_negative(weights, name)
-    return weights
+    return weights, check_non_negative(weights, name)
+
+
+def in_range(weights: np.ndarray, largest: float) -> tuple[np.ndarray, float]:
+    """Weights that float32 can hold, and the factor that restores them."""
+    return (weights, 1.0) if not largest or 1e-9 < largest < 1e9 else (weights / largest, largest)
 
 
 def table_masses(
@@ -133,10 +136,15 @@ def check_targets(
             "binary loss on scores z, pass np.stack([np.zeros_like(z), z], axis=-1)."
         )
     n_classes, rows = shape[axis], shape[:axis] + shape[axis + 1 :]
+    class_unit = sample_unit = 1.0
     if class_weight is not None:
-        class_weight = check_weights(class_weight, "class_weight", (n_classes,))
+        class_weight, class_unit = in_range(
+            *check_weights(class_weight, "class_weight", (n_classes,))
+        )
     if sample_weight is not None:
-        sample_weight = check_weights(sample_weight, "sample_weight", rows, order)
+        sample_weight, sample_unit = in_range(
+            *check_weights(sample_weight, "sample_weight", rows, order)
+        )
 
     target = as_numbers(target, "target")
     labels = table = row_sums = None
@@ -156,7 +164,7 @@ def check_targets(
         labels = as_labels(target, "target", order)
         mass = label_mass(labels, "target", n_classes, ignore_index, sample_weight, class_weight)
     targets = (labels, table, sample_weight, class_weight, row_sums, smoothing, ignore_index)
-    scale = 1.0 if reduction != "mean" else 1 / mass if mass else 0.0
+    scale = class_unit * sample_unit if reduction != "mean" else 1 / mass if mass else 0.0
     return tuple.__new__(Targets, targets), scale  # Targets(...) would add a third to a small call
 
 

@@ -45,7 +45,7 @@ def history(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if by_epoch:
         right.set_ylabel("accuracy")
-        right.legend(handles=lines, loc="center right")
+        _legend_above(ax, lines, 2)
     return ax
 
 
@@ -138,8 +138,15 @@ def path(cv_model: Any, *, ax: Axes | None = None) -> Axes:
         handles.append(
             ax.axvline(model.C_, color="black", linestyle=":", label=f"C = {model.C_:.3g}")
         )
-    ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+    _legend_above(ax, handles, 3)
     return ax
+
+
+def _legend_above(ax: Axes, handles: list[Any], columns: int) -> None:
+    """Inside, it could avoid the lines of only one of the two y axes."""
+    ax.legend(
+        handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, frameon=False
+    )
 
 
 def _fitted(model: Any) -> Any:

@@ -113,7 +113,7 @@ def _weighted_targets(
     reduction: str = "mean",
 ) -> np.ndarray:
     """A table with every option folded in: the loss is the sum of -table * log_probs."""
-    checked, _ = _targets.check_targets(
+    checked, scale = _targets.check_targets(
         target, shape, axis, "C", FLOAT64,
         class_weight, sample_weight, label_smoothing, ignore_index, reduction,
     )  # fmt: skip
@@ -127,9 +127,9 @@ def _weighted_targets(
         weight = weight * checked.sample_weight[..., None]
     if reduction == "mean":
         total = (weight * table).sum()
-        weight = weight / total if total else 0.0
+        scale = 1 / total if total else 0.0
     even = table.sum(-1, keepdims=True) / shape[axis]
-    return np.moveaxis(weight * (table + label_smoothing * (even - table)), -1, axis)
+    return np.moveaxis(scale * weight * (table + label_smoothing * (even - table)), -1, axis)
 
 
 def _loss(log_probs: Any, target: Any, axis: int, dtype: np.dtype, options: Any) -> tuple[Any, Any]:

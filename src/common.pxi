@@ -60,8 +60,13 @@ cdef inline Py_ssize_t length(array, int axis):
 
 
 cdef object new_like(cnp.ndarray x):
-    """An array of reals with the shape of x and the same order in memory."""
-    return PyArray_NewLikeArray(x, cnp.NPY_KEEPORDER, new_descr(REAL_TYPE), 0)
+    """Reals in the shape of x, and the same order in memory, unless broadcast."""
+    cdef cnp.NPY_ORDER order = cnp.NPY_KEEPORDER
+    cdef int axis
+    for axis in range(cnp.PyArray_NDIM(x)):
+        if cnp.PyArray_STRIDE(x, axis) == 0 and length(x, axis) > 1:
+            order = cnp.NPY_CORDER
+    return PyArray_NewLikeArray(x, order, new_descr(REAL_TYPE), 0)
 
 
 cdef void* allocate(list owner, Py_ssize_t n_bytes) except NULL:

@@ -213,6 +213,8 @@ def test_prediction_checks_its_input():
             method(with_entry(X, np.nan))
     with pytest.raises(ValueError, match="not one of the classes"):
         model.loss(X, y + 1)
+    with pytest.raises(ValueError, match="not one of the classes"):
+        model.score(X, y.astype(str))
     model.coef_ = model.coef_[:2]
     with pytest.raises(ValueError, match="need coef_ of shape"):
         model.predict(X)

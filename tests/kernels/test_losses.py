@@ -149,6 +149,22 @@ def test_gradient_may_replace_the_logits_or_the_target(shape):
         assert_array_equal(grad, expected)
 
 
+@pytest.mark.parametrize("unit", [1e-60, 1e15, 1e60])
+@pytest.mark.parametrize("name", ["class_weight", "sample_weight"])
+def test_the_unit_of_the_weights_does_not_matter(impl, unit, name):
+    x, weights, labels = np.eye(3, dtype=np.float32), np.arange(3.0), [0, 2, 2]
+    for target in (labels, sx.one_hot(labels)):
+        expected = impl.cross_entropy(x, target, **{name: weights})
+        assert_allclose(
+            impl.cross_entropy(x, target, **{name: unit * weights}), expected, rtol=1e-6
+        )
+        small, large = (
+            impl.cross_entropy(np.eye(3), target, reduction="sum", **{name: k * weights})
+            for k in (1, unit)
+        )
+        assert_allclose(large, unit * small)
+
+
 def test_gradient_matches_finite_differences(impl):
     x, direction, table = np.random.default_rng(0).random((3, 9, 5))
     options = {"temperature": 0.5, "label_smoothing": 0.3, "sample_weight": np.arange(9)}

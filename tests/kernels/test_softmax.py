@@ -215,7 +215,13 @@ def test_frames_and_tensors(torch):
     import polars as pl
 
     x = np.random.default_rng(0).standard_normal((4, 3))
-    for held in (pd.DataFrame(x), pl.DataFrame(x), torch.tensor(x), x.tolist()):
+    for held in (
+        pd.DataFrame(x),
+        pd.DataFrame(x, dtype="Float64"),
+        pl.DataFrame(x),
+        torch.tensor(x),
+        x.tolist(),
+    ):
         assert_allclose(sx.softmax(held), scipy.special.softmax(x, 1), rtol=1e-14)
 
 

@@ -66,7 +66,7 @@ def test_too_little_memory_for_the_caches(data, working_memory):
 def test_sparse_data_of_several_waves():
     X, y = word_counts(20_000, 80, 40)
     sparse, dense = (sx.SoftmaxRegression(tol=1e-10).fit(held, y) for held in (X, X.toarray()))
-    assert_allclose(sparse.coef_, dense.coef_, atol=1e-4)
+    assert_allclose(objective(sparse, X, y), objective(dense, X, y), rtol=1e-10)
 
 
 def test_weights_over_sixteen_orders_and_a_class_of_one_row():

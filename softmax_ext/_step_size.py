@@ -28,11 +28,7 @@ def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
     rows, weights = data.rows, data.row_weights
     if data.n_rows > 4096:
         rows = rows._replace(chosen=np.random.default_rng(0).integers(data.n_rows, size=4096))
-    mass = (
-        rows.n_rows
-        if weights is None
-        else weights[slice(None) if rows.chosen is None else rows.chosen].sum()
-    )
+    mass = rows.n_rows if weights is None else data.with_rows(rows).class_masses().sum()
     # With two classes and no coefficients, the Hessian is a quarter of that matrix.
     probe = Shard(rows, Targets(np.zeros(data.n_rows, INT64), None, weights), 2, math.inf)
     origin, largest = Position(np.zeros((data.n_features + 1, 1)), 4 / (mass or 1)), 0.0
@@ -72,12 +68,9 @@ def choose_metric(data: Shard, columns: Columns, settings: Settings) -> tuple[Me
     """The metric for a whole training set, and the first step size."""
     metric, n_features = standardise(columns, settings, data.sparse), data.n_features
     square = (columns.variance + (columns.mean - metric.mean) ** 2) * metric.scale**2
-    length, batch = (
-        1 + float(square.sum()),
-        even_batch(settings, data.n_rows)
-        if data.n_rows > settings.batch_size
-        else settings.batch_size,
-    )
+    length, batch = 1 + float(square.sum()), float(settings.batch_size)
+    if data.n_rows > batch:  # a full batch has no noise, however few its rows
+        batch = even_batch(settings, data.n_rows)
     decorrelates = not (settings.rule.adam or data.sparse or n_features > WIDEST)
     if not decorrelates or n_features > NARROW:
         curvature = sharpness(data, metric)
@@ -106,7 +99,7 @@ class Schedule:
         self.trainer, self._rate, self.epochs_left = trainer, rate, n_epochs or math.inf
         self.growth, self.best, self.last = 2.0, math.inf, math.inf
         self.safe = self.before = trainer.snapshot()
-        # A lazy weight decay, or any other, must not overshoot zero.
+        # The weight decay must not overshoot zero.
         assert trainer.metric is not None
         decay = trainer.settings.rule.weight_decay * float(trainer.metric.scale.max()) ** 2
         self.ceiling = min(rate * 1e6, 1 / decay if decay else math.inf)

@@ -2,9 +2,9 @@
 
 |w| is replaced by sqrt(w² + width²), whose curvature acts as a ridge of its own on each
 coefficient, so the steps, preconditioners and line search are those of the L2 penalty. That
-curvature is taken from a dual estimate of each sign (the primal-dual Newton method of Chan, Golub
-and Mulet), which keeps the steps whole as the width shrinks. At the end, the coefficients that
-the penalty holds down are set to exactly 0.
+curvature is taken from a dual estimate of each sign (the primal-dual Newton method), which keeps
+the steps whole as the width shrinks. At the end, the coefficients that the penalty holds down are
+set to exactly 0.
 """
 
 import math
@@ -69,12 +69,12 @@ def _with_zeros(objective: Objective, point: Point, width: float) -> np.ndarray:
     return theta
 
 
-def _is_optimal(objective: Objective, point: Point, tol: float, slope: float) -> bool:
-    """Within tol, and with no slope above this share of the penalty's: the zeros are right."""
-    return objective.gap_bound(point) <= tol * point.value and bool(
-        np.abs(objective.steepest_slope(point.theta, point.gradient)[:-1]).max()
-        <= slope * objective.lasso
-    )
+def _is_optimal(objective: Objective, point: Point, tol: float) -> bool:
+    """Within tol, and with no slope to speak of beside the penalty's, so the zeros are right."""
+    if objective.gap_bound(point) > tol * point.value:
+        return False
+    slope = objective.steepest_slope(point.theta, point.gradient)[:-1]
+    return bool(np.abs(slope).max() <= 1e-4 * objective.lasso)
 
 
 def _sharpen(
@@ -89,10 +89,8 @@ def _sharpen(
         rounded = Rounded(objective, width, point, signs)
         soft, floor = rounded.soften(point), 1e-8 * min(tol, 1e-6) * point.value / per_width
         ladder.update(point)
-        noise = 1e-17 * point.value
-        step = conjugate_gradients(
-            rounded, soft, ladder, ladder.inverse(rounded.ridges), noise, 0.01
-        )
+        inverse, noise = ladder.inverse(rounded.ridges), 1e-17 * point.value
+        step = conjugate_gradients(rounded, soft, ladder, inverse, noise, accuracy=0.01)
         signs = rounded.signs_after(step.direction)
         moved = line_search(rounded, soft, step, 1)
         if moved is not None and moved.exact is not None:
@@ -106,7 +104,7 @@ def _sharpen(
             settled = width <= floor and step.gain <= 1e-15 * point.value
         if settled or max(per_width * width, 1e3 * step.gain) < tol * point.value:
             final = objective.evaluate(_with_zeros(objective, point, width))
-            if settled or _is_optimal(objective, final, tol, 1e-4):
+            if settled or _is_optimal(objective, final, tol):
                 yield final.theta, final.value
                 return Outcome.CONVERGED
         yield point.theta, point.value
@@ -119,16 +117,15 @@ def minimise_l1(objective: Objective, point: Point, tol: float) -> Iterates:
     """Solve on the features in use and the most promising others, until none is left out."""
     data, solved = objective.data, np.zeros(objective.data.n_features, bool)
     gap = point.value
-    while not _is_optimal(objective, point, tol, 1e-4):
+    while not _is_optimal(objective, point, tol):
         used = point.theta[:-1].any(axis=1)
         excess = np.abs(point.gradient[:-1]).max(axis=1) / objective.lasso - 1
         wanted = (excess > 0) & ~used
         if solved.any() and not (wanted & ~solved).any():
             break
         n_used, n_wanted = int(used.sum()), int(wanted.sum())
-        size = n_used + min(
-            2 * n_wanted + n_used // 4 + 10, 2 * n_used + FIRST_FEATURES * (1 + 9 * data.sparse)
-        )
+        room = 2 * n_used + FIRST_FEATURES * (10 if data.sparse else 1)  # sparse ones are cheap
+        size = n_used + min(2 * n_wanted + n_used // 4 + 10, room)
         copy = 0 if data.sparse else size * data.n_rows * data.dtype.itemsize
         if size > data.n_features / 2 or copy > objective.budget / 4:
             return (yield from _sharpen(objective, point, tol, gap))

@@ -41,7 +41,7 @@ def minimise(objective: Objective, point: Point, tol: float, least_loss: float) 
         near = step.complete and not point.at.damping and step.gain <= 0.5 * target
         # A step that shrinks no probability by much has a feasible dual point, whose gap is
         # the model's gain. Otherwise a few rows may be lending curvature that will vanish.
-        proven = near and objective.reach(point, step.direction) <= 0.5
+        proven = calm = near and objective.reach(point, step.direction) <= 0.5
         moved = line_search(objective, point, step, 16 if penalised else 2)
         if moved is not None:
             # A gain well beyond the model's shows that rounding errors have spoilt the model.
@@ -50,7 +50,7 @@ def minimise(objective: Objective, point: Point, tol: float, least_loss: float) 
             yield point.theta, point.value
         if proven:
             break
-        if near and not penalised:
+        if near and not calm and not penalised:
             return Outcome.SEPARABLE
         if near and (moved is None or step.gain < 0.1 * ROUNDING * point.value):
             break
@@ -78,10 +78,8 @@ def line_search(objective: Smooth, start: Point, step: Step, longest: float) -> 
         if lower:
             best = point
             # Far out the loss is exponential, and Newton's steps are too short.
-            steep = (
-                slope < (0.3 if high is None else 0.7) * step.slope and -step.slope > 1e3 * noise
-            )
-            if not steep or (high is None and length >= longest):
+            steep = slope < (0.3 if high is None else 0.7) * step.slope
+            if not steep or -step.slope < 1e3 * noise or (high is None and length >= longest):
                 break
             low = length, point.value, slope
         elif best is not None and low[0] >= 1:

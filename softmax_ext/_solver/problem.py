@@ -40,27 +40,25 @@ class Problem:
         self.all_live = bool(self.live.all())
         if not self.all_live:
             data, masses = data.map(Shard.with_classes, self.live), masses[self.live]
-        self.features = None
+        self.features = None  # those in use, if many columns of sparse X are empty
         if data.sparse and 0 < (used := columns.low < columns.high).mean() < 0.75:
             self.features = np.flatnonzero(used)
-            data, columns = (
-                data.map(Shard.with_features, self.features),
-                columns.select(self.features),
-            )
+            data = data.map(Shard.with_features, self.features)
+            columns = columns.select(self.features)
 
         budget = sklearn.get_config()["working_memory"] * 2**20 / 2
+        # The probabilities are kept if they fit, and otherwise recomputed a block at a time.
         cache = 4 * (data.n_classes + 2) * data.n_rows
         cache = cache if cache <= 0.8 * budget else min(budget / 4, cache - 1)
-        # A transposed copy of sparse X is worth its room, and that of every row's residuals.
+        # A transposed copy of sparse X makes its gradient several times faster.
         copy = data.n_rows * (13 * data.per_row + 10 * data.n_classes)
         transpose = data.sparse and cache + copy <= 0.8 * budget
         self.data = data.map(Shard.with_budget, cache / data.n_rows * (1 + 1e-12), transpose)
         self.columns, self.budget = columns, budget - cache - transpose * copy
         # Rows of about unit weight keep the float32 curvature in range. A power of 2 is exact.
         self.scale = 2.0 ** round(math.log2(data.n_rows / masses.sum()))
-        self.log_shares = np.log(
-            masses / masses.sum() if fit_intercept else 0 * masses + 1 / len(masses)
-        )
+        shares = masses if fit_intercept else np.ones(len(masses))
+        self.log_shares = np.log(shares / shares.sum())
         self.featureless_loss = -self.scale * float((masses * self.log_shares).sum())
 
     def objective(self, C: float, l1_ratio: float) -> Objective:

@@ -38,7 +38,10 @@ def conjugate_gradients(
     enough: float,
     accuracy: float | None = None,
 ) -> Step:
-    """Minimise the quadratic model, as closely as this far from the optimum deserves."""
+    """Minimise the quadratic model, as closely as this far from the optimum deserves.
+
+    A gain of `enough` may be left unclaimed. `accuracy` fixes the share of the residual to leave.
+    """
     residual = point.gradient.astype(ladder.dtype)
     search = inverse(residual)
     size = first_size = dot(residual, search)
@@ -51,9 +54,8 @@ def conjugate_gradients(
             if (complete := left <= enough) and (gain or size <= 0):
                 break
         # Newton's error falls with the square of the gain, so solve to match.
-        if gain > 2 * enough and size <= first_size * (
-            accuracy or min(0.05, 10 * gain / point.value)
-        ):
+        wanted = accuracy or min(0.05, 10 * gain / point.value)
+        if gain > 2 * enough and size <= wanted * first_size:
             break
         product = objective.hessian_times(point, search)
         ladder.charge(1)

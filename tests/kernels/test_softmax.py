@@ -160,8 +160,10 @@ def test_long_axes_with_a_mask_match_scipy(axis):
 
 def test_every_float16_is_read_exactly():
     x = np.arange(2**16, dtype=np.uint16).view(np.float16)[:, None]
+    with np.errstate(invalid="ignore"):  # some are signalling NaNs
+        expected = x[:, 0].astype(np.float32)
     for layout in (x, np.tile(x, 2)[:, :1]):
-        assert_array_equal(sx.logsumexp(layout), x[:, 0].astype(np.float32))
+        assert_array_equal(sx.logsumexp(layout), expected)
 
 
 @pytest.mark.parametrize("shape", [(50, 5), (50, 100), (2, 30_000)])

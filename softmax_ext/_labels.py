@@ -112,7 +112,7 @@ def number_labels(labels: ndarray, classes: ndarray) -> ndarray:
         if _small_counts(classes) and _small_counts(labels):
             places = np.full(max(int(labels.max()), int(classes.max())) + 1, -1, INT64)
             places[classes] = np.arange(len(classes))
-            return places.take(labels)
+            return places.take(labels.astype(np.intp, copy=False))
         order = classes.argsort()
         found = order[classes.searchsorted(labels, sorter=order).clip(max=len(classes) - 1)]
         return np.where(classes[found] == labels, found, -1).astype(INT64, copy=False)

@@ -178,13 +178,14 @@ PRIMITIVE vec unzip(vec a, int p, vec b, int q) { return ANY_SHUFFLE(UNZIPPED, p
 #define TWO_TO_MANTISSA_BITS BY_TYPE(0x1p23f, 0x1p52)
 
 /* Replaces up to four vectors x by 2^(x * rate), for results in range. Anything from
- * lowest = -EXPONENT_BIAS / rate down gives exactly 0, and NaN stays NaN. The vectors go
- * through each stage together, as one alone would leave the processor waiting on its chain.
+ * lowest = -EXPONENT_BIAS / rate down gives exactly 0, and NaN stays NaN. rate_error,
+ * unless NULL, is what rounding took from the rate. The vectors go through each stage
+ * together, as one alone would leave the processor waiting on its chain.
  *
  * Adding `shifter` rounds the exponent to a whole number n and leaves n + bias in the low
  * bits, from where one shift makes 2^n. The polynomials are minimax fits of 2^r on
  * [-1/2, 1/2], exact at 0, with relative errors of 9.2e-8 and 2.2e-16. */
-PRIMITIVE void powers_of_two(vec *x, int count, vec rate, vec rate_error, vec lowest) {
+PRIMITIVE void powers_of_two(vec *x, int count, vec rate, const vec *rate_error, vec lowest) {
     static const real terms[] = {
 #if REAL_BITS == 32
         0.001326471979680821f, 0.009671513151641437f, 0.055507337678716406f,
@@ -200,10 +201,12 @@ PRIMITIVE void powers_of_two(vec *x, int count, vec rate, vec rate_error, vec lo
 #define EACH for (int i = 0; i < count; i++)
     EACH x[i] = larger(lowest, x[i]);
     EACH shifted[i] = x[i] * rate + shifter;
+#if VECTOR_BITS > 128 /* Clang would reuse the rounded product */
+    EACH r[i] = X86(fmsub)(x[i], rate, shifted[i] - shifter);
+#else
     EACH r[i] = x[i] * rate - (shifted[i] - shifter);
-#if VECTOR_BITS == 128 /* without a fused multiply-add, the error budget has no room for it */
-    EACH r[i] += x[i] * rate_error;
 #endif
+    if (rate_error) EACH r[i] += x[i] * *rate_error;
     EACH x[i] = terms[0] * r[i] + terms[1];
     for (size_t j = 2; j < sizeof terms / sizeof *terms; j++) EACH x[i] = x[i] * r[i] + terms[j];
 #if VECTOR_BITS == 512 /* the tasks flush the subnormals that this gives at the low end */

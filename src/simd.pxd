@@ -40,5 +40,5 @@ cdef extern from "simd.h" nogil:
     vec unzip(vec a, int a_parity, vec b, int b_parity)
 
     vec vsqrt(vec a)
-    void powers_of_two(vec* x, int count, vec rate, vec rate_error, vec lowest)
+    void powers_of_two(vec* x, int count, vec rate, const vec* rate_error, vec lowest)
     vec log_one_plus(vec x)

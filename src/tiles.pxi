@@ -20,6 +20,7 @@ cdef struct Temperature:
     vec inverse
     vec rate  # log2(e) / temperature
     vec rate_error  # what rounding took from it
+    bint corrects  # whether that can matter; at temperature 1 it is under 1.4e-8 of the rate
     vec lowest  # the logit gap at which exp becomes 0
 
 
@@ -48,17 +49,19 @@ cdef enum:
 
 
 cdef inline Temperature make_temperature(double temperature) noexcept nogil:
-    cdef double rate = 1.4426950408889634 / temperature
+    cdef double log2_e = 1.4426950408889634, log2_e_error = 2.0355273740931033e-17
+    cdef double rate = <real>(log2_e / temperature)
     return Temperature(
         splat(<real>(1 / temperature)),
         splat(<real>rate),
-        splat(<real>(rate - <real>rate)),
+        splat(<real>((fma(-rate, temperature, log2_e) + log2_e_error) / temperature)),
+        temperature != 1,
         splat(<real>(-EXPONENT_BIAS / rate)),
     )
 
 
 cdef inline vec exp_of(vec x, Temperature t) noexcept nogil:
-    powers_of_two(&x, 1, t.rate, t.rate_error, t.lowest)
+    powers_of_two(&x, 1, t.rate, &t.rate_error if t.corrects else NULL, t.lowest)
     return x
 
 
@@ -187,7 +190,7 @@ cdef inline void _exponentiate(
     if s.ahead.read:
         s.ahead.read += count * LANES * REAL_SIZE
         s.ahead.write += count * LANES * REAL_SIZE
-    powers_of_two(e, count, t.rate, t.rate_error, t.lowest)
+    powers_of_two(e, count, t.rate, &t.rate_error if t.corrects else NULL, t.lowest)
     for i in range(count):
         if how == KEEP_ROUGHLY:
             s.rest = s.rest + e[i]

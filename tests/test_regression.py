@@ -60,6 +60,9 @@ def test_coefficients_match_scikit_learn(n_classes, options):
     X, y = blobs(n_classes=n_classes)
     weights = np.random.default_rng(0).random(len(y)) * (1 + y)
     ours = sx.SoftmaxRegression(tol=1e-12, **options).fit(X, y, weights)
+    if options.get("class_weight") == "balanced":  # older scikit-learn ignores the weights here
+        masses = np.bincount(y, weights)
+        options = {"class_weight": dict(enumerate(masses.mean() / masses))}
     theirs = LogisticRegression(solver="newton-cg", tol=1e-10, **options).fit(X, y, weights)
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
     assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5)

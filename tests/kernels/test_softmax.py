@@ -69,7 +69,7 @@ def test_ten_million_equal_terms_add_up_without_drift(dtype, gap):
     assert_allclose(sx.softmax(x)[1234], np.exp(expected), rtol=BOUND[dtype])
 
 
-@pytest.mark.parametrize("temperature", [0.07, 0.7, 3.0, 1e4])
+@pytest.mark.parametrize("temperature", [0.07, 0.3, 0.7, 0.72, 1.43, 3.0, 1e4])
 def test_temperature(dtype, temperature):
     x = np.random.default_rng(0).uniform(-20, 10, (500, 50)) * temperature
     assert_accurate(x.astype(dtype), temperature=temperature)

@@ -7,7 +7,7 @@ as much as that would. Costs are estimates from the shape, never timings, so fit
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -37,10 +37,18 @@ class Diagonal:
     def __init__(self, objective: Objective, dtype: np.dtype, cost: float) -> None:
         self.objective, self.dtype, self.cost = objective, dtype, cost
 
+    @cached_property
+    def variance(self) -> np.ndarray:
+        # With few rows the optimum lies in their span, and so does every step unless the columns
+        # are rescaled. Only those that outweigh the rest are worth leaving it for.
+        variance = self.objective.variance
+        usual = np.median(variance[variance > 0]) if variance.any() else 1.0
+        total = max(np.minimum(variance, 1000 * usual).sum(), usual)
+        return variance + 30 * total / self.objective.data.n_rows
+
     def build(self, point: Point) -> None:
-        variance = np.where(self.objective.variance > 0, self.objective.variance, 1)
         centroids = self.objective.centroids(point, self.dtype)
-        self.terms = centroids, variance.astype(self.dtype), point.variances.astype(self.dtype)
+        self.terms = centroids, self.variance.astype(self.dtype), point.variances.astype(self.dtype)
         self.diagonal = self.objective.diagonal(point, centroids) if self.objective.lasso else None
 
     def inverse(self, ridges: np.ndarray | None) -> Inverse:

@@ -14,6 +14,9 @@ notes: list[str] = []
 
 def pytest_addoption(parser):
     parser.addoption("--chart", metavar="PNG", help="draw the results to this file")
+    parser.addoption(
+        "--solvers", nargs="+", help="search only these of scikit-learn's, to save time"
+    )
     parser.addoption("--full", action="store_true", help="also run the cases that take minutes")
 
 

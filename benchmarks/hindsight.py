@@ -44,11 +44,12 @@ def fastest_peer(
     """The `peers` and `timed` arguments of a race. Put the likeliest winner first, to save time."""
     controller, best, seconds = ThreadpoolController(), None, math.inf
     for name, fit in fits.items():
+        compiled = not name.startswith(("newton", "lbfgs"))
         for n_threads in (1, None) if one_thread_too and "sag" not in name else (None,):
             setting = partial(controller.limit, limits=n_threads)
             time.sleep(SETTLE)
             with setting():
-                found = _loosest_tolerance(fit, gap_of, min(limit, 1.2 * seconds + 0.01))
+                found = _loosest_tolerance(fit, gap_of, min(limit, 1.2 * seconds + 0.01), compiled)
             if found and found[0] < seconds:
                 seconds, call, tol = found
                 best = (
@@ -63,12 +64,13 @@ def fastest_peer(
 
 
 def _loosest_tolerance(
-    fit: Fit, gap_of: Callable[[Any], float], limit: float
+    fit: Fit, gap_of: Callable[[Any], float], limit: float, compiled: bool
 ) -> tuple[float, Callable[[], Any], float] | None:
     try:
         # Compiled solvers do not hear the alarm, so they get only the steps that fit in the time.
-        one, three = (_timed(partial(fit, 1e-12, steps), limit + 0.2)[0] for steps in (1, 3))
-        max_iter = 20 + int(1.5 * limit / max((three - one) / 2, three / 30))
+        max_iter = 10**5
+        if compiled:
+            max_iter = 1 + int(10 * limit / _timed(partial(fit, 1e-12, 10), limit)[0])
         for tol in TOLERANCES:
             call = partial(fit, tol, max_iter)
             seconds, model = _timed(call, limit)

@@ -61,12 +61,17 @@ def fit_with(kind, X, y, tol, max_iter, **options):
         *map(slow, ["200000x40x2", "300x5000x4", *datasets.OPTIMA]),
     ],
 )
-def test_fit(race, name):
+def test_fit(race, pytestconfig, name):
     X, y = datasets.load(name)
     gap = gap_function(X, y, optimum=datasets.OPTIMA.get(name))
-    fits = {s: partial(fit_with, LogisticRegression, X, y, solver=s) for s in solvers_for(X, y)}
+    fits = {
+        s: partial(fit_with, LogisticRegression, X, y, solver=s, random_state=0)
+        for s in solvers_for(X, y)
+    }
     if intelex and not scipy.sparse.issparse(X):
         fits["intelex lbfgs"] = partial(fit_with, intelex.LogisticRegression, X, y)
+    if chosen := pytestconfig.getoption("--solvers"):
+        fits = {solver: fit for solver, fit in fits.items() if solver in chosen}
     large = X.size > 1e7
     peers = fastest_peer(fits, gap, 60 if large else 10, one_thread_too=not large)
     race(

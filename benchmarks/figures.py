@@ -49,7 +49,7 @@ def sweep(path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def convergence(path: Path, names: list[str], limit: float = 3) -> None:
+def convergence(path: Path, names: list[str], limit: float = 1) -> None:
     """Distance to the optimum against time. Each of a peer's points is a fit with more steps."""
     figure, axes = plt.subplots(1, len(names), figsize=(11, 3.8), layout="constrained", sharey=True)
     for ax, name in zip(axes, names, strict=True):

@@ -32,6 +32,8 @@ def minimise(objective: Objective, point: Point, tol: float, least_loss: float) 
     ladder, penalised = Ladder(objective, objective.step_precision(point)), objective.ridge > 0
     # Without a penalty, only a far smaller gain tells a minimum from a slope that never ends.
     close = tol if penalised else min(tol, 1e-10)
+    if penalised and objective.row_square * point.variances.max() > 1e20 * objective.ridge:
+        close = min(tol, 1e-12)  # curvatures this far apart can hide a direction from the model
     while objective.gap_bound(point) > tol * point.value:
         if not penalised and point.value < least_loss:
             return Outcome.SEPARABLE
@@ -57,7 +59,8 @@ def minimise(objective: Objective, point: Point, tol: float, least_loss: float) 
         if moved is None and point.at.damping:
             point = objective.evaluate(point.theta)
         elif moved is None:
-            return Outcome.STALLED
+            within = penalised and step.complete and step.gain < 1e-3 * tol * point.value
+            return Outcome.CONVERGED if within else Outcome.STALLED
     return Outcome.CONVERGED
 
 

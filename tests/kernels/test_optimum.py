@@ -31,6 +31,13 @@ def test_random_awkward_problems(seed):
     assert_optimal(X, y, weights, C, [1e-2, 1e-6, 1e-6, 1e-9][seed % 4], fit_intercept)
 
 
+@pytest.mark.parametrize("seed", [155, 582, 586, 961, 993, 1186])
+def test_wild_outliers_among_timestamps_and_wild_weights(seed):
+    """Problems on which a looser stopping rule, or plain Newton steps, fall short."""
+    X, y, weights, C, fit_intercept = awkward_problem(seed)
+    assert_optimal(X, y, weights, C, fit_intercept=fit_intercept)
+
+
 AWKWARD = {
     "huge column": lambda X: X * np.r_[1e8, np.ones(X.shape[1] - 1)],
     "timestamps": lambda X: np.c_[X, 1.7e9 + 1e3 * np.arange(len(X))],

@@ -85,5 +85,5 @@ if __name__ == "__main__":
     real = "SOFTMAX_EXT_DATA" in os.environ
     convergence(
         folder / "convergence.png",
-        ["letter", "dry_bean", "isolet_1560"] if real else ["wine", "digits"],
+        ["letter", "dry_bean", "optdigits"] if real else ["wine", "digits"],
     )

@@ -45,7 +45,7 @@ class Rows(NamedTuple):
         return csr_array((self.values, self.columns, self.starts), shape)
 
     def with_transpose(self, n_classes: int) -> "Rows":
-        """With by_column, made from runs of rows short enough for their residuals to stay cached."""
+        """With by_column, from runs of rows short enough for their residuals to stay cached."""
         X = self.matrix() if self.chosen is None else self.matrix()[self.chosen]
         n_rows, n_features = X.shape
         # Every run visits every column, so it needs several values for each.

@@ -34,6 +34,7 @@ def minimise(objective: Objective, point: Point, tol: float, least_loss: float) 
     close = tol if penalised else min(tol, 1e-10)
     if penalised and objective.row_square * point.variances.max() > 1e20 * objective.ridge:
         close = min(tol, 1e-12)  # curvatures this far apart can hide a direction from the model
+    within = False  # whether the model has put the gap well within tol, if not within `close`
     while objective.gap_bound(point) > tol * point.value:
         if not penalised and point.value < least_loss:
             return Outcome.SEPARABLE
@@ -41,6 +42,7 @@ def minimise(objective: Objective, point: Point, tol: float, least_loss: float) 
         target = close * point.value
         step = conjugate_gradients(objective, point, ladder, ladder.inverse(), 0.25 * target)
         near = step.complete and not point.at.damping and step.gain <= 0.5 * target
+        within |= penalised and step.complete and step.gain < 1e-3 * tol * point.value
         # A step that shrinks no probability by much has a feasible dual point, whose gap is
         # the model's gain. Otherwise a few rows may be lending curvature that will vanish.
         proven = calm = near and objective.reach(point, step.direction) <= 0.5
@@ -59,7 +61,6 @@ def minimise(objective: Objective, point: Point, tol: float, least_loss: float) 
         if moved is None and point.at.damping:
             point = objective.evaluate(point.theta)
         elif moved is None:
-            within = penalised and step.complete and step.gain < 1e-3 * tol * point.value
             return Outcome.CONVERGED if within else Outcome.STALLED
     return Outcome.CONVERGED
 

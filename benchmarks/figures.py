@@ -69,7 +69,7 @@ def convergence(path: Path, names: list[str], limit: float = 1) -> None:
                 start = time.perf_counter()
                 model = make(max_iter=steps).fit(X, y)
                 points.append((time.perf_counter() - start, max(gap(model), 1e-10)))
-                steps += 1 + steps // (1 if label == "lbfgs" else 3)
+                steps += 1 + steps // 4 if label == "SoftmaxRegression" else steps
             ax.plot(*zip(*points[1:], strict=True), ".-", label=label)
         ax.axhline(1e-6, color="grey", linestyle=":")
         ax.set(xscale="log", yscale="log", xlabel="seconds", title=name)

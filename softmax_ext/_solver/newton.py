@@ -41,8 +41,9 @@ def minimise(objective: Objective, point: Point, tol: float, least_loss: float) 
         ladder.update(point)
         target = close * point.value
         step = conjugate_gradients(objective, point, ladder, ladder.inverse(), 0.25 * target)
-        near = step.complete and not point.at.damping and step.gain <= 0.5 * target
-        within |= penalised and step.complete and step.gain < 1e-3 * tol * point.value
+        faithful = step.complete and not point.at.damping  # damping understates the gain
+        near = faithful and step.gain <= 0.5 * target
+        within |= penalised and faithful and step.gain < 1e-3 * tol * point.value
         # A step that shrinks no probability by much has a feasible dual point, whose gap is
         # the model's gain. Otherwise a few rows may be lending curvature that will vanish.
         proven = calm = near and objective.reach(point, step.direction) <= 0.5

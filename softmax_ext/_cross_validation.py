@@ -10,7 +10,6 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 from sklearn.utils import _safe_indexing
 
-from ._blas import blas_limit_unless
 from ._checks import check_integer
 from ._classifier import Callback, SoftmaxClassifier, measure
 from ._compiled import FLOAT64, linear
@@ -24,8 +23,8 @@ from ._regression import (
     fitted_attributes,
     warn_short_of_optimum,
 )
-from ._rows import is_sparse
 from ._solver import Model, Problem, Solution
+from ._sparse import is_sparse
 
 # scikit-learn's log_loss holds each probability above this, so one row cannot decide a score.
 WORST_LOSS = -math.log(np.finfo(np.float64).eps)
@@ -113,7 +112,7 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
             stops the search, and leaves NaN in `scores_` and `coef_path_` for the rest.
         """
         settings, Cs = check_solver_settings(self, callback), _check_Cs(self.Cs)
-        plain, classes = training_set(X, y, sample_weight)
+        plain, classes = training_set(X, y, sample_weight, callback)
         features = describe_features(X, plain.n_features)
         data, _ = weigh_classes(plain, classes, self.class_weight)
         folds = self._split(X, plain, classes, groups)
@@ -126,7 +125,7 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
             (len(Cs), 1 if len(classes) == 2 else len(classes), data.n_features), np.nan
         )
         best_score, troubles, fitted = -math.inf, dict[str, float](), dict[str, Any]()
-        with Progress(self, "C", len(Cs)) as progress, blas_limit_unless(callback):
+        with Progress(self, "C", len(Cs)) as progress:
             for done, i in enumerate(np.argsort(Cs, kind="stable"), 1):
                 C = float(Cs[i])
                 solution = whole.advance(C)

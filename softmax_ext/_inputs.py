@@ -12,7 +12,9 @@ from ._checks import as_numbers, is_dask, is_frame, is_masked_array
 from ._compiled import COMPUTED_IN
 from ._data import Shard
 from ._labels import check_y, class_weights, find_classes, make_targets
-from ._rows import Rows, is_sparse, rows_of
+from ._rows import Rows, lasting_rows, pinned, rows_of
+from ._sparse import as_csr, is_sparse
+from ._targets import Targets
 
 MANY_CLASSES = 20_000  # past this, labels that seldom repeat are taken for a regression target
 
@@ -25,8 +27,10 @@ def check_X(X: Any, name: str = "X") -> Any:
                 f"{name} is a Dask collection. Only SoftmaxRegression.fit and prediction take Dask "
                 "arrays; call .compute() on it, or pass its blocks to SoftmaxSGD.partial_fit."
             )
-        if is_sparse(X) and X.ndim == 2 and 0 not in X.shape:
-            return X.tocsr()
+        if is_sparse(X):
+            X = as_csr(X, name)
+            if 0 not in X.shape:
+                return X
         X = (
             _frame_values(X, name)
             if is_frame(X)
@@ -122,10 +126,22 @@ def refuse_too_many_classes(n_rows: int, n_features: int, n_classes: int) -> Non
             )
 
 
-def training_set(X: Any, y: Any, sample_weight: Any) -> tuple[Shard, ndarray]:
-    """The rows with their targets, and the classes."""
-    rows = rows_of(check_X(X))
+def training_set(
+    X: Any, y: Any, sample_weight: Any, callback: object = None
+) -> tuple[Shard, ndarray]:
+    """The rows with their targets, safe from the fit's callback, and the classes."""
+    rows = lasting_rows(rows_of(check_X(X)), copy_sparse=callback is not None)
     checked = check_y(y, rows.n_rows)
     classes = find_classes(y, checked)
     refuse_too_many_classes(rows.n_rows, rows.n_features, len(classes))
-    return Shard(rows, make_targets(y, checked, classes, sample_weight), len(classes)), classes
+    targets = lasting_targets(make_targets(y, checked, classes, sample_weight))
+    return Shard(rows, targets, len(classes)), classes
+
+
+def lasting_targets(targets: Targets) -> Targets:
+    """As `lasting_rows`. Labels are never the user's own array."""
+    if targets.table is not None:
+        targets = targets._replace(table=pinned(targets.table))
+    if targets.sample_weight is not None:
+        targets = targets._replace(sample_weight=pinned(targets.sample_weight))
+    return targets

@@ -11,7 +11,8 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array
 
 from ._checks import as_numbers, check_non_negative, check_number, first_entry, is_dask, is_frame
-from ._rows import is_sparse
+from ._rows import rows_of
+from ._sparse import as_csr, is_sparse
 from ._targets import INT64, Targets, check_weights
 
 
@@ -25,7 +26,9 @@ def check_y(y: Any, n_rows: int, name: str = "y") -> ndarray:
             raise TypeError(f"{name} is a Dask collection but X is not; call .compute() on it")
         if np.ma.is_masked(y):
             raise ValueError(f"{name} has masked entries; drop their rows")
-        array = np.asarray(y.toarray() if is_sparse(y) else y)
+        if is_sparse(y):
+            y = rows_of(as_csr(y, name), name).matrix().toarray()
+        array = np.asarray(y)
         if array.dtype.kind in "US" and isinstance(y, list | tuple):
             _distinct_objects(np.asarray(y, object).ravel(), name)  # NumPy makes text of NaN and 1
         if array.dtype == object and array.ndim == 2 and array.shape[1] > 1:

@@ -1,6 +1,7 @@
 """Checks X, and describes its rows to the kernels without copying them."""
 
-import sys
+import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy import ndarray
 
 from ._checks import as_numbers
 from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64
+from ._sparse import as_csr, csr_arrays, is_sparse
 
 # Below this width, or above this density, sparse rows multiply faster as small dense tiles.
 NARROW, CROWDED = 64, 0.25
@@ -65,19 +67,29 @@ class Rows(NamedTuple):
         return block if self.shift is None else block - self.shift
 
 
-def is_sparse(X: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and sparse.issparse(X)
+class _Pin:
+    """Lends NumPy an array's memory, and keeps that memory where it is."""
+
+    def __init__(self, array: ndarray) -> None:
+        self.__array_struct__ = array.__array_struct__
+        while isinstance(array.base, ndarray):
+            array = array.base
+        self.owner = weakref.ref(array)  # which stops `resize`, even with refcheck=False
+
+
+def pinned(array: ndarray) -> ndarray:
+    """A view that stays valid if a callback reshapes, retypes or tries to resize the array."""
+    return np.asarray(_Pin(array))
 
 
 def as_matrix(X: Any, name: str = "X") -> Any:
     """X as a two-dimensional array or CSR matrix."""
-    sparse = type(X) is not ndarray and is_sparse(X)
-    if not sparse:
-        X = as_numbers(X, name)
+    if type(X) is not ndarray and is_sparse(X):
+        return as_csr(X, name)
+    X = as_numbers(X, name)
     if X.ndim != 2:
         raise ValueError(f"{name} must have shape (samples, features), not {X.shape}")
-    return X.tocsr() if sparse else X
+    return X
 
 
 def rows_of(X: Any, name: str = "X") -> Rows:
@@ -85,25 +97,28 @@ def rows_of(X: Any, name: str = "X") -> Rows:
     if isinstance(X, ndarray):
         return tuple.__new__(Rows, (X, None, None, X.shape[1], False, None, None, None))
     n_rows, n_features = X.shape
-    index_type = np.result_type(X.indices, X.indptr, np.int32)
-    starts = np.ascontiguousarray(X.indptr, index_type)
-    columns = np.ascontiguousarray(X.indices[: starts[-1]], index_type)
-    values = as_numbers(X.data[: starts[-1]], name)
+    values, columns, starts = csr_arrays(X, name)
+    values = as_numbers(values, name)
     if values.dtype not in (FLOAT32, FLOAT64) or not values.flags.c_contiguous:
         values = values.astype(COMPUTED_IN[values.dtype])
-    if (
-        len(starts) != n_rows + 1
-        or not len(values) == len(columns) == starts[-1]
-        or starts[0] < 0
-        or (starts[1:] < starts[:-1]).any()
-        or (len(columns) and columns.view(f"u{columns.itemsize}").max() >= n_features)
-    ):
-        raise ValueError(f"{name} is a corrupt sparse matrix: its indices do not fit its shape")
     sparse = n_features > NARROW and len(values) < CROWDED * n_rows * n_features
     return Rows(values, columns, starts, n_features, sparse)
 
 
-def refuse_non_finite(rows: Rows, name: str = "X") -> None:
+def lasting_rows(rows: Rows, copy_sparse: bool) -> Rows:
+    """The same rows, for a fit to go on reading after a callback has had the chance to alter X.
+
+    Sparse rows then need a copy: `resize`, `sum_duplicates` and others rewrite them in place.
+    """
+    if rows.columns is None or rows.starts is None:
+        return Rows(pinned(rows.values), *rows[1:])
+    keep = np.copy if copy_sparse else pinned
+    return Rows(keep(rows.values), keep(rows.columns), keep(rows.starts), *rows[3:])
+
+
+def refuse_non_finite(
+    rows: Rows, name: str = "X", column_names: Sequence[object] | None = None
+) -> None:
     """Raise if X holds NaN or inf. The kernels notice in passing, and this says where."""
     values = rows.values
     step = max(1, 2**20 // (1 if values.ndim == 1 else rows.n_features))
@@ -114,7 +129,9 @@ def refuse_non_finite(rows: Rows, name: str = "X") -> None:
             value = values[row, *rest]
             if rows.columns is not None and rows.starts is not None:
                 row, rest = np.searchsorted(rows.starts, row, "right") - 1, [rows.columns[row]]
+            position = int(rest[0])
+            column = position if column_names is None else column_names[position]
             raise ValueError(
                 f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at row {row}, column "
-                f"{rest[0]}. Drop or fill such entries, for example with SimpleImputer."
+                f"{column!r}. Drop or fill such entries, for example with SimpleImputer."
             )

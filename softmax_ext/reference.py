@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import _checks, _linear_loss, _optimizers, _targets
 from ._checks import Axes
 from ._compiled import COMPUTED_IN, FLOAT64
+from ._rows import rows_of
 from ._softmax import deliver
 
 _quiet = np.errstate(all="ignore")
@@ -181,7 +182,7 @@ def linear_cross_entropy(
     **options: Any,
 ) -> _linear_loss.LinearCrossEntropy:
     X, coef, intercept, dtype = _linear_loss.check_layer(X, coef, intercept)
-    coef = coef.astype(FLOAT64)
+    X, coef = rows_of(X).matrix(), coef.astype(FLOAT64)
     logits = X @ coef.T + (0 if intercept is None else intercept)
     loss, grad = cross_entropy_grad(logits, target, **options)
     counted = grad.any(axis=1)  # an ignored row adds nothing, even if it holds NaN

@@ -5,14 +5,14 @@ Coefficients are `theta`, of shape (features + 1, outputs) with the intercept la
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, algebra, linear
-from ._rows import Rows, refuse_non_finite, rows_of
-from ._targets import Targets, table_masses
+from ._rows import Replaced, Rows, refuse_non_finite, rows_of
+from ._targets import INT64, Targets, table_masses
 
 GROUP = 16  # rows in a group of the kernels' curvature cache
 FAR = 16  # standard deviations from 0 at which a column's offset starts to cost precision
@@ -31,6 +31,10 @@ class Columns(NamedTuple):
 
     def select(self, features: np.ndarray) -> "Columns":
         return Columns(*(field[features] for field in self))
+
+    @property
+    def extent(self) -> np.ndarray:
+        return np.maximum(-self.low, self.high)
 
     def spread(self, centred: bool) -> tuple[np.ndarray, np.ndarray]:
         """A centre, and the mean square about it."""
@@ -137,14 +141,39 @@ class Shard:
         """A copy of some columns."""
         X, shift = self.rows.matrix(), self.rows.shift
         rows = rows_of(X.take(features, axis=1) if isinstance(X, np.ndarray) else X[:, features])
-        rows = rows._replace(
-            sparse=self.sparse,
-            chosen=self.rows.chosen,
-            shift=None if shift is None else shift[features],
-        )
+        return self._with_copy(rows._replace(shift=None if shift is None else shift[features]))
+
+    def with_columns(self, features: np.ndarray, values: np.ndarray) -> "Shard":
+        """With other values, (stored rows, features), in some columns."""
+        if not self.sparse:
+            return self.with_rows(self.rows._replace(replaced=Replaced(features, values)))
+        from scipy.sparse import csr_array
+
+        X, new = self.rows.matrix(), csr_array(values)
+        others = X.data * ~np.isin(X.indices, features)
+        X = csr_array((others, X.indices, X.indptr), X.shape)
+        X = X + csr_array((new.data, features[new.indices], new.indptr), X.shape)
+        return self._with_copy(rows_of(X))
+
+    def _with_copy(self, rows: Rows) -> "Shard":
+        rows = rows._replace(sparse=self.sparse, chosen=self.rows.chosen)
         return self.with_rows(
             rows if self.rows.by_column is None else rows.with_transpose(self.n_classes)
         )
+
+    def with_doubts(self, at: Position) -> "Shard":
+        """Weighted by each row's *doubt*: its loss, or its mass if that is less.
+
+        No class's residual in a row is larger, and nor is its curvature.
+        """
+        losses = np.empty(self.n_rows)
+        layer = *_layer(at.theta), self.n_classes, at.scale
+        linear[FLOAT64].loss(self.rows, self.targets, *layer, row_losses=losses)
+        doubts = np.zeros(self.rows._replace(chosen=None).n_rows)
+        doubts[slice(None) if self.rows.chosen is None else self.rows.chosen] = losses
+        masses = 1 if self.row_weights is None else self.row_weights
+        targets = Targets(np.zeros(len(doubts), INT64), None, doubts.clip(max=at.scale * masses))
+        return Shard(self.rows, targets, self.n_classes)
 
     # Sums that do not depend on theta.
 
@@ -161,11 +190,11 @@ class Shard:
             return sample_weight if weights is None else weights
         return weights * sample_weight
 
-    def _in_use(self, array: Any) -> Any:
+    def in_use(self, array: Any) -> Any:
         return array if array is None or self.rows.chosen is None else array[self.rows.chosen]
 
     def class_masses(self) -> np.ndarray:
-        labels, table, weights = map(self._in_use, self.targets[:3])
+        labels, table, weights = map(self.in_use, self.targets[:3])
         if table is None:
             masses = np.bincount(labels, weights, self.n_classes).astype(FLOAT64)
         else:
@@ -181,7 +210,7 @@ class Shard:
         )
 
     def moments(self) -> tuple[float, Columns]:
-        weights = self._in_use(self.row_weights)
+        weights = self.in_use(self.row_weights)
         mass = self.n_rows if weights is None else weights.sum()
         # Sums about one of the rows keep their precision, whatever the columns' offsets.
         origin = np.zeros(self.n_features)
@@ -239,9 +268,17 @@ class Shard:
         self._second_order(at, direction.dtype, direction, out)
         return out
 
-    def reach(self, at: Position, step: np.ndarray) -> float:
-        """The most that a step lowers the log of any probability that still counts."""
-        return self._second_order(at, step.dtype, step, None)
+    def response(self, at: Position, step: np.ndarray) -> tuple[np.ndarray, float]:
+        """`curvature`, and the step's reach: the largest share that it takes of a probability."""
+        out = np.empty_like(step)
+        return out, self._second_order(at, step.dtype, step, out)
+
+    def class_links(self, at: Position) -> np.ndarray:
+        """Each row's mass * p[k] * p[m], summed by its likeliest class k: (classes, classes)."""
+        links = algebra[FLOAT64].class_links
+        return reduce(
+            np.add, (links(cache, self.n_classes) for *_, cache in self._cached_blocks(at))
+        )
 
     def centroid_sums(self, at: Position, dtype: np.dtype) -> np.ndarray:
         """For each output, the sum of [x, 1] times its weight * p (1 - p)."""
@@ -275,17 +312,23 @@ class Shard:
         share: float,
         standard: tuple[np.ndarray, np.ndarray],
         dtype: np.dtype,
+        features: np.ndarray | None = None,
     ) -> np.ndarray:
         """Upper triangles of the Hessian's blocks for pairs of classes, from a share of the rows.
 
         Rows far out after `standard`, a (centre, scale), are the likeliest to be drawn.
+        Given `features`, the blocks and `standard` are for those and the intercept alone.
         """
-        if share < 1 and self._norms is None:
+        kernels, total = algebra[dtype], None
+        if share < 1 and features is None and self._norms is None:
             self._norms = self.row_norms(standard, dtype)
-        total = None
-        for block, rows, cache in self._cached_blocks(at):
-            norms = None if share >= 1 or self._norms is None else self._norms[block]
-            part = algebra[dtype].grams(rows, cache, self.n_classes, pairs, norms, share)
+        for block, rows, cache in self._cached_blocks(at, features):
+            norms = None
+            if share < 1 and features is not None:
+                norms = kernels.row_norms(rows, *standard, np.empty(rows.n_rows, dtype))
+            elif share < 1 and self._norms is not None:
+                norms = self._norms[block]
+            part = kernels.grams(rows, cache, self.n_classes, pairs, norms, share)
             total = part if total is None else np.add(total, part, out=total)
         assert total is not None
         return total
@@ -301,7 +344,14 @@ class Shard:
             self.evaluate(at)
         return self._cache
 
-    def _cached_blocks(self, at: Position) -> Iterator[tuple[slice, Rows, np.ndarray]]:
+    def _cached_blocks(
+        self, at: Position, features: np.ndarray | None = None
+    ) -> Iterator[tuple[slice, Rows, np.ndarray]]:
+        if features is not None:
+            for block, rows, cache in self._cached_blocks(at):
+                for part, values in rows.blocks(features):
+                    yield block, rows_of(values), cache[part.start // GROUP : part.stop // GROUP]
+            return
         if (cache := self._cache_at(at)) is not None:
             yield slice(None), self.rows, cache
             return

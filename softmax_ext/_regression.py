@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from ._blas import blas_limit_unless
 from ._checks import check_fraction, check_integer, check_number, is_dask
 from ._classifier import Callback, SoftmaxClassifier
 from ._data import Data
 from ._inputs import describe_features, training_set, weigh_classes
 from ._progress import Progress
-from ._solver import Problem, Solution
+from ._solver import Problem, Solution, trouble
 
 
 class SoftmaxRegression(SoftmaxClassifier):
@@ -47,6 +46,9 @@ class SoftmaxRegression(SoftmaxClassifier):
     classes_ : ndarray of shape (classes,)
     coef_ : ndarray of shape (classes, features), or (1, features) for two classes
     intercept_ : ndarray of shape (classes,) or (1,)
+    gap_ : float
+        A proven upper bound on the relative distance from these coefficients to the optimal
+        objective, or inf if there is none. A fit warns exactly when it is above `tol`.
     n_iter_ : int
     history_ : dict
         ``"objective"`` after each step.
@@ -58,6 +60,8 @@ class SoftmaxRegression(SoftmaxClassifier):
     >>> round(sx.SoftmaxRegression().fit(X, y).score(X, y), 3)
     0.994
     """
+
+    gap_: float
 
     def __init__(
         self,
@@ -131,14 +135,14 @@ class SoftmaxRegression(SoftmaxClassifier):
             return bool(callback(self))
 
         try:
-            with Progress(self, "step") as progress, blas_limit_unless(callback):
+            with Progress(self, "step") as progress:
                 latest = problem.solve(C, *settings, start, observe)
         except KeyboardInterrupt:
             publish()
             raise
         publish()
-        if latest.trouble:
-            warn_short_of_optimum(self, latest.trouble)
+        if cause := trouble(latest, features.get("feature_names_in_"), classes):
+            warn_short_of_optimum(self, cause)
         return self
 
 
@@ -164,10 +168,11 @@ def fitted_attributes(solution: Solution) -> dict[str, Any]:
         "coef_": coef,
         "intercept_": intercept,
         "n_iter_": len(solution.objectives),
+        "gap_": solution.gap,
         "history_": history,
     }
 
 
-def warn_short_of_optimum(model: Any, trouble: str) -> None:
-    message = f"{type(model).__name__} did not reach an optimum: {trouble}"
+def warn_short_of_optimum(model: Any, cause: str) -> None:
+    message = f"{type(model).__name__} did not reach an optimum: {cause}"
     warnings.warn(message, ConvergenceWarning, stacklevel=3)

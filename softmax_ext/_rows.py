@@ -1,7 +1,7 @@
 """Checks X, and describes its rows to the kernels without copying them."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,13 @@ from ._sparse import as_csr, csr_arrays, is_sparse
 NARROW, CROWDED = 64, 0.25
 
 
+class Replaced(NamedTuple):
+    """Values to read in place of some columns."""
+
+    features: ndarray
+    values: ndarray  # float64, (stored rows, features)
+
+
 class Rows(NamedTuple):
     """A dense matrix, or the three arrays of a CSR one."""
 
@@ -26,6 +33,7 @@ class Rows(NamedTuple):
     chosen: ndarray | None = None  # the rows in use, if not all
     shift: ndarray | None = None  # taken from each row as it is read, unless sparse
     by_column: Any = None  # the stacked transposes of runs of rows, for a faster gradient
+    replaced: Replaced | None = None  # not shifted; and not for sparse products
 
     @property
     def n_rows(self) -> int:
@@ -60,11 +68,32 @@ class Rows(NamedTuple):
             starts.append(part.indptr[1:].astype(kind) + done)
         return self._replace(by_column=Rows(values, places, np.concatenate(starts), run, True))
 
-    def take(self, positions: slice | ndarray) -> ndarray:
-        """A few rows as the kernels see them, in a dense float64 array."""
-        block = self.matrix()[positions if self.chosen is None else self.chosen[positions]]
-        block = (block if self.starts is None else block.toarray()).astype(FLOAT64)
-        return block if self.shift is None else block - self.shift
+    def take(self, positions: slice | ndarray, features: ndarray | None = None) -> ndarray:
+        """A few rows as the kernels see them, in a dense float64 array; features are ascending."""
+        stored = positions if self.chosen is None else self.chosen[positions]
+        wanted = slice(None) if features is None else features
+        if self.starts is not None:
+            block = self.matrix()[stored][:, wanted].toarray()
+        elif isinstance(stored, slice) or features is None:
+            block = self.values[stored, wanted]
+        else:
+            block = self.values[np.ix_(stored, features)]
+        block = block.astype(FLOAT64, "C")
+        if self.shift is not None:
+            block -= self.shift[wanted]
+        if self.replaced is not None:
+            taken = np.arange(self.n_features)[wanted]
+            _, here, there = np.intersect1d(taken, self.replaced.features, True, True)
+            block[:, here] = self.replaced.values[stored][:, there]
+        return block
+
+    def blocks(self, features: ndarray | None = None) -> Iterator[tuple[slice, ndarray]]:
+        """`take` for all of the rows, 16 MB at a time. Each block starts at a multiple of 64."""
+        width = self.n_features if features is None else len(features)
+        step = 64 * (1 + 2**15 // (width + 1))
+        for start in range(0, self.n_rows, step):
+            positions = slice(start, start + step)
+            yield positions, self.take(positions, features)
 
 
 class _Pin:
@@ -95,7 +124,7 @@ def as_matrix(X: Any, name: str = "X") -> Any:
 def rows_of(X: Any, name: str = "X") -> Rows:
     """The rows of an array or a CSR matrix."""
     if isinstance(X, ndarray):
-        return tuple.__new__(Rows, (X, None, None, X.shape[1], False, None, None, None))
+        return tuple.__new__(Rows, (X, None, None, X.shape[1], False, None, None, None, None))
     n_rows, n_features = X.shape
     values, columns, starts = csr_arrays(X, name)
     values = as_numbers(values, name)

@@ -136,6 +136,34 @@ def grams(
     return out[:, 0] if g.n_parts == 1 else out.sum(axis=1)
 
 
+def class_links(cnp.ndarray cache, Py_ssize_t n_classes):
+    """links[k, m] sums mass * p[k] * p[m] over the rows whose likeliest class is k.
+
+    Off the diagonal, that is the larger part of the intercept's Hessian, at 1/classes of its cost.
+    """
+    cdef cnp.npy_intp[2] shape = [n_classes, n_classes]
+    out = cnp.PyArray_ZEROS(2, shape, REAL_TYPE, 0)
+    cdef real* links = <real*>data_of(out)
+    cdef float* groups = <float*>data_of(cache)
+    cdef Py_ssize_t row, i, k, n_rows = length(cache, 0) * GROUP
+    cdef const float* cached
+    cdef real* line
+    cdef vec p, peak, likeliest, weight
+    with nogil:
+        for row from 0 <= row < n_rows by LANES:
+            cached, peak, likeliest = cached_at(groups, n_classes, row), splat(0), splat(0)
+            for k in range(n_classes):
+                p = load_floats(cached + k * GROUP)
+                likeliest, peak = choose(less(peak, p), splat(k), likeliest), larger(peak, p)
+            weight = peak * load_floats(cached + (n_classes + 1) * GROUP)
+            for i in range(LANES):
+                if lane(&weight, i) > 0:
+                    line = links + <Py_ssize_t>lane(&likeliest, i) * n_classes
+                    for k in range(n_classes):
+                        line[k] += lane(&weight, i) * cached[k * GROUP + i]
+    return out
+
+
 def assemble(cnp.ndarray pair_grams, Py_ssize_t n_outputs, double ridge, bint centred):
     """The upper triangle of the Hessian for a flattened (features + 1, outputs), as (1, n, n).
 

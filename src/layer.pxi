@@ -27,6 +27,7 @@ cdef struct Tally:
     vec mass
     vec non_finite  # stays 0 while X is finite
     vec reach  # see curvature_tile
+    vec term_sizes  # see weigh_terms
 
 
 cdef struct Pass:
@@ -38,6 +39,7 @@ cdef struct Pass:
     Layer layer, direction
     Loss loss
     Matrix table
+    const real* largest_coef  # of each feature, for weigh_terms; NULL if that is not wanted
     bint counts_correct
     double damping  # of the curvature; see `remember`
 
@@ -286,8 +288,8 @@ cdef void loss_tile(const Pass* s, Work* w, Py_ssize_t block, float* cache) noex
 cdef void curvature_tile(const Pass* s, Work* w, Tally* tally, float* cache) noexcept nogil:
     """Multiply the direction's logits u by each row's Hessian: mass * p * (u - p·u).
 
-    Also tracks the *reach*: the most that the direction lowers the log of any probability
-    that still counts. Newton's quadratic model can be trusted only while that is below 1.
+    Also tracks the *reach*: the largest share of a cached probability that the direction takes
+    away, to first order. While that is below 1, the probabilities so moved are a dual point.
     """
     cdef Py_ssize_t i, k
     cdef vec mean, error, total, mass, p, u, lowest
@@ -307,7 +309,7 @@ cdef void curvature_tile(const Pass* s, Work* w, Tally* tally, float* cache) noe
         mass = load_floats(cached + (s.n_classes + 1) * GROUP)
         for k in range(s.n_classes):
             p, u = load_floats(cached + k * GROUP), (load(z + k * s.z_stride) - mean) - error
-            lowest = smaller(lowest, only(less(splat(<real>1e-30), p), u))
+            lowest = smaller(lowest, only(less(splat(0), p), u))
             store(z + k * s.z_stride, weigh(mass, p * u))
         tally.reach = larger(tally.reach, only(differ(mass, splat(0)), -lowest))
 
@@ -331,3 +333,19 @@ cdef inline void check_finite(const Pass* s, const Work* w, Tally* tally) noexce
     cdef Py_ssize_t i
     for i from 0 <= i < w.n_rows by LANES:
         tally.non_finite = tally.non_finite + splat(0) * load_part(z + i, w.n_rows - i, 0)
+
+
+cdef void weigh_terms(const Pass* s, const Work* w, Tally* tally) noexcept nogil:
+    """Keep lanes whose sum is at least any logit's sum of |x * coef|, which sets its error."""
+    cdef Py_ssize_t i, j, d = s.x.n_features, whole = d - d % LANES
+    cdef const real* row
+    cdef vec x, total, largest = tally.term_sizes
+    for i in range(w.n_rows):
+        row = w.x.data + i * w.x.stride
+        x = load_part(row + whole, d - whole, 0)
+        total = larger(x, -x) * load_part(s.largest_coef + whole, d - whole, 0)
+        for j from 0 <= j < whole by LANES:
+            x = load(row + j)
+            total = total + larger(x, -x) * load(s.largest_coef + j)
+        largest = larger(largest, total)
+    tally.term_sizes = largest

@@ -19,6 +19,9 @@ include "updates.pxi"
 include "training.pxi"
 include "matmul.pxi"
 
+cdef enum:
+    LARGEST_TERMS = 1024  # the sum of a logit's |terms| at which float32 rounds by 6e-5
+
 
 cdef real* pack(cnp.ndarray matrix, list owner) except NULL:
     """A copy in reals, with each row padded to whole vectors."""
@@ -100,17 +103,47 @@ cdef Tally finish_pass(Pass* s, grad_coef, grad_intercept, variances, list owner
     return total_tally(s, n_used)
 
 
+cdef int watch_terms(Pass* s, list owner) except -1:
+    """Have a float32 pass over dense rows measure the terms of its logits, for `is_sound`."""
+    if REAL_BITS == 64 or s.x.sparse:
+        return 0
+    cdef Py_ssize_t j, k, d = s.x.n_features
+    cdef real* largest = <real*>allocate_zeros(owner, round_up(d, LANES) * REAL_SIZE)
+    cdef vec coef
+    for k in range(s.n_outputs):
+        for j from 0 <= j < d by LANES:
+            coef = load_part(s.layer.coef + k * s.layer.stride + j, d - j, 0)
+            store(largest + j, larger(load(largest + j), larger(coef, -coef)))
+    s.largest_coef = largest
+    return 0
+
+
+cdef bint is_sound(const Pass* s, const Tally* tally) noexcept:
+    """Whether the logits were finite and, if watched, made of terms small enough for float32."""
+    cdef double intercept = 0
+    cdef Py_ssize_t k
+    if sum_lanes(tally.non_finite) != 0:
+        return False
+    if s.largest_coef == NULL:
+        return True
+    for k in range(s.n_outputs):
+        intercept = max(intercept, s.layer.intercept[k], -s.layer.intercept[k])
+    return sum_lanes(tally.term_sizes) + intercept < LARGEST_TERMS
+
+
 def predict(int mode, rows, cnp.ndarray coef, intercept, Py_ssize_t n_classes, cnp.ndarray out):
-    """Fill out with one of the first four modes' results. Says whether all logits were finite."""
+    """Fill out with one of the first four modes' results. Says whether the logits were sound."""
     cdef list owner = []
     cdef Pass s
     start_pass(&s, <Mode>mode, rows, None, n_classes, length(coef, 0), 1, owner)
     s.layer = read_layer(&s, coef, intercept, owner)
+    watch_terms(&s, owner)
     if mode == CLASSES:
         s.classes = <int64_t*>data_of(out)
     else:
         s.out = matrix_of(out)
-    return sum_lanes(finish_pass(&s, None, None, None, owner).non_finite) == 0
+    cdef Tally tally = finish_pass(&s, None, None, None, owner)
+    return is_sound(&s, &tally)
 
 
 def loss(
@@ -118,9 +151,9 @@ def loss(
     grad_coef=None, grad_intercept=None, grad_X=None, row_losses=None, cache=None, variances=None,
     double damping=0, bint accuracy=False,
 ):
-    """Return (loss, correct mass, mass, whether all logits were finite); fill the arrays given.
+    """Return (loss, correct mass, mass, whether the logits were sound); fill the arrays given.
 
-    The masses are counted only if `accuracy`.
+    The masses are counted, and the logits' terms watched, only if `accuracy`.
     For sparse products, grad_coef is in Fortran order, and there is no grad_X.
     """
     cdef list owner = []
@@ -132,12 +165,14 @@ def loss(
     s.row_losses, s.cache = <real*>data_of(row_losses), <float*>data_of(cache)
     s.damping = damping
     s.sums_variance, s.counts_correct = variances is not None, accuracy
+    if accuracy:
+        watch_terms(&s, owner)
     cdef Tally tally = finish_pass(&s, grad_coef, grad_intercept, variances, owner)
     return (
         sum_lanes(value_of(tally.loss)),
         sum_lanes(tally.correct),
         sum_lanes(tally.mass),
-        sum_lanes(tally.non_finite) == 0,
+        is_sound(&s, &tally),
     )
 
 

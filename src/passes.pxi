@@ -67,6 +67,8 @@ cdef void run_block(const Pass* s, Py_ssize_t block, int thread) noexcept nogil:
         else:
             forward(s, &w, s.layer, w.z)
             check_finite(s, &w, tally)
+            if s.largest_coef != NULL:
+                weigh_terms(s, &w, tally)
             if s.mode == LOSS:
                 loss_tile(s, &w, block, w.cached if cache == NULL and s.sums_variance else cache)
             else:
@@ -226,6 +228,7 @@ cdef Tally total_tally(const Pass* s, Py_ssize_t n_used) noexcept nogil:
         total.mass = total.mass + s.tallies[block].mass
         total.non_finite = total.non_finite + s.tallies[block].non_finite
         total.reach = larger(total.reach, s.tallies[block].reach)
+        total.term_sizes = larger(total.term_sizes, s.tallies[block].term_sizes)
     return total
 
 

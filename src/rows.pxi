@@ -6,6 +6,9 @@ cdef struct Rows:
     Py_ssize_t n_features
     const Py_ssize_t* index  # which, and in what order; NULL for all
     const real* shift  # taken from each dense row as it is read; NULL for none
+    Py_ssize_t n_replaced  # dense columns that are then overwritten
+    const Py_ssize_t* replaced
+    const double* replacements  # (stored rows, n_replaced)
     Matrix values  # for CSR, one row that holds the stored values
     const void* columns  # CSR only
     const void* starts
@@ -21,11 +24,16 @@ cdef struct Dense:
 
 cdef Rows read_rows(rows, list owner) except *:
     """Unpack a softmax_ext._rows.Rows."""
-    values, columns, starts, n_features, sparse, index, shift, _ = <tuple>rows
+    values, columns, starts, n_features, sparse, index, shift, _, replaced = <tuple>rows
     cdef Rows x
     x.wide = False
     x.n_features, x.sparse, x.shift = n_features, sparse, as_reals(shift, owner)
     x.columns, x.starts, x.index = data_of(columns), data_of(starts), <Py_ssize_t*>data_of(index)
+    x.n_replaced, x.replaced, x.replacements = 0, NULL, NULL
+    if replaced is not None:
+        x.n_replaced = len(replaced.features)
+        x.replaced = <Py_ssize_t*>data_of(replaced.features)
+        x.replacements = <double*>data_of(replaced.values)
     if columns is None:
         x.values, x.n_stored = matrix_of(values), length(values, 0)
     else:
@@ -78,7 +86,7 @@ cdef void gather_rows(
 cdef void copy_rows(
     const Rows* x, Py_ssize_t first, Py_ssize_t n_rows, real* out, Py_ssize_t stride
 ) noexcept nogil:
-    """Copy and shift rows, with zeros to the end of each one's last vector."""
+    """Copy rows as they are to be seen, with zeros to the end of each one's last vector."""
     cdef Py_ssize_t i, j, p, start, stop, n = x.n_features
     if x.columns == NULL:
         for i in range(n_rows if n % LANES else 0):
@@ -94,14 +102,20 @@ cdef void copy_rows(
         for j from 0 <= j < n by LANES:
             p = i * stride + j
             store(out + p, load(out + p) - load_part(x.shift + j, n - j, 0))
+    if x.n_replaced:
+        for i in range(n_rows):
+            p = row_at(x.index, first + i) * x.n_replaced
+            for j in range(x.n_replaced):
+                out[i * stride + x.replaced[j]] = <real>x.replacements[p + j]
 
 
 cdef inline bint readable_in_place(const Rows* x, Py_ssize_t stop) noexcept nogil:
     """Whether rows before `stop` are reals that may be read to the end of their last vector."""
     cdef Py_ssize_t row_stride = x.values.row_stride
     return (
-        x.columns == NULL and x.index == NULL and x.shift == NULL and x.values.type == REAL_TYPE
-        and x.values.column_stride == REAL_SIZE and row_stride >= x.n_features * REAL_SIZE
+        x.columns == NULL and x.index == NULL and x.shift == NULL and not x.n_replaced
+        and x.values.type == REAL_TYPE and x.values.column_stride == REAL_SIZE
+        and row_stride >= x.n_features * REAL_SIZE
         and (x.n_stored - stop) * row_stride >= (-x.n_features & (LANES - 1)) * REAL_SIZE
     )
 

@@ -2,6 +2,7 @@
 
 include "common.pxi"
 include "updates.pxi"
+include "shears.pxi"
 
 cdef enum:
     MAX_CHUNKS = 64

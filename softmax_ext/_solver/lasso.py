@@ -4,7 +4,7 @@
 coefficient, so the steps, preconditioners and line search are those of the L2 penalty. That
 curvature is taken from a dual estimate of each sign (the primal-dual Newton method), which keeps
 the steps whole as the width shrinks. At the end, the coefficients that the penalty holds down are
-set to exactly 0.
+set to exactly 0, and it is that point which is proven.
 """
 
 import math
@@ -13,146 +13,206 @@ from collections.abc import Generator
 import numpy as np
 
 from .._compiled import FLOAT64
-from .newton import Iterates, Outcome, line_search
+from .certificate import NO_PROOF, Certificate, Proof, relative
+from .newton import Iterate, Iterates, Outcome, Stagnation
 from .objective import Objective, Point
-from .preconditioners import Ladder
-from .steps import conjugate_gradients
+from .preconditioners import Inverse, Ladder
+from .steps import conjugate_gradients, line_search, never_enough
 
 FIRST_FEATURES = 200  # in the first working set
 ROUGH = 2e-3  # the tolerance for a working set that is likely to grow
+TRACE = False
+
+Sharpening = Generator[Iterate, None, tuple[Point, Proof]]
 
 
 class Rounded:
     """An objective with the corner of its L1 term rounded off."""
 
     def __init__(self, objective: Objective, width: float, point: Point, signs: np.ndarray) -> None:
-        self.objective, self.width, self.lasso = objective, width, objective.lasso
+        self.objective, self.width, self.lasso = objective, width, objective.penalty.lasso
+        self.as_move, self.value_error = objective.as_move, objective.value_error
         self.length = np.hypot(point.theta[:-1], width)
         self.slopes = point.theta[:-1] / self.length
         self.ridges = np.zeros(objective.shape)
         self.ridges[:-1] = self.lasso * (1 - signs * self.slopes) / self.length
 
+    def with_slopes(self, point: Point, slopes: np.ndarray, value: float) -> Point:
+        pull = np.zeros(self.objective.shape)
+        np.multiply(slopes, self.lasso, out=pull[:-1])
+        gradient = point.gradient + self.objective.as_gradient(pull)
+        return Point(point.theta, point.at, value, point.loss, gradient, point.variances, point)
+
     def soften(self, point: Point) -> Point:
-        coef, gradient = point.theta[:-1], point.gradient.copy()
+        coef = point.theta[:-1]
         length = np.sqrt(coef * coef + self.width**2)
-        gradient[:-1] += self.lasso * coef / length
         value = point.value + self.lasso * float((length - np.abs(coef)).sum())
-        return Point(point.at, value, gradient, point.variances, point)
+        return self.with_slopes(point, coef / length, value)
 
     def evaluate(self, theta: np.ndarray, damping: float) -> Point:
         return self.soften(self.objective.evaluate(theta, damping))
 
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray:
         product = self.objective.hessian_times(point, direction)
-        product += self.ridges * direction
+        product += self.objective.as_gradient(self.ridges * self.as_move(direction))
         return product
 
-    def ridge_bound(self, point: Point, slope: np.ndarray) -> float:
-        return math.inf
-
-    def signs_after(self, move: np.ndarray) -> np.ndarray:
-        return (self.slopes + self.ridges[:-1] * move[:-1] / self.lasso).clip(-1, 1)
+    def signs_after(self, direction: np.ndarray) -> np.ndarray:
+        move = self.as_move(direction)[:-1]
+        return (self.slopes + self.ridges[:-1] * move / self.lasso).clip(-1, 1)
 
 
 def _with_zeros(objective: Objective, point: Point, width: float) -> np.ndarray:
     """theta with exact zeros where its size comes only from the rounding."""
-    theta = point.theta.copy()
+    theta, (ridge, lasso) = point.theta.copy(), objective.penalty
     coef = theta[:-1]
     # A slope within the penalty's holds a coefficient at a few widths, however large its column.
-    slack = 1 - (point.gradient[:-1] / objective.lasso) ** 2
-    pull = np.outer(objective.variance, point.variances) * np.abs(coef) / objective.lasso
+    slack = 1 - (objective.as_slopes(point.gradient)[:-1] / lasso) ** 2
+    variance = objective.given[1].spread(objective.fit_intercept)[1]
+    pull = np.outer(variance, point.variances) * np.abs(coef) / lasso
     coef[(np.abs(coef) < 1e4 * width) & (pull < slack)] = 0
-    if not objective.ridge and coef.shape[1] % 2 == 0:
-        # With an even number of classes, any shift between the middle two is as good.
-        middle = np.sort(coef, axis=1)[:, coef.shape[1] // 2 - 1 :][:, :2]
-        coef -= np.take_along_axis(middle, np.abs(middle).argmin(axis=1)[:, None], 1)
+    if not ridge and coef.shape[1] > 1:
+        coef -= _least_shift(coef)
     return theta
 
 
-def _is_optimal(objective: Objective, point: Point, tol: float) -> bool:
-    """Within tol, and with no slope to speak of beside the penalty's, so the zeros are right."""
-    if objective.gap_bound(point) > tol * point.value:
-        return False
-    slope = objective.steepest_slope(point.theta, point.gradient)[:-1]
-    return bool(np.abs(slope).max() <= 1e-4 * objective.lasso)
+def _least_shift(coef: np.ndarray) -> np.ndarray:
+    """What to take from every class's coefficient, which changes no probability.
+
+    The median leaves the least L1 penalty. With an even number of classes so does anything
+    between the middle two, and the one nearest the mean leaves the least sum of squares.
+    """
+    ordered, n_classes = np.sort(coef, axis=1), coef.shape[1]
+    low, high = ordered[:, (n_classes - 1) // 2], ordered[:, n_classes // 2]
+    return coef.mean(axis=1).clip(low, high)[:, None]
 
 
-def _sharpen(
-    objective: Objective, point: Point, tol: float, gap: float, rough: bool = False
-) -> Iterates:
+def _is_level(objective: Objective, point: Point) -> bool:
+    """Whether there is no slope to speak of beside the penalty's, so that the zeros are right."""
+    penalty = objective.penalty
+    slope = penalty.steepest(point.theta[:-1], objective.as_slopes(point.gradient)[:-1])
+    return bool(np.abs(slope).max() <= 1e-4 * penalty.lasso)
+
+
+def _prove(
+    certificate: Certificate, point: Point, rounded: Rounded, ladder: Ladder, inverse: Inverse
+) -> Proof:
+    """For a point with zeros, by way of the rounding that led to it."""
+    enough = certificate.tol * point.value / 4
+    soft, shortfall = (
+        rounded.with_slopes(point, rounded.slopes, point.value),
+        certificate.shortfall(point),
+    )
+    step = conjugate_gradients(rounded, soft, ladder, inverse, enough, shortfall, accuracy=0)
+    return certificate.prove(point, step.direction, rounded)
+
+
+def _sharpen(objective: Objective, point: Point, tol: float, gap: float, rough: bool) -> Sharpening:
     """Minimise over all of the objective's features, from about `gap` above the least value."""
-    ladder, n_coefs = Ladder(objective, FLOAT64), point.theta[:-1].size
-    per_width = n_coefs * objective.lasso  # the most that a unit of width can cost
-    width = 0.3 * gap / per_width
-    signs = np.where(point.theta[:-1], np.sign(point.theta[:-1]), 0)
+    ladder, certificate = Ladder(objective, FLOAT64), Certificate(objective, tol)
+    per_width = point.theta[:-1].size * objective.penalty.lasso  # the most that a unit can cost
+    width, signs = 0.3 * gap / per_width, np.sign(point.theta[:-1])
+    watch, n_steps = Stagnation(), 0
     while True:
         rounded = Rounded(objective, width, point, signs)
         soft, floor = rounded.soften(point), 1e-8 * min(tol, 1e-6) * point.value / per_width
         ladder.update(point)
-        inverse, noise = ladder.inverse(rounded.ridges), 1e-17 * point.value
-        step = conjugate_gradients(rounded, soft, ladder, inverse, noise, accuracy=0.01)
+        inverse, noise = (
+            ladder.inverse(objective.as_curvatures(rounded.ridges)),
+            1e-17 * point.value,
+        )
+        step = conjugate_gradients(rounded, soft, ladder, inverse, noise, never_enough, 0.01)
         signs = rounded.signs_after(step.direction)
         moved = line_search(rounded, soft, step, 1)
+        if TRACE:
+            print(
+                f"{point.value:.14g} gain {step.gain / point.value:.2g} width {width * per_width / point.value:.2g} got {(soft.value - (moved or soft).value) / step.gain if step.gain else 0:.2g} {type(ladder.main.rung).__name__} {point.at.damping:.2g}"
+            )
         if moved is not None and moved.exact is not None:
             point = moved.exact
         elif point.at.damping:
             point = objective.evaluate(point.theta)
             continue
-        if rough:
-            settled = max(step.gain, per_width * width) < tol * point.value
-        else:  # where rounding errors hide the bound, Newton's own estimate has to do
-            settled = width <= floor and step.gain <= 1e-15 * point.value
+        n_steps += 1
+        if rough and max(step.gain, per_width * width) < tol * point.value:
+            return objective.evaluate(_with_zeros(objective, point, width)), NO_PROOF
+        stuck = width <= floor and watch.is_stuck(soft, moved or soft, step)
+        settled = stuck or (width <= floor and step.gain <= 1e-15 * point.value)
         if settled or max(per_width * width, 1e3 * step.gain) < tol * point.value:
             final = objective.evaluate(_with_zeros(objective, point, width))
-            if settled or _is_optimal(objective, final, tol):
-                yield final.theta, final.value
-                return Outcome.CONVERGED
-        yield point.theta, point.value
-        if moved is None and width <= floor:
-            return Outcome.STALLED
+            if settled or _is_level(objective, final):
+                proof = certificate.prove(final)
+                if relative(proof.gap, final.value) > tol:
+                    rounded = Rounded(objective, width, point, signs)
+                    proof = _prove(certificate, final, rounded, ladder, inverse)
+                if stuck or relative(proof.gap, final.value) <= tol:
+                    return final, proof
+        yield Iterate(point.theta, point.value)
+        if (
+            watch.is_suspicious(n_steps, settled)
+            and (other := objective.untangled(point)) != objective
+        ):
+            objective, point = other, other.evaluate(point.theta)
+            ladder, certificate = Ladder(objective, FLOAT64), Certificate(objective, tol)
         width = max(min(width, 0.3 * step.gain / per_width), 0.03 * width, floor)
 
 
 def minimise_l1(objective: Objective, point: Point, tol: float) -> Iterates:
     """Solve on the features in use and the most promising others, until none is left out."""
-    data, solved = objective.data, np.zeros(objective.data.n_features, bool)
-    gap = point.value
-    while not _is_optimal(objective, point, tol):
-        used = point.theta[:-1].any(axis=1)
-        excess = np.abs(point.gradient[:-1]).max(axis=1) / objective.lasso - 1
-        wanted = (excess > 0) & ~used
-        if solved.any() and not (wanted & ~solved).any():
-            break
-        n_used, n_wanted = int(used.sum()), int(wanted.sum())
-        room = 2 * n_used + FIRST_FEATURES * (10 if data.sparse else 1)  # sparse ones are cheap
-        size = n_used + min(2 * n_wanted + n_used // 4 + 10, room)
+    data, certificate, gap = objective.data, Certificate(objective, tol), point.value
+    if _is_level(objective, point):
+        point = objective.evaluate(_with_zeros(objective, point, 0))
+        if relative(proven := certificate.prove(point).gap, point.value) <= tol:
+            yield Iterate(point.theta, point.value, proven)
+            return Outcome.PROVEN
+    excess, kept = _excess(objective, point), point.theta[:-1].any(axis=1)
+    while True:
+        if objective.basis is not None:  # whose slopes are not each a feature's own
+            kept[objective.basis.features] = True
+        n_kept, n_wanted = int(kept.sum()), int(((excess > 0) & ~kept).sum())
+        room = 2 * n_kept + FIRST_FEATURES * (10 if data.sparse else 1)  # sparse ones are cheap
+        size = n_kept + min(2 * n_wanted + n_kept // 4 + 10, room)
         copy = 0 if data.sparse else size * data.n_rows * data.dtype.itemsize
         if size > data.n_features / 2 or copy > objective.budget / 4:
-            return (yield from _sharpen(objective, point, tol, gap))
-        features = np.sort(np.argsort(-np.where(used, np.inf, excess), kind="stable")[:size])
-        rough = n_wanted > 0.05 * n_used + 3  # more will follow, so there is no use in polishing
-        part, rows, before = objective.select(features), np.append(features, -1), point
-        start = part.evaluate(point.theta[rows], point.at.damping)
-        iterates = _sharpen(part, start, max(tol, ROUGH) if rough else tol, gap, rough)
-        theta, outcome = yield from _in_all_features(iterates, rows, objective.shape)
-        if outcome is not Outcome.CONVERGED:
-            return outcome
-        solved[:] = False
-        solved[features] = not rough
-        point = objective.evaluate(theta)
+            point, proof = yield from _sharpen(objective, point, tol, gap, rough=False)
+            break
+        features = np.sort(np.argsort(-np.where(kept, np.inf, excess), kind="stable")[:size])
+        rough = n_wanted > 0.05 * n_kept + 3  # more will follow, so there is no use in polishing
+        part, lines, before = objective.select(features), np.append(features, -1), point
+        start = part.evaluate(point.theta[lines], point.at.damping)
+        steps = _sharpen(part, start, max(tol, ROUGH) if rough else tol, gap, rough)
+        found, proof = yield from _in_all_features(steps, lines, objective.shape)
+        point = objective.evaluate(_widened(found.theta, lines, objective.shape))
         gap = max(0.1 * (before.value - point.value), 1e-6 * point.value)
-    return Outcome.CONVERGED
+        excess, kept = _excess(objective, point), point.theta[:-1].any(axis=1)
+        if not rough:
+            # The proof holds for all features if the dual point is within bounds on the others.
+            if proof is not NO_PROOF:
+                excess += certificate.drift(point, proof)[:-1] / objective.penalty.lasso
+            excess[features] = np.minimum(excess[features], 0)
+            if not (excess > 0).any():
+                break
+            kept[features] = True
+        yield Iterate(point.theta, point.value)
+    yield Iterate(point.theta, point.value, proof.gap)
+    return Outcome.PROVEN if relative(proof.gap, point.value) <= tol else Outcome.STALLED
 
 
-def _in_all_features(
-    iterates: Iterates, rows: np.ndarray, shape: tuple[int, int]
-) -> Generator[tuple[np.ndarray, float], None, tuple[np.ndarray, Outcome]]:
+def _excess(objective: Objective, point: Point) -> np.ndarray:
+    """By what share each feature's steepest slope passes the penalty's."""
+    return np.abs(point.gradient[:-1]).max(axis=1) / objective.penalty.lasso - 1
+
+
+def _widened(part: np.ndarray, lines: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     theta = np.zeros(shape)
+    theta[lines] = part
+    return theta
+
+
+def _in_all_features(steps: Sharpening, lines: np.ndarray, shape: tuple[int, int]) -> Sharpening:
     while True:
         try:
-            found, value = next(iterates)
+            iterate = next(steps)
         except StopIteration as end:
-            return theta, end.value
-        theta = np.zeros(shape)
-        theta[rows] = found
-        yield theta, value
+            return end.value
+        yield Iterate(_widened(iterate.theta, lines, shape), iterate.value)

@@ -1,102 +1,149 @@
-"""The outer loop: step, search along the step, and decide whether the optimum is near enough."""
+"""The outer loop for smooth objectives: step, search along the step, and try for a proof."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
-from .objective import Objective, Point, combine, dot
+from .certificate import Certificate, relative
+from .objective import Objective, Point
 from .preconditioners import Ladder
-from .steps import Smooth, Step, conjugate_gradients
+from .steps import ROUNDING, Step, conjugate_gradients, line_search
 
-ROUNDING = 4e-15  # the objective's own relative error
-
-# A badly misclassified row has slope but no curvature, and sends Newton's step far astray.
-# Until the optimum is near, the Hessian takes its probabilities part of the way to the targets.
-FIRST_DAMPING = 0.5
+PATIENCE = 6  # steps in a row that gain nothing, and prove nothing better, before giving up
 
 
 class Outcome(Enum):
-    CONVERGED = auto()
+    PROVEN = auto()
     SEPARABLE = auto()  # there is no optimum
     OUT_OF_STEPS = auto()
     STALLED = auto()  # rounding errors hide any further progress
+    ROUNDED = auto()  # solved, but float64 cannot hold the intercept closely enough
+    STOPPED = auto()  # by the caller
 
 
-Iterates = Generator[tuple[np.ndarray, float], None, Outcome]
+class Iterate(NamedTuple):
+    theta: np.ndarray
+    value: float
+    gap: float = math.inf  # proven: value is at most this far above the least
 
 
-def minimise(objective: Objective, point: Point, tol: float, least_loss: float) -> Iterates:
-    """Yield each new theta and its value. A loss under least_loss proves the classes separable."""
-    ladder, penalised = Ladder(objective, objective.step_precision(point)), objective.ridge > 0
-    # Without a penalty, only a far smaller gain tells a minimum from a slope that never ends.
-    close = tol if penalised else min(tol, 1e-10)
-    if penalised and objective.row_square * point.variances.max() > 1e20 * objective.ridge:
-        close = min(tol, 1e-12)  # curvatures this far apart can hide a direction from the model
-    within = False  # whether the model has put the gap well within tol, if not within `close`
-    while objective.gap_bound(point) > tol * point.value:
-        if not penalised and point.value < least_loss:
-            return Outcome.SEPARABLE
+Iterates = Generator[Iterate, None, Outcome]
+
+#: Told of each point and the number of steps so far, and whether a proof has failed there.
+#: A true result ends the search: the classes are separable.
+Lookout = Callable[[Objective, Point, int, bool], bool]
+
+
+def minimise(
+    objective: Objective, point: Point, tol: float, separable: Lookout | None = None
+) -> Iterates:
+    """Yield each new point. Only the last can have a gap within tol."""
+    # People quote unpenalised coefficients to many digits, which takes one more step.
+    aim = tol if objective.penalty.strength else min(tol, 1e-10)
+    ladder, certificate = Ladder(objective, objective.step_precision(point)), None
+    watch, n_steps = Stagnation(), 0
+    while True:
+        certificate = certificate or Certificate(objective, tol)
         ladder.update(point)
-        target = close * point.value
-        step = conjugate_gradients(objective, point, ladder, ladder.inverse(), 0.25 * target)
-        faithful = step.complete and not point.at.damping  # damping understates the gain
-        near = faithful and step.gain <= 0.5 * target
-        within |= penalised and faithful and step.gain < 1e-3 * tol * point.value
-        # A step that shrinks no probability by much has a feasible dual point, whose gap is
-        # the model's gain. Otherwise a few rows may be lending curvature that will vanish.
-        proven = calm = near and objective.reach(point, step.direction) <= 0.5
-        moved = line_search(objective, point, step, 16 if penalised else 2)
-        if moved is not None:
-            # A gain well beyond the model's shows that rounding errors have spoilt the model.
-            proven &= point.value - moved.value <= 1.5 * step.gain + 10 * ROUNDING * point.value
-            point = moved
-            yield point.theta, point.value
+        target = aim * point.value
+        shortfall = certificate.shortfall(point)
+        step = conjugate_gradients(
+            objective, point, ladder, ladder.inverse(), target / 4, shortfall
+        )
+        gap = math.inf
+        if tried := step.gain <= target / 2 and not point.at.damping:
+            gap = _gap_by_step(certificate, point, step, forgiving=not separable)
+        proven = relative(gap, point.value) <= tol
+        if separable and not proven:
+            if separable(objective, point, n_steps, tried):
+                return Outcome.SEPARABLE
+            if tried:
+                gap = _gap_by_step(certificate, point, step, forgiving=True)
+                proven = relative(gap, point.value) <= tol
+        moved = line_search(objective, point, step, 1 if proven else 2 if separable else 16)
         if proven:
-            break
-        if near and not calm and not penalised:
-            return Outcome.SEPARABLE
-        if near and (moved is None or step.gain < 0.1 * ROUNDING * point.value):
-            break
-        if moved is None and point.at.damping:
-            point = objective.evaluate(point.theta)
-        elif moved is None:
-            return Outcome.CONVERGED if within else Outcome.STALLED
-    return Outcome.CONVERGED
+            yield _better_of(objective, Iterate(point.theta, point.value, gap), point, moved, tol)
+            return Outcome.PROVEN
+
+        n_steps += 1
+        before, point = point, moved or objective.evaluate(point.theta)
+        if moved is not None:
+            gap = _gap_by_gradient(certificate, point, step, aim)
+            yield Iterate(point.theta, point.value, gap)
+            if relative(gap, point.value) <= tol:
+                return Outcome.PROVEN
+        if watch.is_stuck(before, point, step):
+            return Outcome.STALLED
+        if (
+            watch.is_suspicious(n_steps, tried)
+            and (other := objective.untangled(point)) != objective
+        ):
+            objective, point = other, other.evaluate(point.theta)
+            ladder, certificate = Ladder(objective, objective.step_precision(point)), None
 
 
-def line_search(objective: Smooth, start: Point, step: Step, longest: float) -> Point | None:
-    """A point along the step that is lower by enough and where the slope has eased, if any."""
-    if not step.slope < 0:
-        return None
-    progress = step.gain / start.value
-    wanted = min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 1e-4 else 0.0
-    noise = ROUNDING * start.value
-    best, length = None, 1.0
-    low, high = (0.0, start.value, step.slope), None  # (length, value, slope) around the minimum
-    for _ in range(40):
-        damping = wanted if start.at.damping or length < 1 else 0.0  # none while steps hold good
-        point = objective.evaluate(combine(1, start.theta, length, step.direction), damping)
-        slope = dot(point.gradient, step.direction)
-        lower = point.value <= min(start.value + 1e-4 * length * step.slope, low[1]) + noise
-        if lower:
-            best = point
-            # Far out the loss is exponential, and Newton's steps are too short.
-            steep = slope < (0.3 if high is None else 0.7) * step.slope
-            if not steep or -step.slope < 1e3 * noise or (high is None and length >= longest):
-                break
-            low = length, point.value, slope
-        elif best is not None and low[0] >= 1:
-            break
-        else:
-            high = length, point.value, slope
-        length = 2 * length if high is None else _between(low, high)
-    return best
+class Stagnation:
+    """Tells when steps have stopped leading anywhere."""
+
+    def __init__(self) -> None:
+        self.idle, self.least_gain, self.next_look = 0, math.inf, 4
+
+    def is_stuck(self, before: Point, after: Point, step: Step) -> bool:
+        # An outlier's row can hold everything else back, for steps that gain next to nothing.
+        # But each then gains a fraction of what the last did.
+        gained = before.value - after.value > 10 * ROUNDING * before.value
+        self.idle = 0 if gained or 0 < step.gain < self.least_gain / 2 else self.idle + 1
+        self.least_gain = math.inf if gained else min(self.least_gain, step.gain)
+        return self.idle >= PATIENCE
+
+    def is_suspicious(self, n_steps: int, proof_failed: bool) -> bool:
+        """Whether to look for a better basis, which is worth doing only now and then."""
+        troubled = proof_failed or self.idle or n_steps >= self.next_look + 12
+        if due := bool(troubled) and n_steps >= self.next_look:
+            self.next_look = n_steps + 3 + n_steps // 4
+        return due
 
 
-def _between(low: tuple[float, float, float], high: tuple[float, float, float]) -> float:
-    """Where the two tangents cross. Along a long step the loss is nearly made of straight lines."""
-    width, bend = high[0] - low[0], high[2] - low[2]
-    share = (high[2] - (high[1] - low[1]) / width) / bend if bend > 0 else 0.5
-    return low[0] + width * (min(share, 0.9) if share > 0.02 else 0.02)
+def _gap_by_step(certificate: Certificate, point: Point, step: Step, forgiving: bool) -> float:
+    gap = math.inf
+    if step.complete:
+        gap = certificate.prove(point, step.direction, forgiving=forgiving).gap
+    if relative(gap, point.value) > certificate.tol and step.gain < ROUNDING * point.value:
+        # The step may be all rounding errors.
+        gap = min(gap, certificate.prove(point, forgiving=forgiving).gap)
+    return gap
+
+
+def _gap_by_gradient(certificate: Certificate, point: Point, last: Step, aim: float) -> float:
+    """Often the ridge alone proves a point, which saves finding a step."""
+    promising = certificate.plain and last.gain < 100 * math.sqrt(aim) * point.value
+    if promising and certificate.shortfall(point)(point.gradient, 0) < aim * point.value:
+        return certificate.prove(point).gap
+    return math.inf
+
+
+def _better_of(
+    objective: Objective, proven: Iterate, point: Point, moved: Point | None, tol: float
+) -> Iterate:
+    """The step that gave a proof also gives a far better point, if the proof carries over."""
+    if moved is None:
+        return proven
+    gap = max(proven.gap + moved.value - point.value, 0) + 2 * objective.value_error(moved)
+    return Iterate(moved.theta, moved.value, gap) if relative(gap, moved.value) <= tol else proven
+
+
+def best_effort(objective: Objective, theta: np.ndarray, tol: float) -> float:
+    """What can be proven of a point at which the search has ended early."""
+    point, certificate = objective.evaluate(theta), Certificate(objective, tol)
+    forgiving = bool(objective.penalty.strength)
+    gap = certificate.prove(point, forgiving=forgiving).gap
+    if relative(gap, point.value) > tol and not objective.penalty.lasso:
+        ladder = Ladder(objective, objective.step_precision(point))
+        ladder.update(point)
+        enough, shortfall = 0.01 * point.value, certificate.shortfall(point)
+        step = conjugate_gradients(objective, point, ladder, ladder.inverse(), enough, shortfall, 0)
+        gap = min(gap, certificate.prove(point, step.direction, forgiving=forgiving).gap)
+    return gap

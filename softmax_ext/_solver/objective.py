@@ -1,88 +1,170 @@
-"""The penalised loss, its derivatives, and bounds on the distance to its minimum."""
+"""The penalised loss and its derivatives."""
 
+import copy
 import math
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from .._compiled import FLOAT32, FLOAT64, vectors
-from .._data import Columns, Data, Position, Shard
+from .._compiled import FLOAT32, FLOAT64
+from .._data import Columns, Data, Position, Shard, merge_moments
+from .basis import NO_SHEARS, Basis, find_shears, in_basis, mere_repeats
+from .penalty import Penalty
+from .vectors import EPSILON, combine, dot, row_norms
 
-
-def dot(a: np.ndarray, b: np.ndarray) -> float:
-    return vectors[a.dtype].dot(a, b)
-
-
-def combine(
-    alpha: float, a: np.ndarray, beta: float, b: np.ndarray, out: np.ndarray | None = None
-) -> np.ndarray:
-    """alpha * a + beta * b."""
-    return vectors[a.dtype].combine(alpha, a, beta, b, np.empty_like(a) if out is None else out)
+# A column whose curvature outweighs the penalty's by more than this may, with others like it,
+# make a Hessian that float64 cannot factor.
+STIFF = 1e11
+FIRST_LOOK = 128  # the most columns to search for a better basis, until there is trouble
 
 
 class Point(NamedTuple):
-    at: Position
+    theta: np.ndarray
+    at: Position  # theta in the objective's basis
     value: float
-    gradient: np.ndarray  # of all but the L1 term
+    loss: float
+    gradient: np.ndarray  # of all but the L1 term, in the objective's basis
     variances: np.ndarray  # each output's sum of weight * p (1 - p)
     exact: "Point | None" = None  # the true one, if this is of a rounded objective
 
-    @property
-    def theta(self) -> np.ndarray:
-        return self.at.theta
+
+class Sizes(NamedTuple):
+    """Upper bounds for each column, and then the intercept's, that scale its rounding errors."""
+
+    heft: np.ndarray  # its length, with rows weighted by their doubt
+    extent: np.ndarray  # its largest value in a row with any doubt
 
 
 class Objective:
-    """scale * summed cross-entropy + ridge / 2 * |coef|² + lasso * |coef|₁."""
+    """scale * summed cross-entropy + the penalty."""
+
+    basis: Basis | None = None
 
     def __init__(
         self,
         data: Data,
         columns: Columns,
-        n_outputs: int,
+        shift: np.ndarray | None,
         fit_intercept: bool,
         scale: float,
-        ridge: float,
-        lasso: float,
+        mass: float,
+        penalty: Penalty,
         budget: float,
-        offset_square: float,
     ) -> None:
-        self.data, self.columns, self.fit_intercept = data, columns, fit_intercept
-        self.scale, self.ridge, self.lasso, self.budget = scale, ridge, lasso, budget
-        self.offset_square = offset_square
-        self.shape = data.n_features + 1, n_outputs
+        self.given, self.shift, self.fit_intercept = (data, columns), shift, fit_intercept
+        self.scale, self.mass, self.penalty, self.budget = scale, mass, penalty, budget
+        self.shape = data.n_features + 1, 1 if data.n_classes == 2 else data.n_classes
         # Adding one vector to every class changes no probability. Without an L1 term the
         # optimum has rows that sum to zero, so steps keep to that.
-        self.sums_to_zero = n_outputs > 1 and not lasso
-        self.mean, self.variance = columns.spread(fit_intercept)
-        self.row_square = float(self.variance.sum() + self.mean @ self.mean)
+        self.sums_to_zero = self.shape[1] > 1 and not penalty.lasso
+        self._read(data, columns)
+
+    def _read(self, data: Data, columns: Columns) -> None:
+        self.data, self.columns = data, columns
+        self.mean, self.variance = columns.spread(self.fit_intercept)
+        self.squares = columns.variance + columns.mean**2
+        self.row_square = float(self.squares.sum())
+        self._sized: tuple[Position, Sizes] | None = None
+        for name in "_standard", "_crude_sizes":
+            vars(self).pop(name, None)
 
     def select(self, features: np.ndarray) -> "Objective":
         """The objective with all other features held at 0."""
+        data, columns = self.given
         return Objective(
-            self.data.map(Shard.with_features, features), self.columns.select(features),
-            self.shape[1], self.fit_intercept, self.scale, self.ridge, self.lasso, self.budget,
-            self.offset_square,
-        )  # fmt: skip
+            data.map(Shard.with_features, features), columns.select(features),
+            None if self.shift is None else self.shift[features], self.fit_intercept, self.scale,
+            self.mass, self.penalty, self.budget,
+        ).untangled()  # fmt: skip
+
+    # The basis.
+
+    def features_above(self, square: float, most: int) -> np.ndarray:
+        """Those whose mean square is above this; or if they are too many, the largest."""
+        if self.row_square <= square:
+            return np.empty(0, np.intp)
+        features = np.flatnonzero(self.squares > square)
+        if len(features) <= most:
+            return features
+        return np.sort(np.argsort(-self.squares, kind="stable")[:most])
+
+    def untangled(self, point: Point | None = None) -> "Objective":
+        """This objective, in a better basis if it needs one for the rows in doubt at the point."""
+        most = FIRST_LOOK if point is None else self.largest_matrix
+        features = self.features_above(STIFF * self.penalty.strength / self.mass, most)
+        if len(features) < 2:
+            return self
+        data, ridge = self.data, self.penalty.strength / self.scale
+        if point is not None:
+            data, ridge = data.map(Shard.with_doubts, point.at), self.penalty.strength
+        shears = find_shears(data, features, ridge, self.fit_intercept)
+        if not len(shears.factors):
+            return self
+        basis = Basis(
+            (self.basis.shears if self.basis else NO_SHEARS).then(shears), data.n_features
+        )
+        data, emptied = self.given[0], np.zeros(len(basis.replaced), bool)
+        if not self.penalty.strength:  # nothing would keep it from fitting rounding errors
+            emptied = data.gather(mere_repeats, basis, self.shift, merge=np.logical_and)
+        data = data.map(in_basis, basis, emptied)
+        other = copy.copy(self)
+        other.basis = basis
+        other._read(data, data.gather(Shard.moments, merge=merge_moments)[1])
+        return other
+
+    @property
+    def largest_matrix(self) -> int:
+        """The size of a dense Hessian that fits in memory with its copies. 1024 always does."""
+        return max(1024, math.isqrt(int(max(self.budget, 0)) // 32))
+
+    def as_move(self, direction: np.ndarray) -> np.ndarray:
+        """The change in theta that a direction stands for."""
+        return direction if self.basis is None else self.basis.old_coefficients(direction)
+
+    def as_gradient(self, slopes: np.ndarray) -> np.ndarray:
+        """From slopes along theta's own entries to slopes along directions."""
+        return slopes if self.basis is None else self.basis.new_slopes(slopes)
+
+    def as_slopes(self, gradient: np.ndarray) -> np.ndarray:
+        return gradient if self.basis is None else self.basis.old_slopes(gradient)
+
+    def as_curvatures(self, ridges: np.ndarray) -> np.ndarray:
+        return ridges if self.basis is None else self.basis.new_curvatures(ridges)
+
+    # Derivatives.
 
     def evaluate(self, theta: np.ndarray, damping: float = 0.0) -> Point:
-        at = Position(theta, self.scale, damping)
-        value, gradient, variances = self.data.gather(Shard.evaluate, at)
-        coef = theta[:-1]
-        if self.ridge:
-            value += self.ridge / 2 * dot(coef, coef)
-        if self.lasso:
-            value += self.lasso * float(np.abs(coef).sum())
+        in_basis = theta if self.basis is None else self.basis.new_coefficients(theta)
+        return self._evaluate(theta, Position(in_basis, self.scale, damping))
+
+    def evaluate_in_basis(self, theta: np.ndarray, damping: float) -> Point:
+        return self._evaluate(self.as_move(theta), Position(theta, self.scale, damping))
+
+    def _evaluate(self, theta: np.ndarray, at: Position) -> Point:
+        loss, gradient, variances = self.data.gather(Shard.evaluate, at)
         variances = np.maximum(variances[-self.shape[1] :], 1e-30)
-        return Point(at, value, self._with_ridge(gradient, theta), variances)
+        value = loss + self.penalty.value(theta[:-1])
+        return Point(theta, at, value, loss, self._with_ridge(gradient, theta), variances)
 
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray:
         product = self.data.gather(Shard.curvature, point.at, direction)
-        return self._with_ridge(product, direction)
+        return self._with_ridge(product, self.as_move(direction))
 
-    def reach(self, point: Point, step: np.ndarray) -> float:
-        return self.data.gather(Shard.reach, point.at, step, merge=max)
+    def response(self, point: Point, step: np.ndarray) -> tuple[np.ndarray, float]:
+        """The loss's own Hessian times a step, and the step's reach."""
+        return self.data.gather(Shard.response, point.at, step, merge=_merge_responses)
+
+    def _with_ridge(self, derivative: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        if self.penalty.ridge:
+            if self.basis is not None:
+                theta = theta.copy()
+                theta[-1] = 0
+                theta = self.basis.new_slopes(theta)
+            combine(1, derivative[:-1], self.penalty.ridge, theta[:-1], derivative[:-1])
+        if not self.fit_intercept:
+            derivative[-1] = 0
+        return derivative
 
     def centroids(self, point: Point, dtype: np.dtype) -> np.ndarray:
         """For each output, the mean of the rows that give it curvature: (features, outputs)."""
@@ -101,73 +183,72 @@ class Objective:
                 rough = np.maximum(
                     squares[:-1] - point.variances * centroids**2, 1e-6 * squares[:-1]
                 )
-        return rough + self.ridge
+        return rough + self.penalty.ridge
 
     def grams(
-        self, point: Point, pairs: np.ndarray, n_samples: float, dtype: np.dtype
+        self,
+        point: Point,
+        pairs: np.ndarray,
+        n_samples: float,
+        dtype: np.dtype,
+        features: np.ndarray | None = None,
     ) -> np.ndarray:
-        share = n_samples / self.data.n_rows
-        standard = self._standard if share < 1 else None
-        return self.data.gather(Shard.grams, point.at, pairs, share, standard, dtype)
+        share, standard = n_samples / self.data.n_rows, None
+        if share < 1:
+            standard = self._standard if features is None else [a[features] for a in self._standard]
+        return self.data.gather(Shard.grams, point.at, pairs, share, standard, dtype, features)
 
     @cached_property
     def _standard(self) -> tuple[np.ndarray, np.ndarray]:
         # A column too small to outweigh the ridge does not make a row matter.
-        floor = self.ridge / self.data.n_rows + 1e-300
+        floor = self.penalty.ridge / self.data.n_rows + 1e-300
         return self.mean, (self.variance > 0) / np.sqrt(self.variance + floor)
 
-    def _with_ridge(self, derivative: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        if self.ridge:
-            combine(1, derivative[:-1], self.ridge, theta[:-1], derivative[:-1])
-        if not self.fit_intercept:
-            derivative[-1] = 0
-        return derivative
+    # Rounding.
 
     def step_precision(self, point: Point) -> np.dtype:
         """float32 where it saves time and the ridge is well above its rounding errors.
 
         Only Newton's equations are solved in it. Values and gradients are always float64.
         """
-        data = self.data
-        worthwhile = data.n_rows * (data.per_row + 20) * self.shape[1] > 2e6
-        length = self.row_square + self.offset_square  # rows are rounded before they are shifted
-        in_range = 1e-12 < self.ridge < 1e12 and length < 1e12
-        conditioned = point.variances.max() * length < 1e7 * self.ridge
-        return FLOAT32 if worthwhile and in_range and conditioned else FLOAT64
+        data, ridge = self.data, self.penalty.ridge
+        if data.n_rows * (data.per_row + 20) * self.shape[1] <= 2e6:
+            return FLOAT64
+        length = self.row_square  # and rows are rounded before they are shifted
+        length += 0 if self.shift is None else dot(self.shift, self.shift)
+        in_range = 1e-12 < ridge < 1e12 and length < 1e12
+        return FLOAT32 if in_range and point.variances.max() * length < 1e7 * ridge else FLOAT64
 
-    def steepest_slope(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """The subgradient nearest to zero."""
-        slope = gradient.copy()
-        coef, part = theta[:-1], slope[:-1]
-        part += np.where(coef, self.lasso * np.sign(coef), -part.clip(-self.lasso, self.lasso))
-        return slope
+    @cached_property
+    def _crude_sizes(self) -> Sizes:
+        return _sizes(self.mass, self.columns)
 
-    def ridge_bound(self, point: Point, slope: np.ndarray) -> float:
-        """The most that any move can gain where the objective has this slope.
+    def sizes(self, point: Point, measured: bool) -> Sizes:
+        """From X's statistics alone, or `measured` in two passes, which discounts far outliers."""
+        if not measured:
+            heft, extent = self._crude_sizes
+            return Sizes(np.minimum(heft, math.sqrt(point.loss) * extent), extent)
+        if self._sized is None or self._sized[0] is not point.at:
+            doubts = self.data.map(Shard.with_doubts, point.at)
+            self._sized = point.at, _sizes(*doubts.gather(Shard.moments, merge=merge_moments))
+        return self._sized[1]
 
-        The ridge alone curves the objective by enough to give it. The intercept has no ridge,
-        so its slope is charged as if it acted through the longest rows, and for its own curvature.
-        """
-        if not self.ridge:
-            return math.inf
-        on_coef, on_intercept = slope[:-1], slope[-1].astype(FLOAT64, copy=False)
-        length = math.sqrt(dot(on_coef, on_coef))
-        length += math.sqrt(self.row_square * dot(on_intercept, on_intercept))
-        return length * length / (2 * self.ridge) + 2 * dot(
-            on_intercept, on_intercept / point.variances
-        )
+    def value_error(self, point: Point) -> float:
+        """What rounding in the logits can do to the value, to first order."""
+        largest = row_norms(point.at.theta)
+        error = EPSILON * math.sqrt(point.loss) * dot(self.sizes(point, False).heft, largest)
+        if error > 1e-11 * point.value:
+            error = EPSILON * math.sqrt(point.loss) * dot(self.sizes(point, True).heft, largest)
+        return 2 * error + 4 * EPSILON * point.value
 
-    def gap_bound(self, point: Point) -> float:
-        """An upper bound on the distance to the least value."""
-        if not self.lasso:
-            return self.ridge_bound(point, point.gradient)
-        # The tangent plane lies below the smooth part, and lasso * |optimum|₁ <= value.
-        coef, gradient = point.theta[:-1], point.gradient[:-1]
-        excess = max(gradient.max(initial=0), -gradient.min(initial=0)) / self.lasso - 1
-        bound = dot(gradient, coef) + self.lasso * np.abs(coef).sum() + point.value * max(excess, 0)
-        bound += np.abs(point.gradient[-1]).sum() * (1 + np.abs(point.theta[-1]).max())
-        if self.ridge:
-            return min(
-                bound, self.ridge_bound(point, self.steepest_slope(point.theta, point.gradient))
-            )
-        return float(bound)
+
+def _sizes(mass: float, columns: Columns) -> Sizes:
+    sizes = np.ones((2, len(columns.mean) + 1))
+    sizes[0, :-1], sizes[1, :-1] = columns.variance + columns.mean**2, columns.extent
+    return Sizes(np.sqrt(mass * sizes[0]), sizes[1])
+
+
+def _merge_responses(
+    a: tuple[np.ndarray, float], b: tuple[np.ndarray, float]
+) -> tuple[np.ndarray, float]:
+    return a[0] + b[0], max(a[1], b[1])

@@ -6,7 +6,7 @@ as much as that would. Costs are estimates from the shape, never timings, so fit
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -16,11 +16,13 @@ from .._compiled import FLOAT32, algebra
 from .objective import Objective, Point
 
 Inverse = Callable[[np.ndarray], np.ndarray]
+Features = np.ndarray | None  # None for all
 
 # Nanoseconds on one core, for each byte of the type in use.
 MULTIPLY_ADD, MOVE = 0.0025, 0.05
+PICK = 3  # nanoseconds to copy one value of a chosen column out of X
 SMALL = 4e5  # a cost too small to save on
-LARGEST = 3500  # the size of the largest matrix to factor: Ctrl-C cannot interrupt LAPACK
+DOMINANT, MOST_DOMINANT = 100, 128  # times the median square; and how many such columns to take
 SAMPLES = 6  # rows drawn for each dimension of a block
 
 
@@ -33,6 +35,7 @@ class Diagonal:
 
     exact = False
     memory = 0.0
+    diagonal: np.ndarray | None
 
     def __init__(self, objective: Objective, dtype: np.dtype, cost: float) -> None:
         self.objective, self.dtype, self.cost = objective, dtype, cost
@@ -49,79 +52,109 @@ class Diagonal:
     def build(self, point: Point) -> None:
         centroids = self.objective.centroids(point, self.dtype)
         self.terms = centroids, self.variance.astype(self.dtype), point.variances.astype(self.dtype)
-        self.diagonal = self.objective.diagonal(point, centroids) if self.objective.lasso else None
+        self.point, self.diagonal = point, None
 
     def inverse(self, ridges: np.ndarray | None) -> Inverse:
-        objective, kernel = self.objective, algebra[self.dtype].solve_diagonal
-        diagonal = None if ridges is None else self.diagonal + ridges[:-1] + 1e-300
-        return partial(kernel, *self.terms, objective.ridge, diagonal, objective.sums_to_zero)
+        objective, kernel, diagonal = self.objective, algebra[self.dtype].solve_diagonal, None
+        if ridges is not None:
+            if self.diagonal is None:
+                self.diagonal = objective.diagonal(self.point, self.terms[0])
+            diagonal = self.diagonal + ridges[:-1] + 1e-300
+        return partial(
+            kernel, *self.terms, objective.penalty.ridge, diagonal, objective.sums_to_zero
+        )
 
 
 class Blocks:
-    """A matrix for each class, which ignores how classes interact."""
+    """A matrix for each class, which ignores how classes interact.
+
+    Given `features`, it covers only those and the intercept, and leaves the rest at 0.
+    """
 
     exact = False
     matrices: Any
-    n_samples: float
 
-    def __init__(self, objective: Objective, dtype: np.dtype) -> None:
-        size, count = objective.shape
-        self.objective, self.dtype, self.n_samples = objective, dtype, SAMPLES * size + 256
+    def __init__(self, objective: Objective, dtype: np.dtype, features: Features = None) -> None:
+        self._cover(objective, dtype, features)
+        size, count = self.shape
+        self.n_samples: float = SAMPLES * size + 256
         self.pairs = np.arange(count, dtype=np.int64).repeat(2).reshape(-1, 2)
         self.cost = self._gram_cost() + self._factor_cost(size, count)
-        self.memory = 2 * count * size**2 * dtype.itemsize if size <= LARGEST else math.inf
+        self.memory: float = 2 * count * size**2 * dtype.itemsize
+
+    def _cover(self, objective: Objective, dtype: np.dtype, features: Features) -> None:
+        self.objective, self.dtype, self.features = objective, dtype, features
+        self.lines = None if features is None else np.append(features, -1)
+        self.shape = (
+            objective.shape if features is None else (len(features) + 1, objective.shape[1])
+        )
 
     def _gram_cost(self) -> float:
-        size, data = self.objective.shape[0], self.objective.data
+        size, data = self.shape[0], self.objective.data
         each_sample = 10 + self.dtype.itemsize * size * (MULTIPLY_ADD * (size + 32) / 2 + MOVE)
         n_samples = min(self.n_samples, data.n_rows)
-        return (
-            len(self.pairs) * (n_samples * each_sample + 0.3 * data.n_rows + size**2 / 2)
-            + data.latency
-        )
+        picking = 0 if self.features is None else 1e5 + data.n_rows * PICK * size
+        each_pair = n_samples * each_sample + 0.3 * data.n_rows + size**2 / 2
+        return len(self.pairs) * each_pair + picking + data.latency
 
     def _factor_cost(self, size: int, count: int) -> float:
         return max(count, 2) * size**2 * (1 + self.dtype.itemsize * MULTIPLY_ADD * size / 3)
 
     def build(self, point: Point) -> None:
         self.matrices = None  # so that the old and the new are not both held
-        self.matrices = self.objective.grams(point, self.pairs, self.n_samples, self.dtype)
+        self.matrices = self.objective.grams(
+            point, self.pairs, self.n_samples, self.dtype, self.features
+        )
 
     def inverse(self, ridges: np.ndarray | None) -> Inverse:
         ridges = np.zeros(self.objective.shape) if ridges is None else ridges.copy()
-        ridges[:-1] += self.objective.ridge
+        ridges[:-1] += self.objective.penalty.ridge
         return self._solver(ridges, self._all_free())
 
     def _all_free(self) -> np.ndarray:
-        free = np.ones(self.objective.shape, bool)
+        free = np.ones(self.shape, bool)
         free[-1] = self.objective.fit_intercept
         return free
 
     def _solver(self, ridges: np.ndarray | None, free: np.ndarray) -> Inverse:
         kernels, jitter = algebra[self.dtype], 1e-6 if self.dtype is FLOAT32 else 1e-14
+        lines = self.lines
+        if lines is not None and ridges is not None:
+            ridges = ridges[lines]
         factors = kernels.factor(self.matrices, ridges, free, jitter)
-        return partial(kernels.solve, factors, free, self.objective.sums_to_zero)
+        solve: Inverse = partial(kernels.solve, factors, free, self.objective.sums_to_zero)
+        if lines is None:
+            return solve
+
+        def solve_part(right: np.ndarray) -> np.ndarray:
+            result = np.zeros_like(right)
+            result[lines] = solve(right[lines])
+            return result
+
+        return solve_part
 
 
 class Whole(Blocks):
     """The whole Hessian, from every row if `exact` and otherwise from a sample."""
 
-    def __init__(self, objective: Objective, dtype: np.dtype, exact: bool) -> None:
-        (n_terms, n_outputs), n_classes = objective.shape, objective.data.n_classes
-        self.objective, self.dtype, self.exact = objective, dtype, exact
-        self.cost = self.memory = math.inf
-        if (size := n_terms * n_outputs) <= LARGEST:
+    def __init__(
+        self, objective: Objective, dtype: np.dtype, exact: bool, features: Features = None
+    ) -> None:
+        self._cover(objective, dtype, features)
+        (n_terms, n_outputs), n_classes = self.shape, objective.data.n_classes
+        size, self.exact = n_terms * n_outputs, exact
+        self.cost, self.memory = math.inf, 2.5 * size**2 * dtype.itemsize
+        if self.memory <= objective.budget or size <= objective.largest_matrix:
             each_pair = max((2 * SAMPLES * n_terms + 512) // (n_classes - 1), 2 * n_terms)
             self.pairs, self.n_samples = class_pairs(n_classes), math.inf if exact else each_pair
             self.cost = self._gram_cost() + self._factor_cost(size, 1) + 2 * size**2
-            self.memory = 2.5 * size**2 * dtype.itemsize
         self.free: np.ndarray | None = None
 
     def build(self, point: Point) -> None:
         objective = self.objective
         super().build(point)
         self.matrices = algebra[self.dtype].assemble(
-            self.matrices, objective.shape[1], objective.ridge, objective.sums_to_zero
+            self.matrices, objective.shape[1], objective.penalty.ridge, objective.sums_to_zero
         )
         if self.free is None:
             self.free = self._all_free()
@@ -138,54 +171,107 @@ def class_pairs(n_classes: int) -> np.ndarray:
     return np.stack(np.triu_indices(n_classes, 1), axis=1).astype(np.int64, order="C")
 
 
-class Ladder:
-    """Chooses the preconditioner for each Newton step."""
+def pass_cost(objective: Objective, dtype: np.dtype) -> float:
+    data, (size, n_outputs) = objective.data, objective.shape
+    per_value = MULTIPLY_ADD * (2 * n_outputs + 6) * (5 if data.sparse else 1)
+    return 2 * data.latency + dtype.itemsize * (
+        data.n_rows * (data.per_row * per_value + MOVE * n_outputs) + 4 * MOVE * size * n_outputs
+    )
 
-    def __init__(self, objective: Objective, dtype: np.dtype) -> None:
-        data, (size, n_outputs) = objective.data, objective.shape
-        self.dtype, self.spent, self.fresh = dtype, 0.0, False
-        per_value = MULTIPLY_ADD * (2 * n_outputs + 6) * (5 if data.sparse else 1)
-        self.pass_cost = 2 * data.latency + dtype.itemsize * (
-            data.n_rows * (data.per_row * per_value + MOVE * n_outputs)
-            + 4 * MOVE * size * n_outputs
-        )
-        rungs: list[Diagonal | Blocks] = [Whole(objective, dtype, exact=True)]
-        if rungs[0].cost > SMALL:
-            rungs.insert(0, Whole(objective, dtype, exact=False))
-            if n_outputs > 1:
-                rungs.insert(0, Blocks(objective, dtype))
-            rungs = [rung for rung in rungs if rung.memory <= objective.budget]
-            rungs.insert(0, Diagonal(objective, dtype, self.pass_cost / 2))
-        self.rungs = rungs  # the current one first
+
+class Climb:
+    """Rungs from the cheapest up, and what has been spent since one was last built."""
+
+    def __init__(self, rungs: Sequence[Diagonal | Blocks], pass_cost: float) -> None:
+        self.rung: Diagonal | Blocks | None = None
+        self.above, self.least_allowance = list(rungs), max(2 * pass_cost, SMALL)
+        self.spent, self.fresh = 0.0, False
         self._inverse: Inverse | None = None
 
     def update(self, point: Point) -> None:
-        allowance = max(self.spent, 2 * self.pass_cost, SMALL)
-        affordable = [i for i, rung in enumerate(self.rungs) if rung.cost <= allowance]
-        self.fresh = bool(affordable)
-        if affordable:
+        allowance = max(self.spent, self.least_allowance)
+        if affordable := [i for i, rung in enumerate(self.above) if rung.cost <= allowance]:
+            self.rung, self.above = self.above[affordable[-1]], self.above[affordable[-1] + 1 :]
+        self.fresh = self.rung is not None and self.rung.cost <= allowance
+        if self.rung is not None and self.fresh:
             self._inverse = None
-            del self.rungs[: affordable[-1]]
-            self.rungs[0].build(point)
-            if not isinstance(self.rungs[0], Diagonal):
+            self.rung.build(point)
+            if not isinstance(self.rung, Diagonal):
                 self.spent = 0.0
+
+    def inverse(self, ridges: np.ndarray | None) -> Inverse:
+        assert self.rung is not None
+        if ridges is not None:
+            return self.rung.inverse(ridges)
+        self._inverse = self._inverse or self.rung.inverse(None)
+        return self._inverse
+
+    @property
+    def next_cost(self) -> float:
+        return min((rung.cost for rung in self.above), default=math.inf)
+
+
+class Ladder:
+    """Chooses the preconditioner for each Newton step.
+
+    Where the whole Hessian is far out of reach, a few columns that dwarf the rest climb a ladder
+    of their own, and its inverse is added. The lower rungs overstate the curvature between such
+    columns, or along one whose size is all in a few outliers, by any factor.
+    """
+
+    def __init__(self, objective: Objective, dtype: np.dtype) -> None:
+        self.objective, self.dtype, self.pass_cost = objective, dtype, pass_cost(objective, dtype)
+        rungs: list[Diagonal | Blocks] = [Whole(objective, dtype, exact=True)]
+        if rungs[0].cost > SMALL:
+            rungs = [Diagonal(objective, dtype, self.pass_cost / 2), *self._matrices(None)]
+        self.main = Climb(rungs, self.pass_cost)
+        self.dominant: Climb | None = None
+        near = any(type(rung) is Whole and rung.cost < 30 * self.pass_cost for rung in rungs)
+        if not near and len(features := self._dominant_features()):
+            self.dominant = Climb(self._matrices(features), self.pass_cost)
+
+    def _matrices(self, features: Features) -> list[Blocks]:
+        objective, dtype = self.objective, self.dtype
+        rungs = [Blocks(objective, dtype, features)] if objective.shape[1] > 1 else []
+        rungs += [Whole(objective, dtype, exact, features) for exact in (False, True)]
+        budget = objective.budget if features is None else max(objective.budget, 2**25)
+        return [rung for rung in rungs if rung.memory <= budget]
+
+    def _dominant_features(self) -> np.ndarray:
+        objective = self.objective
+        least = 1e5 * objective.penalty.strength / objective.mass
+        if objective.squares.max() > least:
+            least = max(least, DOMINANT * np.median(objective.squares[objective.squares > 0]))
+        return objective.features_above(least, MOST_DOMINANT)
+
+    def update(self, point: Point) -> None:
+        self.main.update(point)
+        if isinstance(self.main.rung, Whole):
+            self.dominant = None
+        if self.dominant is not None:
+            self.dominant.update(point)
 
     @property
     def exact(self) -> bool:
-        return self.fresh and self.rungs[0].exact
+        """Whether the inverse gives Newton's step itself."""
+        rung = self.main.rung
+        return rung is not None and rung.exact and self.main.fresh and not self.objective.basis
 
     def inverse(self, ridges: np.ndarray | None = None) -> Inverse:
         """The preconditioner, for the Hessian plus any further ridge on each coefficient."""
-        if ridges is not None:
-            return self.rungs[0].inverse(ridges)
-        self._inverse = self._inverse or self.rungs[0].inverse(None)
-        return self._inverse
+        inverse = self.main.inverse(ridges)
+        if self.dominant is None or self.dominant.rung is None:
+            return inverse
+        extra = self.dominant.inverse(ridges)
+        return lambda right: inverse(right) + extra(right)
 
     def patience(self) -> int:
         """The products to allow one solve before it is better to stop and climb."""
-        if len(self.rungs) == 1:
-            return 1000
-        return int(min(1000, 10 + min(rung.cost for rung in self.rungs[1:]) / self.pass_cost))
+        cost = min(self.main.next_cost, self.dominant.next_cost if self.dominant else math.inf)
+        return int(min(1000, 10 + cost / self.pass_cost))
 
-    def charge(self, n_products: int) -> None:
-        self.spent += n_products * self.pass_cost
+    def charge(self) -> None:
+        """For one product with the Hessian."""
+        self.main.spent += self.pass_cost
+        if self.dominant is not None:
+            self.dominant.spent += self.pass_cost

@@ -1,18 +1,24 @@
 """From the user's model to the solver's and back: classes, offsets, scale and memory."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import sklearn
 
-from .._blas import one_blas_thread
+from .._compiled import FLOAT64, vectors
 from .._data import Data, Shard, recentre
+from .certificate import relative
 from .lasso import minimise_l1
-from .newton import FIRST_DAMPING, Outcome, minimise
+from .newton import Iterate, Iterates, Outcome, best_effort, minimise
 from .objective import Objective, Point
+from .penalty import Penalty
+from .ridge_path import ridge_path
+from .separation import Lookout, Separation, simplest
+from .steps import FIRST_DAMPING
+from .vectors import norm
 
 Model = tuple[np.ndarray, np.ndarray]  # coef and intercept
 
@@ -20,12 +26,9 @@ Model = tuple[np.ndarray, np.ndarray]  # coef and intercept
 class Solution(NamedTuple):
     model: Callable[[], Model]  # made on demand, since most iterates are never looked at
     objectives: list[float]  # after each iteration
-    outcome: Outcome = Outcome.CONVERGED
-
-    @property
-    def trouble(self) -> str | None:
-        """Why this is not the optimum, if it is not."""
-        return _TROUBLES.get(self.outcome)
+    gap: float = math.inf  # a proven bound on the model's relative distance to the optimum
+    outcome: Outcome = Outcome.STOPPED
+    separation: Separation | None = None
 
 
 class Problem:
@@ -56,17 +59,20 @@ class Problem:
         self.data = data.map(Shard.with_budget, cache / data.n_rows * (1 + 1e-12), transpose)
         self.columns, self.budget = columns, budget - cache - transpose * copy
         # Rows of about unit weight keep the float32 curvature in range. A power of 2 is exact.
-        self.scale = 2.0 ** round(math.log2(data.n_rows / masses.sum()))
+        mass = float(masses.sum())
+        self.scale = 2.0 ** round(math.log2(data.n_rows / mass))
+        self.mass = self.scale * mass
         shares = masses if fit_intercept else np.ones(len(masses))
         self.log_shares = np.log(shares / shares.sum())
         self.featureless_loss = -self.scale * float((masses * self.log_shares).sum())
 
-    def objective(self, C: float, l1_ratio: float) -> Objective:
+    def objective(self, ridge: float, lasso: float = 0.0) -> Objective:
+        shift = self.shift
+        if shift is not None and self.features is not None:
+            shift = shift[self.features]
         return Objective(
-            self.data, self.columns, 1 if self.n_outputs == 1 else self.data.n_classes,
-            self.fit_intercept, self.scale, self.scale * (1 - l1_ratio) / C,
-            self.scale * l1_ratio / C, self.budget,
-            0.0 if self.shift is None else float((self.shift**2).sum()),
+            self.data, self.columns, shift, self.fit_intercept, self.scale, self.mass,
+            Penalty(ridge, lasso), self.budget,
         )  # fmt: skip
 
     def solve(
@@ -79,34 +85,68 @@ class Problem:
         observe: Callable[[Solution], bool] | None = None,
     ) -> Solution:
         """`observe` sees the start and every iterate, and ends the search by returning True."""
-        objective, values = self.objective(C, l1_ratio), list[float]()
-        with one_blas_thread:
-            point = self._start(objective, start)
-        least_loss = 0.0
-        if math.inf == C:
-            least_loss = 1e-4 * self.scale * self.data.gather(Shard.lightest_target, merge=min)
-        if objective.lasso:
+        objective = self.objective(self.scale * (1 - l1_ratio) / C, self.scale * l1_ratio / C)
+        objective, lookout = objective.untangled(), Lookout()
+        point = self._start(objective, start)
+        if objective.penalty.lasso:
             iterates = minimise_l1(objective, point, tol)
+        elif objective.penalty.ridge:
+            iterates = minimise(objective, point, tol)
         else:
-            iterates = minimise(objective, point, tol, least_loss)
-        solution = Solution(partial(self.to_model, point.theta), [])
-        lowest, last = point.value, point.theta
-        while not (observe and observe(solution)):
-            try:
-                with one_blas_thread:
-                    last, value = next(iterates)
-            except StopIteration as end:
-                return Solution(
-                    partial(self.to_model, last), values or [lowest / self.scale], end.value
-                )
+            iterates = self._minimise_loss(objective, point, tol, lookout)
+
+        best, values, outcome = Iterate(point.theta, point.value), list[float](), Outcome.STOPPED
+        while not (observe and observe(Solution(partial(self.to_model, best.theta), values[:]))):
             if len(values) == max_iter:
-                return solution._replace(outcome=Outcome.OUT_OF_STEPS)
+                outcome = Outcome.OUT_OF_STEPS
+                break
+            try:
+                iterate = next(iterates)
+            except StopIteration as end:
+                outcome = end.value
+                break
             # While an L1 penalty is rounded off, a step may raise the true objective.
-            model = partial(self.to_model, last) if value <= lowest else solution.model
-            lowest = min(lowest, value)
-            values.append(lowest / self.scale)
-            solution = Solution(model, values[:])
-        return solution
+            if iterate.value <= best.value or iterate.gap < math.inf or lookout.found:
+                best = iterate
+            values.append(best.value / self.scale)
+            if relative(best.gap, best.value) <= tol:
+                max_iter = len(values)
+
+        values = values or [best.value / self.scale]
+        if lookout.found:
+            separation = self._in_users_terms(simplest(objective, self._origin(), lookout.found))
+            outcome = outcome if outcome is Outcome.STOPPED else Outcome.SEPARABLE
+            return Solution(
+                partial(self.to_model, best.theta), values, math.inf, outcome, separation
+            )
+        if relative(best.gap, best.value) > tol:
+            best = best._replace(gap=min(best.gap, best_effort(objective, best.theta, tol)))
+        if relative(best.gap, best.value) <= tol and outcome is not Outcome.STOPPED:
+            outcome = Outcome.PROVEN
+        model, gap = self.to_model(best.theta), best.gap
+        # Rounding the intercept moves every logit, and the loss curves by at most mass / 2.
+        moved = math.sqrt(self.mass / 4) * self._intercept_error(best.theta, model)
+        gap = relative((math.sqrt(gap) + moved) ** 2, best.value)
+        if outcome is not Outcome.STOPPED and gap <= tol:
+            outcome = Outcome.PROVEN
+        elif outcome is Outcome.PROVEN:
+            outcome = Outcome.ROUNDED
+        return Solution(lambda: model, values, gap, outcome)
+
+    def _minimise_loss(
+        self, objective: Objective, point: Point, tol: float, lookout: Lookout
+    ) -> Iterates:
+        outcome = yield from minimise(objective, point, tol, lookout)
+        if outcome is Outcome.SEPARABLE:
+            yield from ridge_path(self.objective, self._origin())
+        return outcome
+
+    def _origin(self) -> np.ndarray:
+        """The best model without features."""
+        n_outputs, shares = 1 if self.data.n_classes == 2 else self.data.n_classes, self.log_shares
+        theta = np.zeros((self.data.n_features + 1, n_outputs))
+        theta[-1] = shares[1] - shares[0] if n_outputs == 1 else shares - shares.mean()
+        return theta
 
     def _start(self, objective: Objective, model: Model | None) -> Point:
         """The best model without features, unless the one given is better."""
@@ -114,14 +154,15 @@ class Problem:
             point = objective.evaluate(self.to_theta(model, objective.sums_to_zero))
             if point.value <= self.featureless_loss:
                 return point
-        theta, shares = np.zeros(objective.shape), self.log_shares
-        theta[-1] = shares[1] - shares[0] if objective.shape[1] == 1 else shares - shares.mean()
-        return objective.evaluate(theta, FIRST_DAMPING)
+        return objective.evaluate(self._origin(), FIRST_DAMPING)
+
+    def _in_users_terms(self, found: Separation) -> Separation:
+        features = found.features if self.features is None else self.features[found.features]
+        return Separation(features, np.flatnonzero(self.live)[found.classes])
 
     def to_theta(self, model: Model, centred: bool) -> np.ndarray:
         coef, intercept = model
-        if self.shift is not None:
-            intercept = intercept + np.einsum("kj,j->k", coef, self.shift)
+        intercept = self._shifted(intercept, coef, 1)
         if self.features is not None:
             coef = coef[:, self.features]
         theta = np.empty((coef.shape[1] + 1, len(coef)))
@@ -140,26 +181,35 @@ class Problem:
             coef.T[np.ix_(self.features, np.arange(self.n_outputs)[live])] = theta[:-1]
         intercept = np.zeros(self.n_outputs)
         intercept[live] = theta[-1]
-        if self.shift is not None:
-            intercept -= np.einsum("kj,j->k", coef, self.shift)
+        offset = 0.0
         if self.n_outputs > 1:
-            offset = intercept.sum() / theta.shape[1]
-            intercept -= offset
-            if not self.all_live:
-                farthest = np.maximum(-self.columns.low, self.columns.high)
-                drift = np.abs(theta[:-1].mean(axis=1)) @ farthest
-                intercept[~self.live] = theta[-1].mean() - offset - drift - 100
+            offset = self._shifted(intercept, coef, -1).sum() / theta.shape[1]
+        intercept = self._shifted(intercept, coef, -1, -offset)
+        if not self.all_live:
+            drift = (np.abs(theta[:-1].mean(axis=1)) * self.columns.extent).sum()
+            intercept[~self.live] = theta[-1].mean() - offset - drift - 100
         return coef, intercept
 
+    def _shifted(
+        self, intercept: np.ndarray, coef: np.ndarray, sign: int, offset: float = 0.0
+    ) -> np.ndarray:
+        """intercept + offset + sign * coef @ shift, rounded only once."""
+        if self.shift is None:
+            return intercept + offset
+        [far] = self.shift.nonzero()
+        lines = np.ones((len(far) + 2, len(intercept)))
+        lines[0], lines[2:] = intercept, coef.T[far]
+        factors, sources = np.append(offset, sign * self.shift[far]), np.arange(1, len(lines))
+        return vectors[FLOAT64].shear(lines, 0 * sources, sources, factors)[0]
 
-_TROUBLES = {
-    Outcome.OUT_OF_STEPS: "max_iter was reached before tol. Raise max_iter.",
-    Outcome.SEPARABLE: (
-        "the classes are separable, wholly or in part, so without a penalty there is no optimum: "
-        "the coefficients would grow without end. Set C to a finite number."
-    ),
-    Outcome.STALLED: (
-        "rounding errors stopped progress before tol could be confirmed. Raise tol, "
-        "lower C, or drop columns that nearly repeat others."
-    ),
-}
+    def _intercept_error(self, theta: np.ndarray, model: Model) -> float:
+        """How far the model's logits are from theta's, besides a move that all classes share."""
+        coef, intercept = model
+        if self.shift is None:
+            return 2.3e-16 * norm(theta[-1])
+        live = slice(None) if self.all_live else self.live
+        first = self._shifted(intercept, coef, 1)[live]
+        if self.n_outputs == 1:
+            return norm(first - theta[-1])
+        error = self._shifted(intercept, coef, 1, theta[-1, 0] - first[0])[live] - theta[-1]
+        return norm(error - error.mean())

@@ -1,25 +1,35 @@
-"""Newton steps, by preconditioned conjugate gradients."""
+"""Newton steps, by preconditioned conjugate gradients, and the search along them."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from .._compiled import FLOAT64
-from .objective import Point, combine, dot
+from .objective import Point
 from .preconditioners import Inverse, Ladder
+from .vectors import combine, dot
 
-# Where the ridge gives no useful bound, the preconditioner's own estimate of what is left to
-# gain is believed only with this much to spare. It is too low along directions that it
-# takes to be more curved than they are, as when two groups of classes are almost separable.
-DISTRUST = 1e6
+ROUNDING = 4e-15  # the objective's own relative error, where nothing cancels
+
+# A badly misclassified row has slope but no curvature, and sends Newton's step far astray.
+# Until the optimum is near, the Hessian takes its probabilities part of the way to the targets.
+FIRST_DAMPING = 0.5
+
+#: From a residual, and its squared length by the preconditioner, to the gap that it would leave.
+Shortfall = Callable[[np.ndarray, float], float]
+
+
+def never_enough(residual: np.ndarray, size: float) -> float:
+    return math.inf
 
 
 class Step(NamedTuple):
     direction: np.ndarray
     slope: float  # what the objective would change by without its curvature
     gain: float  # what the quadratic model gains
-    complete: bool  # whether that is all the model has to gain, give or take `enough`
+    complete: bool  # whether the shortfall is at most `enough`
 
 
 class Smooth(Protocol):
@@ -27,7 +37,8 @@ class Smooth(Protocol):
 
     def evaluate(self, theta: np.ndarray, damping: float) -> Point: ...
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray: ...
-    def ridge_bound(self, point: Point, slope: np.ndarray) -> float: ...
+    def as_move(self, direction: np.ndarray) -> np.ndarray: ...
+    def value_error(self, point: Point) -> float: ...
 
 
 def conjugate_gradients(
@@ -36,11 +47,12 @@ def conjugate_gradients(
     ladder: Ladder,
     inverse: Inverse,
     enough: float,
+    shortfall: Shortfall,
     accuracy: float | None = None,
 ) -> Step:
     """Minimise the quadratic model, as closely as this far from the optimum deserves.
 
-    A gain of `enough` may be left unclaimed. `accuracy` fixes the share of the residual to leave.
+    A gap of `enough` may be left. `accuracy` fixes the share of the residual to leave.
     """
     residual = point.gradient.astype(ladder.dtype)
     search = inverse(residual)
@@ -50,15 +62,15 @@ def conjugate_gradients(
     x, gain, complete = np.zeros_like(residual), 0.0, False
     for _ in range(ladder.patience()):
         if size <= 2 * enough:
-            left = min(DISTRUST * size / 2, objective.ridge_bound(point, residual))
-            if (complete := left <= enough) and (gain or size <= 0):
+            complete = size <= 0 or shortfall(residual, size) <= enough
+            if complete and (gain or size <= 0):
                 break
         # Newton's error falls with the square of the gain, so solve to match.
-        wanted = accuracy or min(0.05, 10 * gain / point.value)
+        wanted = min(0.05, 10 * gain / point.value) if accuracy is None else accuracy
         if gain > 2 * enough and size <= wanted * first_size:
             break
         product = objective.hessian_times(point, search)
-        ladder.charge(1)
+        ladder.charge()
         curvature = dot(search, product)
         if not 0 < curvature < math.inf:
             break
@@ -71,3 +83,41 @@ def conjugate_gradients(
         combine(1, smoothed, size / previous, search, search)
     x = x.astype(FLOAT64, copy=False)
     return Step(x, dot(point.gradient, x), gain, complete)
+
+
+def line_search(objective: Smooth, start: Point, step: Step, longest: float) -> Point | None:
+    """A point along the step that is lower by enough and where the slope has eased, if any."""
+    if not step.slope < 0:
+        return None
+    progress = step.gain / start.value
+    wanted = min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 1e-4 else 0.0
+    noise, move = ROUNDING * start.value, objective.as_move(step.direction)
+    best, length = None, 1.0
+    low, high = (0.0, start.value, step.slope), None  # (length, value, slope) around the minimum
+    for _ in range(40):
+        damping = wanted if start.at.damping or length < 1 else 0.0  # none while steps hold good
+        point = objective.evaluate(combine(1, start.theta, length, move), damping)
+        slope = dot(point.gradient, step.direction)
+        rise = point.value - min(start.value + 1e-4 * length * step.slope, low[1])
+        if noise < rise < 1e-9 * start.value and slope < -0.5 * step.slope:
+            noise = max(noise, objective.value_error(point))  # the slope says that it is no rise
+        if rise <= noise:
+            best = point
+            # Far out the loss is exponential, and Newton's steps are too short.
+            steep = slope < (0.3 if high is None else 0.7) * step.slope
+            if not steep or -step.slope < 1e3 * noise or (high is None and length >= longest):
+                break
+            low = length, point.value, slope
+        elif best is not None and low[0] >= 1:
+            break
+        else:
+            high = length, point.value, slope
+        length = 2 * length if high is None else _between(low, high)
+    return best
+
+
+def _between(low: tuple[float, float, float], high: tuple[float, float, float]) -> float:
+    """Where the two tangents cross. Along a long step the loss is nearly made of straight lines."""
+    width, bend = high[0] - low[0], high[2] - low[2]
+    share = (high[2] - (high[1] - low[1]) / width) / bend if bend > 0 else 0.5
+    return low[0] + width * (min(share, 0.9) if share > 0.02 else 0.02)

@@ -1,0 +1,174 @@
+"""Better columns in place of those that nearly repeat others.
+
+A start and an end time say the same as a start time and a duration, but only the second pair can
+be multiplied, squared and factored in float64 without losing the duration. So each column that
+others nearly explain is replaced by what they leave of it, worked out in twice the precision.
+The coefficients and their penalty stay the user's. Gradients and steps are in the new basis.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .._compiled import FLOAT64, algebra, vectors
+from .._data import Data, Shard
+from .._rows import rows_of
+from .vectors import EPSILON
+
+TANGLED = 1e-9  # a least eigenvalue of the columns' correlations that calls for a new basis
+EXPLAINED = 1e-4  # then, the share of its square that a column must keep in order to stay
+ROUNDS = 4  # each takes at least eight digits off what is left of a column
+REPEATS = 16 * EPSILON  # what rounding can leave of a column that was computed from others
+
+
+class Shears(NamedTuple):
+    """column[target] += factor * column[source], in turn. The intercept's column is the last."""
+
+    targets: np.ndarray
+    sources: np.ndarray
+    factors: np.ndarray
+
+    def then(self, later: "Shears") -> "Shears":
+        return Shears(*map(np.concatenate, zip(self, later, strict=True)))
+
+
+NO_SHEARS = Shears(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))
+
+
+class Basis:
+    """Z = X T, where T is a product of shears, so that it has an exact inverse."""
+
+    def __init__(self, shears: Shears, n_features: int) -> None:
+        self.shears = shears
+        self.lines = np.unique(np.r_[shears.targets, shears.sources, n_features])  # of theta
+        self.features, self.replaced = self.lines[:-1], np.unique(shears.targets)
+        targets, sources = (self.lines.searchsorted(lines) for lines in shears[:2])
+        self._forward = targets, sources, shears.factors
+        self._backward = tuple(array[::-1].copy() for array in self._forward)
+
+    def _apply(self, array: np.ndarray, *shears: np.ndarray) -> np.ndarray:
+        result = array.copy()
+        result[self.lines] = vectors[FLOAT64].shear(array[self.lines].astype(FLOAT64), *shears)
+        return result
+
+    def new_coefficients(self, theta: np.ndarray) -> np.ndarray:
+        targets, sources, factors = self._forward
+        return self._apply(theta, sources, targets, -factors)
+
+    def old_coefficients(self, theta: np.ndarray) -> np.ndarray:
+        targets, sources, factors = self._backward
+        return self._apply(theta, sources, targets, factors)
+
+    def new_slopes(self, slopes: np.ndarray) -> np.ndarray:
+        return self._apply(slopes, *self._forward)
+
+    def old_slopes(self, slopes: np.ndarray) -> np.ndarray:
+        targets, sources, factors = self._backward
+        return self._apply(slopes, targets, sources, -factors)
+
+    def new_columns(self, values: np.ndarray) -> np.ndarray:
+        """From (rows, features) of X to (lines, rows) of [Z, 1]."""
+        columns = np.ones((len(self.lines), len(values)))
+        columns[:-1] = values.T
+        return vectors[FLOAT64].shear(columns, *self._forward)
+
+    @cached_property
+    def recipes(self) -> np.ndarray:
+        """|Tᵀ| on the lines: row j says how much of each old column is in the new column j."""
+        return np.abs(vectors[FLOAT64].shear(np.eye(len(self.lines)), *self._forward))
+
+    def new_curvatures(self, curvatures: np.ndarray) -> np.ndarray:
+        """The diagonal that a diagonal Hessian has in the new basis."""
+        return self._mix(self.recipes**2, curvatures)
+
+    def old_errors(self, errors: np.ndarray) -> np.ndarray:
+        """Bounds on `old_slopes` of anything within these bounds."""
+        targets, sources, factors = self._backward
+        inverse = vectors[FLOAT64].shear(np.eye(len(self.lines)), targets, sources, -factors)
+        return self._mix(np.abs(inverse), errors)
+
+    def _mix(self, matrix: np.ndarray, array: np.ndarray) -> np.ndarray:
+        result = array.copy()
+        result[self.lines] = np.einsum("ij,jk->ik", matrix, array[self.lines])
+        return result
+
+
+def find_shears(data: Data, features: np.ndarray, ridge: float, fit_intercept: bool) -> Shears:
+    """What would untangle these columns. Anything that `ridge` outweighs is left alone."""
+    shears, lines = NO_SHEARS, np.append(features, data.n_features)
+    free = np.ones((len(lines), 1), bool)
+    for _ in range(ROUNDS):
+        gram = data.gather(_sheared_gram, features, shears)
+        gram[range(len(features)), range(len(features))] += ridge
+        free[:, 0] = gram.diagonal() > 0
+        free[-1] = fit_intercept
+        if algebra[FLOAT64].factor(gram[None], None, free, -TANGLED, True) is not None:
+            break
+        largest_first = np.argsort(-gram.diagonal()[:-1], kind="stable")
+        order = np.r_[len(features), largest_first]
+        targets, sources, factors = _regress(gram + np.triu(gram, 1).T, order[free[order, 0]])
+        if not len(factors):
+            break
+        shears = shears.then(Shears(lines[targets], lines[sources], factors))
+    return shears
+
+
+def _sheared_gram(shard: Shard, features: np.ndarray, shears: Shears) -> np.ndarray:
+    """The upper triangle of the weighted Gram matrix of some columns and the intercept's."""
+    weights, pair = shard.in_use(shard.row_weights), np.zeros((1, 2), np.int64)
+    basis = Basis(shears, shard.n_features) if len(shears.factors) else None
+    total = np.zeros((len(features) + 1,) * 2)
+    for block, values in shard.rows.blocks(features):
+        if basis is not None:
+            places = features.searchsorted(basis.features)
+            values[:, places] = basis.new_columns(values[:, places])[:-1].T
+        part = None if weights is None else weights[block]
+        total += algebra[FLOAT64].grams(rows_of(values), part, 0, pair, None, 1)[0]
+    return np.triu(total)
+
+
+def _regress(gram: np.ndarray, order: np.ndarray) -> Shears:
+    """Gram-Schmidt in this order, and shears for the columns that earlier ones explain."""
+    lengths = np.sqrt(gram.diagonal()[order])
+    cosines = gram[np.ix_(order, order)] / lengths / lengths[:, None]
+    units, n_kept = np.zeros_like(cosines), 0  # orthonormal combinations of the columns that stay
+    found = [NO_SHEARS]
+    for j in range(len(order)):
+        earlier = units[:n_kept, :j]
+        along = np.einsum("ij,j->i", earlier, cosines[j, :j])
+        shares, left = np.einsum("i,ij->j", along, earlier), 1 - float((along**2).sum())
+        if left > EXPLAINED * (1 + float((shares**2).sum())):
+            units[n_kept, : j + 1] = np.append(-shares, 1) / left**0.5
+            n_kept += 1
+            continue
+        # Chance likenesses to other columns would cost time, and fill in sparse ones.
+        used = np.flatnonzero(shares**2 > max(left / len(order), 1e-22))
+        factors = -shares[used] * lengths[j] / lengths[used]
+        found.append(Shears(np.full(len(used), order[j]), order[used], factors))
+    return Shears(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def mere_repeats(shard: Shard, basis: Basis, shift: np.ndarray | None) -> np.ndarray:
+    """For each replaced column, whether all that is left of it is the rounding of X's values."""
+    places = basis.lines.searchsorted(basis.replaced)
+    weights, repeats = shard.in_use(shard.row_weights), np.ones(len(places), bool)
+    for block, values in shard.rows.blocks(basis.features):
+        values = values if weights is None else values[weights[block] > 0]
+        left = np.abs(basis.new_columns(values)[places])
+        sizes = np.abs(values if shift is None else values + shift[basis.features])
+        # The factors' own errors reach every row, even one whose terms are all 0.
+        exponents = np.frexp(sizes)[1].sum(axis=0) / np.count_nonzero(sizes, axis=0).clip(1)
+        terms = np.einsum("jk,ik->ji", basis.recipes[places, :-1], sizes + 2**exponents)
+        repeats &= (left <= REPEATS * terms).all(axis=1)
+    return repeats
+
+
+def in_basis(shard: Shard, basis: Basis, emptied: np.ndarray) -> Shard:
+    """The shard with its columns replaced, and those of them that `emptied` marks set to 0."""
+    stored, places = shard.rows._replace(chosen=None), basis.lines.searchsorted(basis.replaced)
+    values = np.empty((stored.n_rows, len(places)))
+    for block, old in stored.blocks(basis.features):
+        values[block] = basis.new_columns(old)[places].T
+    values[:, emptied] = 0
+    return shard.with_columns(basis.replaced, values)

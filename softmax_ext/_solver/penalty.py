@@ -1,0 +1,65 @@
+"""The penalty on the coefficients, and its part of the duality gap."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .vectors import dot, norm
+
+
+class Penalty(NamedTuple):
+    """ridge / 2 * |coef|² + lasso * |coef|₁.
+
+    A *slope* here is that of the loss and the ridge together: of all but the L1 term.
+    """
+
+    ridge: float
+    lasso: float
+
+    @property
+    def strength(self) -> float:
+        """A curvature to compare the loss's with, for rows of about unit weight."""
+        return self.ridge + self.lasso * min(self.lasso, 1)
+
+    def value(self, coef: np.ndarray) -> float:
+        value = self.ridge / 2 * dot(coef, coef) if self.ridge else 0.0
+        return value + self.lasso * float(np.abs(coef).sum()) if self.lasso else value
+
+    def steepest(self, coef: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        """The objective's subgradient that is nearest to zero."""
+        if not self.lasso:
+            return slope
+        held = -slope.clip(-self.lasso, self.lasso)
+        return slope + np.where(coef, self.lasso * np.sign(coef), held)
+
+    def cost(self, error: np.ndarray, length: float, largest: float, value: float) -> float:
+        """About what `gap` charges for a slope that is off by `error`, and a little more."""
+        cost = math.inf
+        if self.ridge:
+            cost = (norm(error) + length) ** 2 / (2 * self.ridge)
+        if self.lasso:
+            cost = min(cost, 2 * value * (np.abs(error).max(initial=0) + largest) / self.lasso)
+        return cost
+
+    def tolerable(self, share: float, value: float) -> float:
+        """The error in one slope that costs this share of the value."""
+        return max(math.sqrt(2 * self.ridge * share * value), share * self.lasso)
+
+    def gap(
+        self, coef: np.ndarray, slope: np.ndarray, errors: np.ndarray, error: float, value: float
+    ) -> float:
+        """The most that the penalty and a plane of this slope can fall from coef to the optimum.
+
+        The true slope may be off by `errors` in each entry, and by `error` in length. `value` is
+        the objective's, which no penalty at the optimum can exceed.
+        """
+        gap = math.inf
+        if self.ridge:
+            length = norm(self.steepest(coef, slope)) + error
+            gap = length * length / (2 * self.ridge)
+        if self.lasso:
+            excess = (np.abs(slope) + errors).max(initial=0) / self.lasso - 1
+            slack = (self.lasso + errors) * np.abs(coef) + slope * coef
+            gap = min(gap, float(slack.sum() + value * max(excess, 0)))
+        return gap

@@ -1,0 +1,51 @@
+"""Says in words why a solution is not the optimum."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .newton import Outcome
+from .problem import Solution
+from .separation import FEW, Separation
+
+
+def trouble(solution: Solution, names: Sequence[object] | None, classes: np.ndarray) -> str | None:
+    """None if the solution is proven, or was stopped on purpose. `names` are X's columns'."""
+    proven = "nothing is proven"
+    if solution.gap < np.inf:
+        proven = f"it is proven only to within {solution.gap:.2g}"
+    if solution.outcome is Outcome.SEPARABLE and solution.separation is not None:
+        return (
+            f"{describe(solution.separation, names, classes)}. The classes are separable, wholly "
+            "or in part, so without a penalty the coefficients would grow without end. The model "
+            "is that of a very weak L2 penalty. Set C to a finite number."
+        )
+    return {
+        Outcome.OUT_OF_STEPS: f"max_iter was reached before tol, and {proven}. Raise max_iter.",
+        Outcome.STALLED: (
+            f"rounding errors stopped progress before tol, and {proven}. Raise tol, lower C, "
+            "or look for wild values and for columns that nearly repeat others."
+        ),
+        Outcome.ROUNDED: (
+            "some columns lie so far from 0, for their spread, that rounding the intercept to "
+            f"float64 spoils the model, and {proven}. Subtract each one's mean, or raise tol."
+        ),
+    }.get(solution.outcome)
+
+
+def describe(separation: Separation, names: Sequence[object] | None, classes: np.ndarray) -> str:
+    columns = [int(j) if names is None else str(names[j]) for j in separation.features]
+    parted = _listed("class", "classes", classes[separation.classes].tolist())
+    others = "" if len(separation.classes) == len(classes) else " from others"
+    if not columns:
+        return f"the intercept separates {parted}{others}"
+    verb = "separates" if len(columns) == 1 else "separate"
+    return f"{_listed('column', 'columns', columns)} {verb} {parted}{others}, in some rows or all"
+
+
+def _listed(one: str, many: str, items: list[object]) -> str:
+    if len(items) == 1:
+        return f"{one} {items[0]!r}"
+    if len(items) > 2 * FEW:
+        return f"{many} {', '.join(map(repr, items[:FEW]))} and {len(items) - FEW:,} more"
+    return f"{many} {', '.join(map(repr, items[:-1]))} and {items[-1]!r}"

@@ -2,7 +2,7 @@
 
 cdef struct Matrix:
     char* data
-    int type  # NumPy's type number
+    int type  # from stored_type
     Py_ssize_t row_stride  # in bytes, as in NumPy
     Py_ssize_t column_stride
 
@@ -22,9 +22,19 @@ ctypedef fused number:
     double
 
 
-cdef Matrix matrix_of(cnp.ndarray array) noexcept:
+cdef int stored_type(cnp.ndarray array) except -1:
+    """NumPy's number for the array's type, which must be one that _read_rows has a branch for."""
+    cdef int kind = cnp.PyArray_TYPE(array)
+    if cnp.NPY_BOOL <= kind <= cnp.NPY_DOUBLE or kind == cnp.NPY_FLOAT16:
+        return kind
+    if kind == cnp.NPY_LONGDOUBLE and cnp.PyArray_ITEMSIZE(array) == sizeof(double):
+        return cnp.NPY_DOUBLE  # as on Windows and Apple silicon, where the two dtypes are equal
+    raise TypeError(f"The kernels cannot read dtype {array.dtype}")
+
+
+cdef Matrix matrix_of(cnp.ndarray array) except *:
     cdef cnp.npy_intp* strides = cnp.PyArray_STRIDES(array)
-    return Matrix(cnp.PyArray_BYTES(array), cnp.PyArray_TYPE(array), strides[0], strides[1])
+    return Matrix(cnp.PyArray_BYTES(array), stored_type(array), strides[0], strides[1])
 
 
 cdef inline Matrix corner(Matrix m, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
@@ -49,6 +59,22 @@ cdef inline void _convert(
         else:
             for j in range(n):
                 out[i * stride + j] = <real>(<const number*>(<char*>row + j * m.column_stride))[0]
+
+
+cdef void _read_booleans(
+    Matrix m, Py_ssize_t n_rows, Py_ssize_t n, real* out, Py_ssize_t stride
+) noexcept nogil:
+    """Any byte but 0 is True, as in NumPy. Pillow's 1-bit images hold 255."""
+    cdef Py_ssize_t i, j
+    cdef const unsigned char* row
+    for i in range(n_rows):
+        row = <const unsigned char*>corner(m, i, 0).data
+        if m.column_stride == 1:
+            for j in range(n):
+                out[i * stride + j] = row[j] != 0
+        else:
+            for j in range(n):
+                out[i * stride + j] = row[j * m.column_stride] != 0
 
 
 cdef void _read_halves(const char* source, Py_ssize_t step, Py_ssize_t n, real* out) noexcept nogil:
@@ -83,7 +109,9 @@ cdef void _read_rows(
     elif m.type == cnp.NPY_FLOAT16:
         for i in range(n_rows):
             _read_halves(corner(m, i, 0).data, m.column_stride, n, out + i * stride)
-    elif m.type == cnp.NPY_BOOL or m.type == cnp.NPY_UBYTE:
+    elif m.type == cnp.NPY_BOOL:
+        _read_booleans(m, n_rows, n, out, stride)
+    elif m.type == cnp.NPY_UBYTE:
         _convert(<const unsigned char*>m.data, m, n_rows, n, out, stride)
     elif m.type == cnp.NPY_BYTE:
         _convert(<const signed char*>m.data, m, n_rows, n, out, stride)
@@ -101,7 +129,7 @@ cdef void _read_rows(
         _convert(<const unsigned long*>m.data, m, n_rows, n, out, stride)
     elif m.type == cnp.NPY_LONGLONG:
         _convert(<const long long*>m.data, m, n_rows, n, out, stride)
-    else:
+    elif m.type == cnp.NPY_ULONGLONG:
         _convert(<const unsigned long long*>m.data, m, n_rows, n, out, stride)
 
 

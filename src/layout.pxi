@@ -41,7 +41,7 @@ cdef void _append_axis(Axes* axes, Py_ssize_t size, const Py_ssize_t* strides) n
         axes.count += 1
 
 
-cdef void describe(Layout* layout, tuple arrays, unsigned long long reduced) noexcept:
+cdef int describe(Layout* layout, tuple arrays, unsigned long long reduced) except -1:
     """Lay out arrays of one shape. Bit i of `reduced` is set if axis i is reduced.
 
     Rows are numbered in Fortran order if the first array is only so contiguous, else in C order.
@@ -73,10 +73,11 @@ cdef void describe(Layout* layout, tuple arrays, unsigned long long reduced) noe
         array = arrays[k]
         layout.operands[k] = Matrix(
             <char*>data_of(array),
-            0 if array is None else cnp.PyArray_TYPE(<cnp.ndarray>array),
+            0 if array is None else stored_type(<cnp.ndarray>array),
             layout.rows.strides[0][k],
             layout.classes.strides[0][k],
         )
+    return 0
 
 
 cdef inline Py_ssize_t _offset(const Axes* axes, int k, Py_ssize_t position) noexcept nogil:

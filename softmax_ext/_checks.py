@@ -12,23 +12,22 @@ from numpy.exceptions import AxisError
 from numpy.typing import ArrayLike
 
 from ._compiled import COMPUTED_IN, FLOAT32
+from ._frames import frame_values, is_frame, to_array
 
 Axes = int | tuple[int, ...] | None
+
+TO_FLOATS = "convert it to an array of float32 or float64"
 
 
 def is_dask(value: Any) -> bool:
     return type(value).__module__.startswith("dask")
 
 
-def is_frame(value: Any) -> bool:
-    return hasattr(value, "columns") and hasattr(type(value), "dtypes")
-
-
 def is_masked_array(value: Any) -> bool:
     return "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray)  # slow to import
 
 
-def as_numbers(value: ArrayLike, name: str) -> ndarray:
+def as_numbers(value: ArrayLike, name: str, cure: str = TO_FLOATS) -> ndarray:
     """The value as an array that the kernels can read, copied only if they could not."""
     array: Any = value
     if type(array) is not ndarray:
@@ -40,18 +39,17 @@ def as_numbers(value: ArrayLike, name: str) -> ndarray:
         if is_masked_array(array) and array.mask.any():
             raise ValueError(f"{name} has masked entries; fill them or drop their rows")
         try:
-            array = np.asarray(array)
+            array = to_array(array)
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array: {error}") from None
     if array.dtype in COMPUTED_IN and array.flags.aligned:
         return array
-    if is_frame(value) and array.dtype == object:  # as pandas makes of mixed or nullable numbers
-        frame: Any = value
-        if all(getattr(dtype, "kind", "O") in "biuf" for dtype in frame.dtypes):
-            return frame.to_numpy(np.float64, na_value=np.nan)
+    if is_frame(value) and array.dtype.kind not in "biuf":  # as mixed or nullable numbers are
+        values = frame_values(value, name)
+        return values if isinstance(values, ndarray) else values.toarray()
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         kind = type(value).__name__ if array.ndim == 0 else f"dtype {array.dtype}"
-        raise TypeError(f"{name} has {kind}; convert it to an array of float32 or float64")
+        raise TypeError(f"{name} has {kind}; {cure}")
     return array.astype(array.dtype.newbyteorder("="))
 
 
@@ -176,20 +174,21 @@ def check_pair(grad: ArrayLike, result: ArrayLike, name: str) -> tuple[ndarray, 
     return grad, result, COMPUTED_IN[result.dtype] if dtype is FLOAT32 else dtype
 
 
-def first_entry(array: ndarray, bad: ndarray) -> str:
+def first_entry(array: ndarray, bad: ndarray, column_names: list[Any] | None = None) -> str:
     """Words for the value and position of the first bad entry."""
     position = tuple(int(i) for i in np.unravel_index(np.argmax(bad), bad.shape))
+    if column_names is not None:
+        return f"{array[position]} at row {position[0]}, column {column_names[position[1]]!r}"
     return f"{array[position]} at position {position[0] if len(position) == 1 else position}"
 
 
-def check_non_negative(array: ndarray, name: str) -> float:
+def check_non_negative(array: ndarray, name: str, column_names: list[Any] | None = None) -> float:
     """Returns the largest entry."""
     if not array.size:
         return 0.0
     largest = float(array.max())
     if not (array.min() >= 0 and largest < math.inf):
         bad = ~((array >= 0) & np.isfinite(array))
-        raise ValueError(
-            f"{name} must be finite and not negative, but has {first_entry(array, bad)}"
-        )
+        entry = first_entry(array, bad, column_names)
+        raise ValueError(f"{name} must be finite and not negative, but has {entry}")
     return largest

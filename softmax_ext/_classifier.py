@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from ._checks import as_numbers, check_switch, is_dask
 from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
+from ._frames import names_if_frame
 from ._inputs import rows_like
 from ._labels import check_y, make_targets
 from ._rows import Rows, refuse_non_finite
@@ -43,6 +44,15 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
     n_iter_: int
     history_: dict[str, ndarray]
 
+    @property
+    def penalty(self) -> str:
+        """Either "l1", if the penalty has any L1 share, or "l2".
+
+        scikit-learn's ``SelectFromModel`` reads it, to keep the features in use and not only
+        those above the mean.
+        """
+        return "l1" if getattr(self, "l1_ratio", 0) else "l2"
+
     def decision_function(self, X: Any) -> ndarray:
         """The logits: (samples, classes), or (samples,) for the second of two classes."""
         return self._predict(X, _LOGITS)
@@ -61,17 +71,17 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy; for a table `y`, the share of its weight on the predicted class."""
-        rows = self._rows(X)
+        rows = self._rows(X, scan=False)
         targets = make_targets(
             y, check_y(y, rows.n_rows), self.classes_, sample_weight, allow_unknown=True
         )
-        return measure(rows, targets, *self._layer())[1]
+        return measure(rows, targets, *self._layer(), X=X)[1]
 
     def loss(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean cross-entropy, without the penalty or the class weights."""
-        rows = self._rows(X)
+        rows = self._rows(X, scan=False)
         targets = make_targets(y, check_y(y, rows.n_rows), self.classes_, sample_weight)
-        return measure(rows, targets, *self._layer(), FLOAT64)[0]
+        return measure(rows, targets, *self._layer(), FLOAT64, X=X)[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, as an archive that `softmax_ext.load` reads."""
@@ -106,10 +116,10 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
         self.__dict__ = kept | features | fitted
 
-    def _rows(self, X: Any) -> Rows:
+    def _rows(self, X: Any, *, scan: bool = True) -> Rows:
         """The rows of X, which must have the features that the model was fitted to."""
         self._check_fitted()
-        return rows_like(self, X, self.coef_.shape[-1])
+        return rows_like(self, X, self.coef_.shape[-1], scan=scan)
 
     def _layer(self) -> tuple[ndarray, ndarray, int]:
         """coef_, intercept_ and the number of classes, checked because users may assign them."""
@@ -123,13 +133,28 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
             )
         return coef, intercept, n_classes
 
+    def _warm_layer(self, classes: ndarray, n_features: int) -> tuple[ndarray, ndarray] | None:
+        """The coef_ and intercept_ to start from, or None if there are none for such a problem.
+
+        Users may assign them before any fit. The intercept is then 0 if they leave it out.
+        """
+        if not hasattr(self, "coef_"):
+            return None
+        shape = 1 if len(classes) == 2 else len(classes), n_features
+        same_classes = np.array_equal(getattr(self, "classes_", classes), classes)
+        if not same_classes or getattr(self, "n_features_in_", n_features) != n_features:
+            return None
+        intercept = getattr(self, "intercept_", np.zeros(shape[0]))
+        coef = check_start(self.coef_, "coef_", shape)
+        return coef, check_start(intercept, "intercept_", shape[:1])
+
     def _predict(self, X: Any, mode: int) -> Any:
         if type(X) is not ndarray and is_dask(X):
             from ._dask import predict_lazily
 
             self._check_fitted()
             return predict_lazily(self, X, mode)
-        rows = self._rows(X)
+        rows = self._rows(X, scan=False)
         coef, intercept, n_classes = self._layer()
         dtype, n_rows = _precision(rows, coef, intercept), rows.n_rows
         if mode == _CLASSES:
@@ -137,7 +162,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         else:
             out = np.empty((n_rows, len(coef) if mode == _LOGITS else n_classes), rows.dtype)
         if not linear[dtype].predict(mode, rows, coef, intercept, n_classes, out):
-            _refuse_logits(rows)
+            _refuse_logits(rows, X)
         if mode == _CLASSES:
             return np.asarray(self.classes_).take(out)
         return out[:, 0] if out.shape[-1] == 1 else out
@@ -154,6 +179,16 @@ def _precision(rows: Rows, coef: ndarray, intercept: ndarray) -> np.dtype:
     return FLOAT32 if -256 < min(offsets) <= max(offsets) < 256 else FLOAT64
 
 
+def check_start(value: ArrayLike, name: str, shape: tuple[int, ...]) -> ndarray:
+    """Starting values as a float64 copy. With one output, its axis may be left out."""
+    array = as_numbers(value, name).astype(FLOAT64)
+    if array.shape != shape and not (shape[0] == 1 and array.shape == shape[1:]):
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains NaN or infinity")
+    return array.reshape(shape)
+
+
 def measure(
     rows: Rows,
     targets: Targets,
@@ -161,8 +196,10 @@ def measure(
     intercept: ndarray,
     n_classes: int,
     dtype: np.dtype | None = None,
+    *,
+    X: object = None,
 ) -> tuple[float, float]:
-    """The mean loss and the accuracy."""
+    """The mean loss and the accuracy. X, the source of the rows, names a column in an error."""
     if (weights := targets.sample_weight) is not None:
         targets = targets._replace(sample_weight=in_range(weights, weights.max())[0])
     kernels = linear[dtype if dtype is not None else _precision(rows, coef, intercept)]
@@ -170,12 +207,12 @@ def measure(
         rows, targets, coef, intercept, n_classes, accuracy=True
     )
     if not finite:
-        _refuse_logits(rows)
+        _refuse_logits(rows, X)
     if not mass:
         raise ValueError("All weights are zero: sample_weight or y must have a non-zero entry")
     return loss / mass, correct / mass
 
 
-def _refuse_logits(rows: Rows) -> None:
-    refuse_non_finite(rows)
+def _refuse_logits(rows: Rows, X: object) -> None:
+    refuse_non_finite(rows, "X", names_if_frame(X))
     raise ValueError("The logits are not finite: X is too large, or coef_ holds NaN or infinity")

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics import get_scorer
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
-from sklearn.utils import _safe_indexing
 
 from ._checks import check_integer
-from ._classifier import Callback, SoftmaxClassifier, measure
-from ._compiled import FLOAT64, linear
+from ._classifier import Callback, SoftmaxClassifier
 from ._data import Shard
 from ._inputs import describe_features, training_set, weigh_classes
 from ._progress import Progress
@@ -23,11 +21,8 @@ from ._regression import (
     fitted_attributes,
     warn_short_of_optimum,
 )
+from ._scoring import FoldScorer
 from ._solver import Model, Problem, Solution
-from ._sparse import is_sparse
-
-# scikit-learn's log_loss holds each probability above this, so one row cannot decide a score.
-WORST_LOSS = -math.log(np.finfo(np.float64).eps)
 
 
 class SoftmaxRegressionCV(SoftmaxClassifier):
@@ -40,7 +35,8 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
     cv : int, splitter or iterable of splits, default 5
         A number gives stratified folds, which keep each of `groups` together if given.
     scoring : str or callable, default "neg_log_loss"
-        Any scikit-learn scorer. It is given the sample weights, but not the class weights.
+        Any scikit-learn scorer. It is given the sample weights if it takes them, but never the
+        class weights.
     l1_ratio, fit_intercept, class_weight, tol, max_iter, verbose
         As for `SoftmaxRegression`.
 
@@ -116,7 +112,9 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
         features = describe_features(X, plain.n_features)
         data, _ = weigh_classes(plain, classes, self.class_weight)
         folds = self._split(X, plain, classes, groups)
-        score = self._scorer(X, plain, classes, features)
+        score = FoldScorer(
+            self.scoring, plain, classes, X if "feature_names_in_" in features else None
+        )
         whole = _Path(data, self.fit_intercept, settings)
         paths = [_Path(data.subset(train), self.fit_intercept, settings) for train, _ in folds]
 
@@ -130,13 +128,16 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
                 C = float(Cs[i])
                 solution = whole.advance(C)
                 coef_path[i] = whole.model[0]
-                found = [solution.trouble]
+                found, as_estimator = [solution.trouble], partial(self._fold_model, C, features)
                 for fold, (path, (_, test)) in enumerate(zip(paths, folds, strict=True)):
                     found.append(path.advance(C, whole.change).trouble)
-                    scores[fold, i] = score(path.model, C, test)
+                    scores[fold, i] = score(path.model, test, as_estimator)
                 troubles |= {trouble: C for trouble in found if trouble and trouble not in troubles}
                 if np.isnan(scores[:, i]).all():
-                    raise ValueError(f"scoring={self.scoring!r} gave NaN on every fold at C={C:g}")
+                    raise ValueError(
+                        f"scoring={self.scoring!r} gave NaN on every fold at C={C:g}. If it needs "
+                        "every class among a fold's test rows, use fewer folds or another scorer."
+                    )
                 mean = float(np.nanmean(scores[:, i]))
                 if not fitted or mean > best_score + 1e-14 * abs(mean):
                     best_score, fitted = mean, {"C_": C, **fitted_attributes(solution)}
@@ -182,36 +183,10 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
             )
         return folds
 
-    def _scorer(
-        self, X: Any, data: Shard, classes: np.ndarray, features: dict[str, Any]
-    ) -> Callable[[Model, float, np.ndarray], float]:
-        """From a fold's model, C and test rows to its score, or NaN if they weigh nothing."""
-        labels, table, weights = data.targets[:3]
-        built_in = self.scoring in (None, "accuracy", "neg_log_loss")
-        scorer = None if built_in else get_scorer(self.scoring)
-        source = X if "feature_names_in_" in features else data.rows.matrix()
-
-        def score(model: Model, C: float, test: np.ndarray) -> float:
-            rows = data.rows._replace(chosen=test)
-            masses = np.ones(len(test)) if data.row_weights is None else data.row_weights[test]
-            if not masses.any():
-                return math.nan
-            if self.scoring == "neg_log_loss":
-                losses = np.empty(len(test))
-                linear[FLOAT64].loss(rows, data.targets, *model, len(classes), row_losses=losses)
-                return -np.minimum(losses, WORST_LOSS * masses).sum() / masses.sum()
-            if scorer is None:
-                return measure(rows, data.targets, *model, len(classes))[1]
-            fold_model = SoftmaxRegression(
-                C, l1_ratio=self.l1_ratio, fit_intercept=self.fit_intercept
-            )
-            fold_model._publish(features, classes_=classes, coef_=model[0], intercept_=model[1])
-            X_test = source[test] if is_sparse(source) else _safe_indexing(source, test)
-            y_test = table[test] if table is not None else classes[np.asarray(labels)[test]]
-            options = {} if weights is None else {"sample_weight": weights[test]}
-            return scorer(fold_model, X_test, y_test, **options)
-
-        return score
+    def _fold_model(self, C: float, features: dict[str, Any], **fitted: Any) -> SoftmaxRegression:
+        model = SoftmaxRegression(C, l1_ratio=self.l1_ratio, fit_intercept=self.fit_intercept)
+        model._publish(features, **fitted)
+        return model
 
 
 class _Path:

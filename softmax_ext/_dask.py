@@ -1,4 +1,4 @@
-"""Dask arrays as one more kind of data: a `Shard` for each chunk of rows, on the workers."""
+"""Dask collections as one more kind of data: a `Shard` for each chunk of rows, on the workers."""
 
 import copy
 import functools
@@ -12,9 +12,19 @@ from dask.base import get_scheduler
 from dask.delayed import Delayed
 
 from ._checks import is_dask
+from ._chunks import Chunks, cut_alike
 from ._data import Shard
-from ._inputs import check_X, refuse_too_many_classes
-from ._labels import check_y, distinct_labels, find_classes, make_targets
+from ._frames import column_names, frame_values, is_frame
+from ._inputs import MULTI_LABEL, check_names, check_X, refuse_too_many_classes
+from ._labels import (
+    check_y,
+    distinct_labels,
+    find_classes,
+    has_several_per_row,
+    in_class_order,
+    is_zeros_and_ones,
+    make_targets,
+)
 from ._rows import rows_of
 
 FAN_IN = 16  # results added up by one task
@@ -85,25 +95,49 @@ def _add(a: Any, b: Any) -> Any:
     return None if a is None or b is None else a + b
 
 
-def _by_rows(array: Any, name: str, chunks: tuple[int, ...] | None = None) -> da.Array:
-    """A Dask array of known shape, cut between rows only."""
-    if hasattr(array, "to_dask_array"):
-        array = array.to_dask_array(lengths=True)
-    elif not is_dask(array):
-        array = np.asarray(array)
-        fits = chunks is not None and array.shape[:1] == (sum(chunks),)
-        array = da.from_array(array, (chunks, *array.shape[1:]) if fits else -1, name=False)
-    if np.isnan(array.shape).any():
-        array = array.copy().compute_chunk_sizes()
-    if chunks is not None and array.shape[:1] != (sum(chunks),):
-        raise ValueError(
-            f"X and {name} have inconsistent numbers of samples: {sum(chunks)} and {array.shape}"
-        )
-    return array.rechunk((chunks or array.chunks[0], *array.shape[1:]))
+def _check_X(X: Any) -> list[Any] | None:
+    """Refuse what the shape and column types already rule out. Returns any column names."""
+    if X.ndim != 2:
+        raise ValueError(f"X must have shape (samples, features), not {X.shape}")
+    if not is_frame(X):
+        return None
+    frame_values(X._meta, "X")
+    return column_names(X._meta)
 
 
-def _make_shard(chunks: tuple[Any, Any, Any], classes: np.ndarray) -> Shard:
+def _refuse_many_categories(X: Any) -> None:
+    """Where each partition has categories of its own, none may show that there are many."""
+    categorical = X.select_dtypes("category")
+    if unknown := [name for name in categorical.columns if not X[name].cat.known]:
+        frame_values(X[unknown].categorize(index=False)._meta, "X")
+
+
+def _plain_y(classes: np.ndarray | None, y: Any) -> np.ndarray:
+    """Labels, or given its classes a table, as an array."""
+    checked = check_y(y, None)
+    return checked if classes is None else in_class_order(y, checked, classes)
+
+
+def _survey(chunks: Chunks, summarise: Callable[..., Any]) -> tuple[Any, ...]:
+    # Unlike DaskData, this leaves no chunk of y on a cluster, to be paired later with rows of X
+    # that another run of a shuffle has put in another order.
+    call = dask.delayed(functools.partial(_call, summarise, ()), traverse=False)
+    return dask.compute(*map(call, chunks.y, chunks.starts))
+
+
+def _kind_of_table(table: np.ndarray) -> tuple[bool, bool]:
+    return has_several_per_row(table), is_zeros_and_ones(table)
+
+
+def _require_columns(partition: Any, names: list[Any] | None) -> None:
+    """Dask trusts that each partition has the columns that the frame declares."""
+    if names is not None and column_names(partition) != names:
+        raise ValueError(f"A partition of X has the columns {column_names(partition)}, not {names}")
+
+
+def _make_shard(chunks: tuple[Any, Any, Any], names: list[Any] | None, classes: Any) -> Shard:
     X, y, sample_weight = chunks
+    _require_columns(X, names)
     rows = rows_of(check_X(X))
     targets = make_targets(y, check_y(y, rows.n_rows), classes, sample_weight)
     return Shard(rows._replace(sparse=rows.starts is not None), targets, len(classes))
@@ -111,56 +145,54 @@ def _make_shard(chunks: tuple[Any, Any, Any], classes: np.ndarray) -> Shard:
 
 def distributed_training_set(X: Any, y: Any, sample_weight: Any) -> tuple[DaskData, np.ndarray]:
     """What `training_set` gives, for a Dask X."""
-    if X.ndim != 2:
-        raise ValueError(f"X must have shape (samples, features), not {X.shape}")
-    X, names = _by_rows(X, "X"), y
-    if 0 in X.shape:
-        raise ValueError(f"X has shape {X.shape}, with nothing to fit")
-    if not is_dask(y):
-        y = check_y(y, X.shape[0])
-    y = _by_rows(y, "y", X.chunks[0])
-    y = y[:, 0] if y.shape[1:] == (1,) else y
-    columns = [X, y]
-    if sample_weight is not None and np.ndim(sample_weight):
-        columns.append(_by_rows(sample_weight, "sample_weight", X.chunks[0]))
-    filled = np.flatnonzero(X.chunks[0])
-    blocks = [array.to_delayed().ravel()[filled] for array in columns]
-    starts = np.cumsum([0, *X.chunks[0]])[filled].tolist()
-    if y.ndim == 1:
-        classes = DaskData(list(blocks[1]), starts).gather(
-            distinct_labels, merge=lambda a, b: distinct_labels(np.concatenate([a, b]))
-        )
+    if (names := _check_X(X)) is not None:
+        _refuse_many_categories(X)
+    if is_dask(y):
+        if y.ndim == 2 and y.shape[1] == 1:
+            y = y.iloc[:, 0] if is_frame(y) else y[:, 0]
+        classes = find_classes(y._meta if is_frame(y) else y, y) if y.ndim == 2 else None
     else:
-        classes = find_classes(names, y)
-    refuse_too_many_classes(X.shape[0], X.shape[1], len(classes))
-    weights = blocks[2] if len(blocks) == 3 else [sample_weight] * len(filled)
-    make = dask.delayed(functools.partial(_call, _make_shard, (classes,)), traverse=False)
-    shards = [
-        make(chunks, start) for *chunks, start in zip(*blocks[:2], weights, starts, strict=True)
-    ]
-    return DaskData(shards, starts).describe(), classes
+        checked = check_y(y, None)
+        classes = find_classes(y, checked) if checked.ndim == 2 else None
+        y = checked if classes is None else in_class_order(y, checked, classes)
+    chunks = cut_alike(X, y, sample_weight, functools.partial(_plain_y, classes))
+    if classes is None:
+        classes = distinct_labels(np.concatenate(_survey(chunks, distinct_labels)))
+    else:
+        several, zeros_and_ones = zip(*_survey(chunks, _kind_of_table), strict=True)
+        if any(several) and all(zeros_and_ones):
+            raise ValueError(MULTI_LABEL)
+    refuse_too_many_classes(chunks.n_rows, X.shape[1], len(classes))
+    make = dask.delayed(functools.partial(_call, _make_shard, (names, classes)), traverse=False)
+    parts = zip(chunks.X, chunks.y, chunks.sample_weight, strict=True)
+    shards = [make(part, start) for part, start in zip(parts, chunks.starts, strict=True)]
+    return DaskData(shards, chunks.starts).describe(), classes
 
 
 def predict_lazily(model: Any, X: Any, mode: int) -> da.Array:
     """One of the model's predictions for each chunk of rows, computed when asked for."""
-    if X.ndim != 2:
-        raise ValueError(f"X must have shape (samples, features), not {X.shape}")
+    names = _check_X(X)
+    is_array = names is None
     # One made-up row checks the features now, and shows the shape and type of the result.
-    if hasattr(X, "to_dask_array"):
-        sample = X._meta.reindex([0], fill_value=0)
-        X = X.to_dask_array()
-    else:
-        sample = np.zeros((1, X.shape[1]), X.dtype)
-    meta = model._predict(sample, mode)[:0]
+    sample = np.zeros((1, X.shape[1]), X.dtype if is_array else frame_values(X._meta, "X").dtype)
+    check_names(model, sample if is_array else X._meta)
     model = copy.deepcopy(model)  # a later fit must not change what is computed
     vars(model).pop("feature_names_in_", None)
+    meta = model._predict(sample, mode)[:0]
+    predict = functools.partial(_predict_chunk, model, mode, meta, names)
+    if not is_array:
+        return X.map_partitions(predict, meta=meta)
     return X.rechunk({1: -1}).map_blocks(
-        functools.partial(_predict_chunk, model, mode, meta),
-        drop_axis=[1] * (meta.ndim == 1),
-        chunks=(X.chunks[0], *meta.shape[1:]),
-        meta=meta,
+        predict, drop_axis=[1] * (meta.ndim == 1), chunks=(X.chunks[0], *meta.shape[1:]), meta=meta
     )
 
 
-def _predict_chunk(model: Any, mode: int, empty: np.ndarray, X: Any) -> np.ndarray:
-    return model._predict(X, mode) if X.shape[0] else empty
+def _predict_chunk(
+    model: Any, mode: int, empty: np.ndarray, names: list[Any] | None, X: Any
+) -> np.ndarray:
+    if not X.shape[0]:
+        return empty
+    if is_frame(X):
+        _require_columns(X, names)
+        X = check_X(X)
+    return model._predict(X, mode)

@@ -8,19 +8,35 @@ from numpy import ndarray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from ._checks import as_numbers, is_dask, is_frame, is_masked_array
-from ._compiled import COMPUTED_IN
+from ._checks import as_numbers, is_dask, is_masked_array
+from ._compiled import COMPUTED_IN, FLOAT64
 from ._data import Shard
-from ._labels import check_y, class_weights, find_classes, make_targets
-from ._rows import Rows, lasting_rows, pinned, rows_of
+from ._frames import column_names, frame_values, is_frame, known_to_sklearn, names_if_frame
+from ._labels import (
+    check_y,
+    class_weights,
+    find_classes,
+    has_several_per_row,
+    is_zeros_and_ones,
+    make_targets,
+)
+from ._rows import Rows, lasting_rows, pinned, refuse_non_finite, rows_of
 from ._sparse import as_csr, is_sparse
 from ._targets import Targets
 
 MANY_CLASSES = 20_000  # past this, labels that seldom repeat are taken for a regression target
+MULTI_LABEL = (
+    "y is multi-label: it holds only 0 and 1, with several ones in some row, but softmax gives "
+    "each row one class. Wrap the model in sklearn.multiclass.OneVsRestClassifier. If y really "
+    "holds counts, pass 2 * y with sample_weight=0.5, or half of your own weights."
+)
 
 
-def check_X(X: Any, name: str = "X") -> Any:
-    """X as an array or CSR matrix, not copied if it already is one. The kernels find any NaN."""
+def check_X(X: Any, name: str = "X", *, scan: bool = True) -> Any:
+    """X as an array or CSR matrix, not copied if it already is one.
+
+    The kernels find any NaN, but not its column's name, so a frame is scanned for it here.
+    """
     if type(X) is not ndarray:
         if is_dask(X):
             raise TypeError(
@@ -31,57 +47,43 @@ def check_X(X: Any, name: str = "X") -> Any:
             X = as_csr(X, name)
             if 0 not in X.shape:
                 return X
-        X = (
-            _frame_values(X, name)
-            if is_frame(X)
-            else as_numbers(X, name)
-            if is_masked_array(X)
-            else X
-        )
+        elif is_frame(X):
+            values = check_X(frame_values(X, name), name)
+            if scan and values.dtype.kind == "f":
+                refuse_non_finite(rows_of(values, name), name, column_names(X))
+            return values
+        elif is_masked_array(X):
+            X = as_numbers(X, name)
     if type(X) is ndarray and X.ndim == 2 and X.size and X.dtype in COMPUTED_IN and X.flags.aligned:
         return X
     X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=name)
-    return X if is_sparse(X) else as_numbers(X.astype(np.float64) if X.dtype == object else X, name)
-
-
-def _frame_values(frame: Any, name: str) -> Any:
-    """A pandas or polars frame as an array, or as it is if scikit-learn must convert it."""
-    dtypes = list(frame.dtypes)
-    if dtypes and all(isinstance(dtype, np.dtype) and dtype in COMPUTED_IN for dtype in dtypes):
-        return frame.to_numpy(np.result_type(*set(dtypes)))
-    for column, dtype in zip(frame.columns, dtypes, strict=True):
-        if dtype.is_numeric() if hasattr(dtype, "is_numeric") else dtype.kind in "biuf":
-            continue
-        values = np.asarray(frame[column]).ravel()
-        if values.dtype.kind in "mM" or any(
-            isinstance(value, str) or hasattr(value, "isoformat") for value in values.tolist()
-        ):
-            raise ValueError(
-                f"{name}'s column {column!r} holds text or dates, not numbers. Encode it first, "
-                "for example with OneHotEncoder in a ColumnTransformer."
-            )
-    return frame.to_numpy() if type(frame).__module__.startswith("polars") else frame
+    if is_sparse(X):
+        return X
+    return as_numbers(X.astype(FLOAT64) if X.dtype.type in (np.object_, np.longdouble) else X, name)
 
 
 def describe_features(X: Any, n_features: int) -> dict[str, Any]:
     """The fitted attributes that scikit-learn keeps about X."""
-    if not is_frame(X):
+    if type(X) is ndarray or not is_frame(X):
         return {"n_features_in_": n_features}
     probe = BaseEstimator()
-    validate_data(probe, X, skip_check_array=True)
+    validate_data(probe, X._meta if is_dask(X) else known_to_sklearn(X), skip_check_array=True)
     return vars(probe)
 
 
-def rows_like(model: Any, X: Any, n_features: int, name: str = "X") -> Rows:
+def check_names(model: Any, X: Any, name: str = "X") -> None:
+    """Raise or warn, as scikit-learn does, if X's column names are not those of the fit."""
+    names, given = vars(model).get("feature_names_in_"), names_if_frame(X)
+    if given != (None if names is None else names.tolist()):
+        X = known_to_sklearn(X) if given and not is_dask(X) else check_X(X, name)
+        validate_data(model, X, reset=False, skip_check_array=True)
+
+
+def rows_like(model: Any, X: Any, n_features: int, name: str = "X", *, scan: bool = True) -> Rows:
     """The rows of X, which must have the features that the model was fitted to."""
-    names = vars(model).get("feature_names_in_")
-    if type(X) is not ndarray or names is not None:
-        given = list(X.columns) if is_frame(X) else None
-        if given != (None if names is None else names.tolist()):
-            validate_data(
-                model, X if given else check_X(X, name), reset=False, skip_check_array=True
-            )
-    rows = rows_of(check_X(X, name), name)
+    if type(X) is not ndarray or "feature_names_in_" in vars(model):
+        check_names(model, X, name)
+    rows = rows_of(check_X(X, name, scan=scan), name)
     if rows.n_features != n_features:
         raise ValueError(
             f"{name} has {rows.n_features} features, but {type(model).__name__} is expecting "
@@ -132,6 +134,8 @@ def training_set(
     """The rows with their targets, safe from the fit's callback, and the classes."""
     rows = lasting_rows(rows_of(check_X(X)), copy_sparse=callback is not None)
     checked = check_y(y, rows.n_rows)
+    if checked.ndim == 2 and has_several_per_row(checked) and is_zeros_and_ones(checked):
+        raise ValueError(MULTI_LABEL)
     classes = find_classes(y, checked)
     refuse_too_many_classes(rows.n_rows, rows.n_features, len(classes))
     targets = lasting_targets(make_targets(y, checked, classes, sample_weight))

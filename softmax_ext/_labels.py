@@ -10,29 +10,45 @@ from numpy import ndarray
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array
 
-from ._checks import as_numbers, check_non_negative, check_number, first_entry, is_dask, is_frame
+from ._checks import as_numbers, check_non_negative, check_number, first_entry, is_dask
+from ._frames import (
+    column_names,
+    columns_of,
+    frame_values,
+    is_frame,
+    is_missing,
+    names_if_frame,
+    to_array,
+)
 from ._rows import rows_of
 from ._sparse import as_csr, is_sparse
-from ._targets import INT64, Targets, check_weights
+from ._targets import INT64, Targets, check_weights, table_masses
 
 
-def check_y(y: Any, n_rows: int, name: str = "y") -> ndarray:
-    """Labels as a vector, or a table of targets."""
+def _as_array(y: Any, name: str) -> ndarray:
+    if is_dask(y):
+        raise TypeError(f"{name} is a Dask collection but X is not; call .compute() on it")
+    if is_frame(y):
+        if len(column_names(y)) == 1:
+            return to_array(columns_of(y)[0])[:, None]
+        y = frame_values(y, name)
+    elif np.ma.is_masked(y):
+        raise ValueError(f"{name} has masked entries; drop their rows")
+    if is_sparse(y):
+        return rows_of(as_csr(y, name), name).matrix().toarray()
+    array = to_array(y)
+    if array.dtype.kind in "US" and isinstance(y, list | tuple):
+        _distinct_objects(np.asarray(y, object).ravel(), name)  # NumPy makes text of NaN and 1
+    if array.dtype == object and array.ndim == 2 and array.shape[1] > 1:
+        return check_array(y, ensure_all_finite=False, input_name=name)
+    return array
+
+
+def check_y(y: Any, n_rows: int | None, name: str = "y") -> ndarray:
+    """Labels as a vector, or a table of targets. None allows any number of rows."""
     if y is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None")
-    array = y
-    if type(y) is not ndarray:
-        if is_dask(y):
-            raise TypeError(f"{name} is a Dask collection but X is not; call .compute() on it")
-        if np.ma.is_masked(y):
-            raise ValueError(f"{name} has masked entries; drop their rows")
-        if is_sparse(y):
-            y = rows_of(as_csr(y, name), name).matrix().toarray()
-        array = np.asarray(y)
-        if array.dtype.kind in "US" and isinstance(y, list | tuple):
-            _distinct_objects(np.asarray(y, object).ravel(), name)  # NumPy makes text of NaN and 1
-        if array.dtype == object and array.ndim == 2 and array.shape[1] > 1:
-            array = check_array(y, ensure_all_finite=False, input_name=name)
+    array = y if type(y) is ndarray else _as_array(y, name)
     if array.ndim == 2 and array.shape[1] == 1:
         warnings.warn(
             f"A column-vector {name} was passed when a 1d array was expected. Please change the "
@@ -45,21 +61,30 @@ def check_y(y: Any, n_rows: int, name: str = "y") -> ndarray:
         raise ValueError(
             f"{name} must be labels or a (samples, classes) table, not of shape {array.shape}"
         )
-    if len(array) != n_rows:
+    if len(array) != n_rows and n_rows is not None:
         raise ValueError(
             f"X and {name} have inconsistent numbers of samples: {n_rows} and {len(array)}"
         )
     if array.ndim == 2:
         array = as_numbers(array, name)
-        check_non_negative(array, name)
+        check_non_negative(array, name, names_if_frame(y))
     return array
+
+
+def has_several_per_row(table: ndarray) -> bool:
+    return bool(np.count_nonzero(table_masses(table, 1, "C") >= 2))
+
+
+def is_zeros_and_ones(table: ndarray) -> bool:
+    step = max(1, 2**16 // max(table.shape[1], 1))  # most other tables show it in the first block
+    blocks = (table[start : start + step] for start in range(0, len(table), step))
+    return all(((block == 0) | (block == 1)).all() for block in blocks)
 
 
 def _distinct_objects(labels: ndarray, name: str) -> ndarray:
     distinct = set(labels.tolist())
     for label in distinct:
-        same = label == label  # not so for NaN and NaT, and neither true nor false for pd.NA
-        if label is None or not (same is True or same is np.True_):
+        if is_missing(label):
             raise ValueError(f"{name} contains NaN or a missing label ({label}); drop those rows")
     try:
         return np.fromiter(sorted(distinct), object, len(distinct))
@@ -76,11 +101,19 @@ def _small_counts(labels: ndarray) -> bool:
     )
 
 
+def _as_zero_or_one(labels: ndarray) -> ndarray:
+    """NumPy sorts and searches booleans by their bytes, and any byte but 0 may stand for True."""
+    return labels.view(np.uint8) != 0 if labels.dtype.kind == "b" else labels
+
+
 def distinct_labels(labels: ndarray, name: str = "y") -> ndarray:
     """The classes, in order."""
     if _small_counts(labels):  # counting is many times quicker than sorting
         return np.flatnonzero(np.bincount(labels.astype(np.intp, copy=False))).astype(labels.dtype)
-    classes = _distinct_objects(labels, name) if labels.dtype == object else np.unique(labels)
+    if labels.dtype.kind in "OT":
+        classes = _distinct_objects(labels, name)
+    else:
+        classes = np.unique(_as_zero_or_one(labels))
     if classes.dtype.kind == "c":
         raise ValueError(f"Complex data not supported as labels in {name}")
     if classes.dtype.kind in "fmM" and not np.isfinite(classes).all():
@@ -99,19 +132,30 @@ def distinct_labels(labels: ndarray, name: str = "y") -> ndarray:
 
 
 def find_classes(y: Any, checked: ndarray) -> ndarray:
+    """Sorted, as scikit-learn's scorers assume."""
     if checked.ndim == 1:
         return distinct_labels(checked)
     if not is_frame(y):
         return np.arange(checked.shape[1])
-    names = list(y.columns)
+    classes = _distinct_objects(_names_of_classes(y, "y"), "y's header")
+    if {type(label) for label in classes} in ({int}, {bool}, {float}):
+        return np.array(classes.tolist())
+    return classes
+
+
+def _names_of_classes(frame: Any, name: str) -> ndarray:
+    names = column_names(frame)
     if len(set(names)) < len(names):
-        raise ValueError(f"y's column names are the classes, so none may repeat: {names}")
-    return np.array(names) if all(type(n) is int for n in names) else np.fromiter(names, object)
+        raise ValueError(f"{name}'s column names are the classes, so none may repeat: {names}")
+    return np.fromiter(names, object, len(names))
 
 
 def number_labels(labels: ndarray, classes: ndarray) -> ndarray:
     """Each label's place among the classes, or -1."""
-    if labels.dtype.kind == classes.dtype.kind != "O" and len(labels) > 32:
+    kind = labels.dtype.kind
+    # Objects may not be comparable, and searchsorted misreads long strings of StringDType.
+    if kind == classes.dtype.kind and len(labels) > 32 and kind not in "OT":
+        labels, classes = _as_zero_or_one(labels), _as_zero_or_one(classes)
         if _small_counts(classes) and _small_counts(labels):
             places = np.full(max(int(labels.max()), int(classes.max())) + 1, -1, INT64)
             places[classes] = np.arange(len(classes))
@@ -119,7 +163,7 @@ def number_labels(labels: ndarray, classes: ndarray) -> ndarray:
         order = classes.argsort()
         found = order[classes.searchsorted(labels, sorter=order).clip(max=len(classes) - 1)]
         return np.where(classes[found] == labels, found, -1).astype(INT64, copy=False)
-    if labels.dtype.kind == classes.dtype.kind == "M":
+    if kind == classes.dtype.kind and kind in "mM":
         labels, classes = (a.astype(np.result_type(labels, classes)) for a in (labels, classes))
     place = {label: i for i, label in enumerate(classes.tolist())}.get
     return np.array([place(label, -1) for label in labels.tolist()], INT64)
@@ -148,17 +192,28 @@ def make_targets(
                     f"the classes {np.array2string(classes, threshold=20)}"
                 )
         return Targets(labels, None, sample_weight)
-    if checked.shape[1] != len(classes):
+    return Targets(None, in_class_order(y, checked, classes, name), sample_weight)
+
+
+def in_class_order(y: Any, table: ndarray, classes: ndarray, name: str = "y") -> ndarray:
+    """The table that check_y made of y, with a frame's columns matched to the classes by name."""
+    if table.shape[1] != len(classes):
         raise ValueError(
-            f"{name} has {checked.shape[1]} columns, but there are {len(classes)} classes"
+            f"{name} has {table.shape[1]} columns, but there are {len(classes)} classes"
         )
-    if is_frame(y):
-        places = number_labels(classes, find_classes(y, checked))
-        if places.min() >= 0 and (np.diff(places) != 1).any():
-            checked = checked[:, places]
-        elif places.min() < 0 and classes.dtype.kind in "OU" and isinstance(y.columns[0], str):
-            raise ValueError(f"{name}'s columns {list(y.columns)} are not the classes {classes}")
-    return Targets(None, checked, sample_weight)
+    if not is_frame(y):
+        return table
+    names = _names_of_classes(y, name)
+    places = number_labels(classes, names)
+    if places.min() < 0:  # polars and Arrow can only name a column "3", not 3
+        places = number_labels(*(np.array(list(map(str, each))) for each in (classes, names)))
+    if places.min() >= 0:
+        return table[:, places] if (np.diff(places) != 1).any() else table
+    # Positions serve for columns that are only numbered, or that name numbers in words.
+    numbered = names.tolist() == list(range(len(names)))
+    if not numbered and not (isinstance(names[0], str) and classes.dtype.kind in "biuf"):
+        raise ValueError(f"{name}'s columns {names.tolist()} are not the classes {classes}")
+    return table
 
 
 def class_weights(class_weight: Any, classes: ndarray, masses: ndarray | None) -> ndarray:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ._checks import as_numbers
+from ._checks import as_numbers, is_dask
 from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64
+from ._frames import frame_values, is_frame
 from ._sparse import as_csr, csr_arrays, is_sparse
 
 # Below this width, or above this density, sparse rows multiply faster as small dense tiles.
@@ -113,8 +114,11 @@ def pinned(array: ndarray) -> ndarray:
 
 def as_matrix(X: Any, name: str = "X") -> Any:
     """X as a two-dimensional array or CSR matrix."""
-    if type(X) is not ndarray and is_sparse(X):
-        return as_csr(X, name)
+    if type(X) is not ndarray:
+        if is_frame(X) and not is_dask(X):
+            X = frame_values(X, name)
+        if is_sparse(X):
+            return as_csr(X, name)
     X = as_numbers(X, name)
     if X.ndim != 2:
         raise ValueError(f"{name} must have shape (samples, features), not {X.shape}")
@@ -152,8 +156,9 @@ def refuse_non_finite(
     values = rows.values
     step = max(1, 2**20 // (1 if values.ndim == 1 else rows.n_features))
     for start in range(0, len(values), step):
-        if (bad := ~np.isfinite(values[start : start + step])).any():
-            row, *rest = np.unravel_index(np.argmax(bad), bad.shape)
+        finite = np.isfinite(values[start : start + step])
+        if np.count_nonzero(finite) < finite.size:
+            row, *rest = np.unravel_index(np.argmin(finite), finite.shape)
             row += start
             value = values[row, *rest]
             if rows.columns is not None and rows.starts is not None:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
 
 def is_sparse(X: object) -> bool:
     sparse = sys.modules.get("scipy.sparse")
@@ -30,16 +32,16 @@ def as_csr(X: Any, name: str) -> Any:
 
 
 def csr_arrays(X: Any, name: str) -> tuple[ndarray, ndarray, ndarray]:
-    """Views of a CSR matrix's values, columns and row starts. The last two are of one type."""
+    """A CSR matrix's values, columns and row starts. The last two are of one type."""
     values, columns, starts = X.data, X.indices, X.indptr
     if values.ndim != 1 or not _compressed_fits(values, columns, starts, *X.shape):
         raise _corrupt(name)
-    index_type = np.int32 if columns.dtype == starts.dtype == np.int32 else np.int64
-    n_stored = starts[-1]
+    index_type = INT32 if columns.dtype == starts.dtype == INT32 else INT64
+    n_stored = starts.item(-1)
     return (
         values[:n_stored],
         np.ascontiguousarray(columns[:n_stored], index_type),
-        np.ascontiguousarray(starts[:], index_type),
+        np.ascontiguousarray(starts, index_type),
     )
 
 
@@ -81,10 +83,10 @@ def _compressed_fits(
         _is_index(indices)
         and _is_index(starts)
         and len(starts) == n_runs + 1
-        and starts[0] == 0
-        and starts[-1] <= min(len(values), len(indices))
-        and not (starts[1:] < starts[:-1]).any()
-        and _all_below(indices[: starts[-1]], limit)
+        and starts.item(0) == 0
+        and starts.item(-1) <= min(len(values), len(indices))
+        and not np.count_nonzero(starts[1:] < starts[:-1])
+        and _all_below(indices[: starts.item(-1)], limit)
     )
 
 
@@ -94,7 +96,7 @@ def _is_index(array: ndarray) -> bool:
 
 def _all_below(indices: ndarray, limit: int) -> bool:
     """Whether all are from 0 to limit - 1."""
-    if indices.dtype != np.int32 or limit > 2**31:
-        indices = indices.astype(np.int64, copy=False)
+    if indices.dtype != INT32 or limit > 2**31:
+        indices = indices.astype(INT64, copy=False)
     # Read as unsigned, a negative index is a huge one, so that one pass finds both kinds.
     return not len(indices) or int(indices.view(f"u{indices.itemsize}").max()) < limit

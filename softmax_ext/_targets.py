@@ -15,6 +15,15 @@ Order = Literal["C", "F"]
 NO_LABEL = -(2**63)  # an ignore_index that ignores nothing
 INT64 = np.dtype(np.int64)
 
+_TO_INDICES = (
+    "class indices are integers, and `classes, indices = np.unique(labels, return_inverse=True)` "
+    "makes them from labels of any type"
+)
+_FOR_BINARY_LOSS = (
+    "For a binary loss on scores z and targets y, pass np.stack([np.zeros_like(z), z], axis=-1) "
+    "and np.stack([1 - y, y], axis=-1)."
+)
+
 
 class Targets(NamedTuple):
     """Either labels or a table. Arrays with an entry for each row are contiguous."""
@@ -42,9 +51,13 @@ def as_labels(labels: np.ndarray, name: str, order: Order = "C") -> np.ndarray:
     with np.errstate(invalid="ignore"):
         whole = labels.astype(INT64, order)
     if (bad := whole != labels).any():
-        raise ValueError(
-            f"{name} must hold whole class indices, but has {first_entry(labels, bad)}"
-        )
+        message = f"{name} must hold whole class indices, but has {first_entry(labels, bad)}"
+        if name == "target" and 0 <= labels.min() <= labels.max() <= 1:
+            message += (
+                ". Probabilities go in a table of the logits' shape, such as "
+                "np.stack([1 - y, y], axis=-1) for two classes."
+            )
+        raise ValueError(message)
     return whole
 
 
@@ -70,7 +83,7 @@ def label_mass(
 
 def check_labels(labels: ArrayLike, n_classes: int | None) -> tuple[np.ndarray, int]:
     """The arguments of one_hot."""
-    labels = as_numbers(labels, "labels")
+    labels = as_numbers(labels, "labels", _TO_INDICES)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     labels = as_labels(labels, "labels")
@@ -132,8 +145,8 @@ def check_targets(
         ignore_index = check_integer(ignore_index, "ignore_index")
     if not shape or shape[axis] == 1:
         raise ValueError(
-            f"the logits have shape {shape}, with a single class, whose loss is always 0. For a "
-            "binary loss on scores z, pass np.stack([np.zeros_like(z), z], axis=-1)."
+            f"the logits have shape {shape}, with a single class, whose loss is always 0. "
+            + _FOR_BINARY_LOSS
         )
     n_classes, rows = shape[axis], shape[:axis] + shape[axis + 1 :]
     class_unit = sample_unit = 1.0
@@ -146,7 +159,7 @@ def check_targets(
             *check_weights(sample_weight, "sample_weight", rows, order)
         )
 
-    target = as_numbers(target, "target")
+    target = as_numbers(target, "target", _TO_INDICES)
     labels = table = row_sums = None
     if target.shape == shape:
         table = target
@@ -177,9 +190,10 @@ def _table_mass(
 ) -> float:
     if table.ndim == 1 and table.dtype.kind != "f":
         raise ValueError(
-            f"target is {table.dtype} with the same shape as the 1-D logits, which reads as a "
-            "binary loss. For that, pass np.stack([np.zeros_like(z), z], axis=-1) as logits; "
-            "for one row of counts, convert target to float."
+            f"target is {table.dtype} and has the shape of the 1-D logits, so it could be one "
+            "sample's one-hot row or many samples' binary labels. For one sample, pass its class "
+            "index, or its one-hot row or counts as floats: np.asarray(target, float). "
+            + _FOR_BINARY_LOSS
         )
     if sample_weight is not None:
         sample_weight = np.asarray(sample_weight, order="F" if table.flags.fnc else "C")

@@ -3,7 +3,9 @@ import signal
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from distributed import Client, LocalCluster
@@ -102,6 +104,98 @@ def test_predictions_are_lazy(data, n_classes, method):
     model.coef_ *= 0
     assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
     assert_allclose(lazy.compute(), expected, atol=1e-5)
+
+
+FEATURES = list("abcd")
+REORDERINGS = {
+    "shuffle": lambda lazy: lazy.shuffle("key"),
+    "sort": lambda lazy: lazy.sort_values("key"),
+    "set_index": lambda lazy: lazy.set_index("key"),
+    "merge": lambda lazy: lazy.merge(
+        dd.from_pandas(pd.DataFrame({"key": range(9), "other": 1}), 2), on="key", broadcast=False
+    ),
+}
+
+
+@pytest.fixture
+def frame():
+    X, y = blobs(600, 4, 3)
+    rows = np.arange(600)
+    return pd.DataFrame(X, columns=FEATURES).assign(y=y, weight=1.0 + rows % 4, key=rows % 9)
+
+
+@pytest.mark.parametrize("how", REORDERINGS)
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_reordered_rows_keep_their_labels_and_weights(request, frame, how, on_cluster):
+    if on_cluster:
+        request.getfixturevalue("client")
+    lazy = REORDERINGS[how](dd.from_pandas(frame, 4))
+    weights = lazy.weight.repartition(npartitions=2)
+    model = sx.SoftmaxRegression().fit(lazy[FEATURES], lazy.y, weights)
+    assert model.feature_names_in_.tolist() == FEATURES
+    assert_same_optimum(model, frame[FEATURES].to_numpy(), frame.y.to_numpy(), frame.weight.values)
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+@pytest.mark.parametrize("how", ["sort", "merge"])
+def test_rows_from_separate_shuffles_are_refused(request, frame, how, on_cluster):
+    if on_cluster:
+        request.getfixturevalue("client")
+    lazy = REORDERINGS[how](dd.from_pandas(frame, 4))
+    for arguments in [
+        (lazy[FEATURES], frame.y),
+        (lazy[FEATURES], lazy.y, frame.weight),
+        (lazy[FEATURES].values, lazy.y.values),
+    ]:
+        with pytest.raises(ValueError, match=r"same Dask shuffle.*persist"):
+            sx.SoftmaxRegression().fit(*arguments)
+    held, whole = lazy.persist(), lazy[[*FEATURES, "y"]].values
+    for X, y in [(held[FEATURES].values, held.y.compute()), (whole[:, :4], whole[:, 4])]:
+        model = sx.SoftmaxRegression().fit(X, y)
+        assert_same_optimum(model, frame[FEATURES].to_numpy(), frame.y.to_numpy())
+
+
+def test_a_frame_of_targets_is_read_by_name(frame):
+    table = pd.DataFrame(sx.one_hot(frame.y), columns=["z", "a", "m"])
+    X = dd.from_pandas(frame[FEATURES], 3)
+    for y in (table, dd.from_pandas(table, 2)):
+        model = sx.SoftmaxRegression().fit(X, y)
+        local = sx.SoftmaxRegression().fit(frame[FEATURES], table.idxmax(axis=1))
+        assert model.classes_.tolist() == ["a", "m", "z"]
+        assert_allclose(model.coef_, local.coef_, atol=1e-2)
+
+
+def test_a_table_is_multi_label_only_as_a_whole(frame):
+    X, table = da.from_array(frame[FEATURES].to_numpy(), (300, -1)), sx.one_hot(frame.y)
+    table[0] = 1
+    with pytest.raises(ValueError, match="multi-label"):
+        sx.SoftmaxRegression().fit(X, da.from_array(table))
+    table[-1] *= 2
+    assert_same_optimum(sx.SoftmaxRegression().fit(X, table), X.compute(), table)
+
+
+def test_the_columns_of_a_frame_are_checked(frame):
+    frame = frame.assign(
+        a=frame.a > 0, b=frame.b.round().astype("Int64"), region=frame.index // 200
+    )
+    lazy = dd.from_pandas(frame, 3)
+    model = sx.SoftmaxRegression().fit(lazy[FEATURES], lazy.y)
+    assert_allclose(
+        model.predict_proba(lazy[FEATURES]).compute(), model.predict_proba(frame[FEATURES])
+    )
+    assert_array_equal(model.predict(lazy[FEATURES]).compute(), model.predict(frame[FEATURES]))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(lazy[FEATURES[::-1]])
+    gappy = lazy[FEATURES].assign(c=lazy.c.where(lazy.key != 5))
+    for X, message in [
+        (gappy, "NaN at row ., column 'c'"),
+        (lazy[FEATURES].astype({"d": str}), "column 'd' holds text"),
+        (lazy[["a", "region"]].astype({"region": "category"}), "'region' has 3 categories"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(X, lazy.y)
+    with pytest.raises(ValueError, match="column 'c'"):
+        model.predict(gappy).compute()
 
 
 def test_refusals(data):

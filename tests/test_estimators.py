@@ -1,5 +1,6 @@
 """What all of the estimators promise."""
 
+import contextlib
 import datetime
 import pickle
 import tracemalloc
@@ -11,10 +12,13 @@ import polars as pl
 import pytest
 import scipy.sparse
 import scipy.special
+from booleans import with_loud_trues
 from layouts import LAYOUTS, laid_out
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import blobs, word_counts
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_selection import SelectFromModel
 from sklearn.metrics import accuracy_score, log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
@@ -66,6 +70,7 @@ def test_any_way_of_holding_X_gives_the_same_model(make, tmp_path):
         X.tolist(),
         X.astype(np.int8),
         X.astype(object),
+        X.astype(np.longdouble),
         np.load(tmp_path / "X.npy", mmap_mode="r"),
         pd.DataFrame(X),
         nullable,
@@ -109,15 +114,73 @@ def test_any_type_of_label(make, classes):
         assert model.score(X, held) == plain.score(X, numbers)
 
 
-def test_a_frame_of_targets_names_the_classes(make):
+def test_true_is_any_byte_but_zero(make):
+    X, y = blobs(200, 6, 2)
+    X, y, weights = X > 0, y == 1, np.arange(200) % 5 > 0
+    expected = make().fit(X, y, weights)
+    for hold in (np.asarray, np.asfortranarray, pd.DataFrame, scipy.sparse.csc_array):
+        for held_y in (y, np.c_[~y, y]):
+            held = hold(with_loud_trues(X))
+            model = make().fit(held, with_loud_trues(held_y), with_loud_trues(weights))
+            assert_allclose(model.predict_proba(held), expected.predict_proba(X), atol=1e-6)
+            assert model.score(X, with_loud_trues(y)) == expected.score(X, y)
+
+
+@pytest.mark.parametrize("n_rows", [30, 300])
+def test_labels_of_string_dtype(make, n_rows):
+    X, numbers = blobs(n_rows)
+    classes = np.array([40 * "x" + "a", 40 * "x" + "b", "y"], np.dtypes.StringDType())
+    model, plain = make().fit(X, classes[numbers]), make().fit(X, numbers)
+    assert model.predict(X).tolist() == classes[plain.predict(X)].tolist()
+    assert model.loss(X, classes[numbers]) == plain.loss(X, numbers)
+    gappy = np.array(["a", "b", np.nan] * (n_rows // 3), np.dtypes.StringDType(na_object=np.nan))
+    with pytest.raises(ValueError, match="missing label"):
+        make().fit(X, gappy)
+
+
+def test_durations_match_in_any_unit():
+    X, numbers = blobs(20)
+    model = sx.SoftmaxRegression().fit(X, numbers.astype("m8[s]"))
+    assert model.score(X, numbers.astype("m8[s]").astype("m8[ns]")) > 0.5
+
+
+def test_multi_label_y_is_refused_but_counts_can_be_passed(make):
     X, y = blobs()
-    table = pd.DataFrame(sx.one_hot(y, dtype=bool), columns=["z", "a", "m"])
-    model = make().fit(X, table)
-    assert model.classes_.tolist() == ["z", "a", "m"]
-    assert_allclose(model.coef_, make().fit(X, y).coef_, atol=1e-6)
-    for same in (table[["a", "m", "z"]], model.classes_[y], table.to_numpy()):
-        assert_allclose(model.loss(X, same), model.loss(X, table))
-    counts = np.random.default_rng(0).poisson(2, table.shape)
+    table = sx.one_hot(y, dtype=int)
+    table[-1] = 1
+    for held in (table, table > 0, 1.0 * table, pd.DataFrame(table), scipy.sparse.csr_array(table)):
+        with pytest.raises(ValueError, match=r"OneVsRestClassifier.*2 \* y with sample_weight=0.5"):
+            make().fit(X, held)
+    assert OneVsRestClassifier(sx.SoftmaxRegression()).fit(X, table).predict(X).shape == table.shape
+    rows, labels = table.nonzero()
+    assert_allclose(
+        sx.SoftmaxRegression(tol=1e-12).fit(X, 2 * table, sample_weight=0.5).coef_,
+        sx.SoftmaxRegression(tol=1e-12).fit(X[rows], labels).coef_,
+        atol=1e-5,
+    )
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+@pytest.mark.parametrize(
+    "estimator", [partial(sx.SoftmaxRegression, 0.1), partial(sx.SoftmaxRegressionCV, [0.1], cv=2)]
+)
+def test_select_from_model_keeps_the_features_in_use(estimator, l1_ratio):
+    selector = SelectFromModel(estimator(l1_ratio=l1_ratio)).fit(*blobs(200, 30, spread=0.3))
+    sizes = abs(selector.estimator_.coef_).sum(axis=0)
+    assert sizes.min() == 0 < sizes[sizes > 0].min() < sizes.mean()
+    assert_array_equal(selector.get_support(), sizes > 0)
+
+
+def test_select_from_model_without_l1_keeps_those_above_the_mean(make):
+    selector = SelectFromModel(make()).fit(*blobs())
+    sizes = abs(selector.estimator_.coef_).sum(axis=0)
+    assert_array_equal(selector.get_support(), sizes >= sizes.mean())
+
+
+def test_a_table_scores_the_share_on_the_predicted_class(make):
+    X, y = blobs()
+    model = make().fit(X, y)
+    counts = np.random.default_rng(0).poisson(2, (len(y), 3))
     on_predicted = counts[np.arange(len(y)), model.predict_proba(X).argmax(axis=1)]
     assert_allclose(model.score(X, counts), on_predicted.sum() / counts.sum())
 
@@ -224,6 +287,72 @@ def test_a_callback_sees_a_usable_model_and_can_stop_the_fit(make):
     losses = []
     model = make().fit(X, y, callback=lambda m: losses.append(m.loss(X, y)) or len(losses) == 2)
     assert len(losses) == 2 and model.loss(X, y) == losses[-1]
+
+
+def reshape(array):
+    array.shape = (1, -1)
+
+
+def retype(array):
+    array.dtype = np.int8
+
+
+def resize(array):
+    with contextlib.suppress(ValueError):
+        array.resize(1, refcheck=False)
+        np.full(10**4, np.nan)  # takes the place of any memory that was freed
+
+
+@pytest.mark.filterwarnings("ignore:Setting the:DeprecationWarning")
+@pytest.mark.parametrize("alter", [reshape, retype, resize])
+@pytest.mark.parametrize("as_table", [False, True])
+def test_a_callback_that_alters_the_arrays_changes_nothing(make, alter, as_table):
+    X, y = blobs(2000)
+    arrays = [X.copy(), sx.one_hot(y) if as_table else y.copy(), 1.0 + np.arange(2000) % 3]
+    expected = make().fit(*arrays, callback=lambda model: False).coef_
+
+    def callback(model):
+        for array in arrays:
+            alter(array)
+
+    assert_array_equal(make().fit(*arrays, callback=callback).coef_, expected)
+    arrays[0].resize(1, refcheck=False)  # the fit has let go
+
+
+def test_a_callback_that_alters_sparse_X_changes_nothing(make):
+    X, y = word_counts()
+    X = scipy.sparse.csr_array(X, dtype=float)
+    expected = make().fit(X, y, callback=lambda model: False).coef_
+
+    def callback(model):
+        X.indices.fill(0)
+        X.sum_duplicates()
+        X.resize(len(y), 1)
+
+    assert_array_equal(make().fit(X, y, callback=callback).coef_, expected)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_warm_start_from_assigned_coefficients(n_classes):
+    X, y = blobs(n_classes=n_classes)
+    best = sx.SoftmaxRegression(tol=1e-12).fit(X, y)
+
+    def assigned(model, **attributes):
+        vars(model.set_params(warm_start=True)).update(attributes)
+        return model.fit(X, y)
+
+    start = {"coef_": best.coef_.squeeze().tolist(), "intercept_": best.intercept_}
+    assert assigned(sx.SoftmaxRegression(), **start).n_iter_ <= 2 < best.n_iter_
+    assert_allclose(assigned(sx.SoftmaxSGD(1e-9, epochs=1), **start).coef_, best.coef_, atol=1e-6)
+    stream = sx.SoftmaxSGD(1e-9)
+    vars(stream).update(start)
+    assert_allclose(stream.partial_fit(X, y, best.classes_).coef_, best.coef_, atol=1e-6)
+    assert_allclose(assigned(clone(best), coef_=0 * best.coef_).coef_, best.coef_, atol=1e-4)
+    for model in (sx.SoftmaxRegression(), sx.SoftmaxSGD()):
+        with pytest.raises(ValueError, match="coef_ must have shape"):
+            assigned(model, coef_=best.coef_.T)
+        with pytest.raises(ValueError, match="coef_ contains NaN"):
+            assigned(model, coef_=np.nan * best.coef_)
 
 
 def test_progress_bar(make, capsys, monkeypatch):

@@ -213,3 +213,29 @@ def test_one_hot(impl):
     for bad in ([-100], [3], [0.5], [-(2**63)]):
         with pytest.raises(ValueError, match=r"labels .* position 0"):
             impl.one_hot(bad, 3)
+
+
+@pytest.mark.parametrize("labels", [["cat", "dog"], np.array(["cat", "dog"], object)])
+def test_text_labels_are_told_how_to_become_indices(impl, labels):
+    for call in (impl.one_hot, lambda labels: impl.cross_entropy(np.zeros((2, 2)), labels)):
+        with pytest.raises(TypeError, match=r"np.unique\(labels, return_inverse=True\)"):
+            call(labels)
+
+
+def test_a_one_hot_row_for_one_sample(impl):
+    logits = [2.0, 1.0, 0.1]
+    with pytest.raises(ValueError, match=r"one-hot row.*np.asarray\(target, float\)"):
+        impl.cross_entropy(logits, [0, 1, 0])
+    assert_allclose(impl.cross_entropy(logits, [0.0, 1.0, 0.0]), impl.cross_entropy(logits, 1))
+
+
+@pytest.mark.parametrize("y", [[0.2, 0.9, 0.5], [0, 1, 1], [False, True, True]])
+def test_the_recipe_for_binary_cross_entropy(impl, y):
+    z, y = np.array([-30.0, 0.4, 2.0]), np.array(y)
+    logits = np.stack([np.zeros_like(z), z], axis=-1)
+    assert_allclose(
+        impl.cross_entropy(logits, np.stack([1 - y, y], axis=-1)),
+        np.mean(np.logaddexp(0, z) - y * z),
+    )
+    with pytest.raises(ValueError, match=r"np.stack\(\[1 - y, y\]"):
+        impl.cross_entropy(logits, [0.2, 0.9, 0.5])

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy import ndarray
@@ -156,27 +156,27 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
             return predict_lazily(self, X, mode)
         rows = self._rows(X, scan=False)
         coef, intercept, n_classes = self._layer()
-        dtype, n_rows = _precision(rows, coef, intercept), rows.n_rows
+        n_rows = rows.n_rows
         if mode == _CLASSES:
             out = np.empty(n_rows, INT64)
         else:
             out = np.empty((n_rows, len(coef) if mode == _LOGITS else n_classes), rows.dtype)
-        if not linear[dtype].predict(mode, rows, coef, intercept, n_classes, out):
+        for dtype in _precisions(rows, coef):
+            if linear[dtype].predict(mode, rows, coef, intercept, n_classes, out):
+                break
+        else:
             _refuse_logits(rows, X)
         if mode == _CLASSES:
             return np.asarray(self.classes_).take(out)
         return out[:, 0] if out.shape[-1] == 1 else out
 
 
-def _precision(rows: Rows, coef: ndarray, intercept: ndarray) -> np.dtype:
-    """The type to compute the logits in."""
-    if rows.dtype is FLOAT64:
-        return FLOAT64
-    if rows.sparse:  # converting all of coef could take far longer than the product
-        return COMPUTED_IN[coef.dtype]
-    # A large intercept is there to cancel columns with large offsets, which float32 cannot.
-    offsets = intercept.tolist()
-    return FLOAT32 if -256 < min(offsets) <= max(offsets) < 256 else FLOAT64
+def _precisions(rows: Rows, coef: ndarray) -> tuple[np.dtype, ...]:
+    """The types to try for the logits. float32 gives up on large terms, which may cancel."""
+    # For sparse rows, converting all of coef could take far longer than the product.
+    if rows.dtype is FLOAT64 or (rows.sparse and COMPUTED_IN[coef.dtype] is FLOAT64):
+        return (FLOAT64,)
+    return FLOAT32, FLOAT64
 
 
 def check_start(value: ArrayLike, name: str, shape: tuple[int, ...]) -> ndarray:
@@ -202,17 +202,19 @@ def measure(
     """The mean loss and the accuracy. X, the source of the rows, names a column in an error."""
     if (weights := targets.sample_weight) is not None:
         targets = targets._replace(sample_weight=in_range(weights, weights.max())[0])
-    kernels = linear[dtype if dtype is not None else _precision(rows, coef, intercept)]
-    loss, correct, mass, finite = kernels.loss(
-        rows, targets, coef, intercept, n_classes, accuracy=True
-    )
-    if not finite:
+    for tried in _precisions(rows, coef) if dtype is None else (dtype,):
+        loss, correct, mass, sound = linear[tried].loss(
+            rows, targets, coef, intercept, n_classes, accuracy=True
+        )
+        if sound:
+            break
+    else:
         _refuse_logits(rows, X)
     if not mass:
         raise ValueError("All weights are zero: sample_weight or y must have a non-zero entry")
     return loss / mass, correct / mass
 
 
-def _refuse_logits(rows: Rows, X: object) -> None:
+def _refuse_logits(rows: Rows, X: object) -> NoReturn:
     refuse_non_finite(rows, "X", names_if_frame(X))
     raise ValueError("The logits are not finite: X is too large, or coef_ holds NaN or infinity")

@@ -22,7 +22,7 @@ from ._regression import (
     warn_short_of_optimum,
 )
 from ._scoring import FoldScorer
-from ._solver import Model, Problem, Solution
+from ._solver import Model, Outcome, Problem, Solution, trouble
 
 
 class SoftmaxRegressionCV(SoftmaxClassifier):
@@ -48,7 +48,7 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
     scores_ : ndarray of shape (folds, Cs)
     coef_path_ : ndarray of shape (Cs, *coef_.shape)
         The coefficients at each C, fitted to all rows.
-    classes_, coef_, intercept_, n_iter_, history_
+    classes_, coef_, intercept_, gap_, n_iter_, history_
         Those of the fit to all rows at `C_`.
 
     Examples
@@ -59,6 +59,7 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
     """
 
     C_: float
+    gap_: float
     Cs_: np.ndarray
     scores_: np.ndarray
     coef_path_: np.ndarray
@@ -122,17 +123,20 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
         coef_path = np.full(
             (len(Cs), 1 if len(classes) == 2 else len(classes), data.n_features), np.nan
         )
-        best_score, troubles, fitted = -math.inf, dict[str, float](), dict[str, Any]()
+        best_score, fitted = -math.inf, dict[str, Any]()
+        names, troubles = features.get("feature_names_in_"), dict[Outcome, str]()
         with Progress(self, "C", len(Cs)) as progress:
             for done, i in enumerate(np.argsort(Cs, kind="stable"), 1):
                 C = float(Cs[i])
                 solution = whole.advance(C)
                 coef_path[i] = whole.model[0]
-                found, as_estimator = [solution.trouble], partial(self._fold_model, C, features)
+                found, as_estimator = [solution], partial(self._fold_model, C, features)
                 for fold, (path, (_, test)) in enumerate(zip(paths, folds, strict=True)):
-                    found.append(path.advance(C, whole.change).trouble)
+                    found.append(path.advance(C, whole.change))
                     scores[fold, i] = score(path.model, test, as_estimator)
-                troubles |= {trouble: C for trouble in found if trouble and trouble not in troubles}
+                for each in found:
+                    if cause := trouble(each, names, classes):
+                        troubles.setdefault(each.outcome, f"at C={C:g}, {cause}")
                 if np.isnan(scores[:, i]).all():
                     raise ValueError(
                         f"scoring={self.scoring!r} gave NaN on every fold at C={C:g}. If it needs "
@@ -152,8 +156,8 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
                 progress.show(done, score=best_score)
                 if callback is not None and callback(self):
                     break
-        for trouble, C in troubles.items():
-            warn_short_of_optimum(self, f"at C={C:g}, {trouble}")
+        for cause in troubles.values():
+            warn_short_of_optimum(self, cause)
         return self
 
     def _split(

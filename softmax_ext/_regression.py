@@ -111,12 +111,10 @@ class SoftmaxRegression(SoftmaxClassifier):
 
             data, classes = distributed_training_set(X, y, sample_weight)
         else:
-            data, classes = training_set(X, y, sample_weight)
+            data, classes = training_set(X, y, sample_weight, callback)
         features = describe_features(X, data.n_features)
         problem = Problem(*weigh_classes(data, classes, self.class_weight), self.fit_intercept)
-        start = None
-        if self.warm_start and hasattr(self, "coef_") and np.array_equal(self.classes_, classes):
-            start = self._layer()[:2] if self.coef_.shape[1] == data.n_features else None
+        start = self._warm_layer(classes, data.n_features) if self.warm_start else None
         latest: Solution | None = None
 
         def publish() -> None:

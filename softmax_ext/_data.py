@@ -49,6 +49,7 @@ class Position(NamedTuple):
     theta: np.ndarray
     scale: float  # a factor on the summed loss
     damping: float = 0.0  # how far towards the targets the Hessian's probabilities are moved
+    cutoff: float = 0.0  # if not 0, a class this far below a row's peak is closed, unless its own
 
 
 class Data(Protocol):
@@ -161,19 +162,19 @@ class Shard:
             rows if self.rows.by_column is None else rows.with_transpose(self.n_classes)
         )
 
-    def with_doubts(self, at: Position) -> "Shard":
-        """Weighted by each row's *doubt*: its loss, or its mass if that is less.
+    def with_doubts(self, at: Position, power: int = 1) -> "Shard":
+        """Weighted by a power of each row's *doubt*: its loss, or its mass if that is less.
 
         No class's residual in a row is larger, and nor is its curvature.
         """
         losses = np.empty(self.n_rows)
         layer = *_layer(at.theta), self.n_classes, at.scale
-        linear[FLOAT64].loss(self.rows, self.targets, *layer, row_losses=losses)
+        linear[FLOAT64].loss(self.rows, self.targets, *layer, row_losses=losses, cutoff=at.cutoff)
         doubts = np.zeros(self.rows._replace(chosen=None).n_rows)
         doubts[slice(None) if self.rows.chosen is None else self.rows.chosen] = losses
         masses = 1 if self.row_weights is None else self.row_weights
-        targets = Targets(np.zeros(len(doubts), INT64), None, doubts.clip(max=at.scale * masses))
-        return Shard(self.rows, targets, self.n_classes)
+        doubts = doubts.clip(max=at.scale * masses) ** power
+        return Shard(self.rows, Targets(np.zeros(len(doubts), INT64), None, doubts), self.n_classes)
 
     # Sums that do not depend on theta.
 
@@ -255,7 +256,7 @@ class Shard:
         self._cached_at = None
         loss, _, _, finite = linear[FLOAT64].loss(
             self.rows, self.targets, *_layer(at.theta), self.n_classes, at.scale,
-            *_layer(gradient), None, None, self._cache, variances, at.damping,
+            *_layer(gradient), None, None, self._cache, variances, at.damping, at.cutoff,
         )  # fmt: skip
         self._cached_at = at
         if not finite:
@@ -302,7 +303,7 @@ class Shard:
     def _second_order(self, at: Position, dtype: np.dtype, direction: Any, out: Any) -> float:
         return linear[dtype].curvature(
             self.rows, self.targets, *_layer(at.theta), self.n_classes, at.scale,
-            at.damping, self._cache_at(at), *_layer(direction), *_layer(out),
+            at.damping, at.cutoff, self._cache_at(at), *_layer(direction), *_layer(out),
         )  # fmt: skip
 
     def grams(
@@ -371,6 +372,7 @@ class Shard:
                 at.scale,
                 cache=cache,
                 damping=at.damping,
+                cutoff=at.cutoff,
             )
             yield slice(start, start + step), rows, cache
 

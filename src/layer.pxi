@@ -42,6 +42,7 @@ cdef struct Pass:
     const real* largest_coef  # of each feature, for weigh_terms; NULL if that is not wanted
     bint counts_correct
     double damping  # of the curvature; see `remember`
+    double cutoff  # see close_far_classes; 0 for none
 
     # Results; each may be NULL.
     Matrix out
@@ -227,6 +228,19 @@ cdef inline void remember(
         variances[k] = variances[k] + weigh(summary.mass, p * complement(p, others))
 
 
+cdef inline void close_far_classes(
+    Tile tile, Block z, const Targets* q, vec lowest, bint plain
+) noexcept nogil:
+    """Give no probability to a class that has no target, and a logit below the lowest."""
+    cdef vec logit, target
+    cdef Py_ssize_t k
+    for k in range(tile.n_classes):
+        logit, target = get(tile, z, 0, k, 0), target_at(tile, q, 0, k, splat(k), plain)
+        put(tile, z, 0, k, choose(
+            less(logit, lowest), choose(equal(target, splat(0)), splat(-INFINITY), logit), logit
+        ))
+
+
 cdef inline void _loss_tile(
     const Pass* s, Work* w, Py_ssize_t block, float* cache, bint plain
 ) noexcept nogil:
@@ -246,6 +260,8 @@ cdef inline void _loss_tile(
         table.data, table.stride = NULL if s.table.data == NULL else w.other + i, s.z_stride
         q = targets_at(&rows, i, table, plain)
         summary.peak = find_peak(tile, z)
+        if s.cutoff:
+            close_far_classes(tile, z, &q, summary.peak - splat(<real>s.cutoff), plain)
         if s.counts_correct:
             tally.correct = tally.correct + mass_of_class(
                 tile, &q, first_peak(tile, z, summary.peak), &tally.mass, plain

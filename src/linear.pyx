@@ -149,7 +149,7 @@ def predict(int mode, rows, cnp.ndarray coef, intercept, Py_ssize_t n_classes, c
 def loss(
     rows, targets, cnp.ndarray coef, intercept, Py_ssize_t n_classes, double scale=1,
     grad_coef=None, grad_intercept=None, grad_X=None, row_losses=None, cache=None, variances=None,
-    double damping=0, bint accuracy=False,
+    double damping=0, double cutoff=0, bint accuracy=False,
 ):
     """Return (loss, correct mass, mass, whether the logits were sound); fill the arrays given.
 
@@ -163,7 +163,7 @@ def loss(
         s.grad_x = matrix_of(grad_X)
     s.layer = read_layer(&s, coef, intercept, owner)
     s.row_losses, s.cache = <real*>data_of(row_losses), <float*>data_of(cache)
-    s.damping = damping
+    s.damping, s.cutoff = damping, cutoff
     s.sums_variance, s.counts_correct = variances is not None, accuracy
     if accuracy:
         watch_terms(&s, owner)
@@ -177,8 +177,8 @@ def loss(
 
 
 def curvature(
-    rows, targets, coef, intercept, Py_ssize_t n_classes, double scale, double damping, cache,
-    direction, direction_intercept, out_coef, out_intercept,
+    rows, targets, coef, intercept, Py_ssize_t n_classes, double scale, double damping,
+    double cutoff, cache, direction, direction_intercept, out_coef, out_intercept,
 ):
     """Write the Hessian's product with a direction, if out_coef is given, and return its reach.
 
@@ -191,7 +191,7 @@ def curvature(
     if direction is not None:
         s.mode, s.direction = CURVATURE, read_layer(&s, direction, direction_intercept, owner)
     s.cache = <float*>data_of(cache)
-    s.damping = damping
+    s.damping, s.cutoff = damping, cutoff
     if cache is None:
         s.layer = read_layer(&s, coef, intercept, owner)
     cdef vec reach = finish_pass(&s, out_coef, out_intercept, None, owner).reach

@@ -16,8 +16,7 @@ from .._data import Data, Shard
 from .._rows import rows_of
 from .vectors import EPSILON
 
-TANGLED = 1e-9  # a least eigenvalue of the columns' correlations that calls for a new basis
-EXPLAINED = 1e-4  # then, the share of its square that a column must keep in order to stay
+EXPLAINED = 1e-4  # the share of its square that a column must keep in order to stay
 ROUNDS = 4  # each takes at least eight digits off what is left of a column
 REPEATS = 16 * EPSILON  # what rounding can leave of a column that was computed from others
 
@@ -94,8 +93,10 @@ class Basis:
         return result
 
 
-def find_shears(data: Data, features: np.ndarray, ridge: float, fit_intercept: bool) -> Shears:
-    """What would untangle these columns. Anything that `ridge` outweighs is left alone."""
+def find_shears(
+    data: Data, features: np.ndarray, ridge: float, tangled: float, fit_intercept: bool
+) -> Shears:
+    """What would lift the eigenvalues of these columns' correlations, with ridge, above tangled."""
     shears, lines = NO_SHEARS, np.append(features, data.n_features)
     free = np.ones((len(lines), 1), bool)
     for _ in range(ROUNDS):
@@ -103,7 +104,7 @@ def find_shears(data: Data, features: np.ndarray, ridge: float, fit_intercept: b
         gram[range(len(features)), range(len(features))] += ridge
         free[:, 0] = gram.diagonal() > 0
         free[-1] = fit_intercept
-        if algebra[FLOAT64].factor(gram[None], None, free, -TANGLED, True) is not None:
+        if algebra[FLOAT64].factor(gram[None], None, free, -tangled, True) is not None:
             break
         largest_first = np.argsort(-gram.diagonal()[:-1], kind="stable")
         order = np.r_[len(features), largest_first]

@@ -33,6 +33,7 @@ class Corner(Protocol):
 class Proof(NamedTuple):
     gap: float  # the objective is at most this far above its least value
     distance: float = math.inf  # to the dual point, in the norm of the loss's Hessian
+    cutoff: float = 0.0  # of the loss that the dual point is near
 
 
 NO_PROOF = Proof(math.inf)
@@ -68,24 +69,37 @@ class Certificate:
         # A sum of n terms is taken to be right to √n ε times the sum of their sizes.
         self.rounding = EPSILON * math.sqrt(data.n_rows + data.n_features)
         error = self.rounding * objective.mass  # of a slope, for each unit of a column's size
-        square = (penalty.tolerable(1e-3 * tol, objective.mass) / error) ** 2
-        most = objective.largest_matrix // n_outputs - 1
+        self.bearable = (penalty.tolerable(1e-3 * tol, objective.mass) / error) ** 2
+        self.most = objective.largest_matrix // n_outputs - 1
         #: The features to cancel exactly, with the intercept. None if that is too large a job.
         self.block: np.ndarray | None = None
-        if most >= 0 and penalty.strength:
-            self.block = objective.features_above(square, most)
-        elif most >= data.n_features:
+        if self.most >= 0 and penalty.strength:
+            self.block = objective.features_above(self.bearable, self.most)
+            if len(self.block):  # a block's own errors reach the columns left out of it
+                self._widen(1e6)
+        elif self.most >= data.n_features:
             affordable = max(2000 * pass_cost(objective, FLOAT64), 2e9)
             if Whole(objective, FLOAT64, exact=True).cost <= affordable:
                 self.block = np.arange(data.n_features)
-        self.plain = self.block is not None and not len(self.block)
+
+    def _widen(self, factor: float) -> None:
+        objective = self.objective
+        if self.block is not None and objective.penalty.strength:
+            least = 0 if objective.penalty.lasso else 1e6 * objective.penalty.ridge / objective.mass
+            self.bearable = min(self.bearable, max(self.bearable / factor, least))
+            self.block = objective.features_above(self.bearable, self.most)
+
+    @property
+    def plain(self) -> bool:
+        """Whether the penalty can bear the slopes of every feature."""
+        return self.block is not None and not len(self.block)
 
     def sizes(self, point: Point) -> Sizes:
         return self.objective.sizes(point, measured=not self.plain)
 
     def errors(self, sizes: Sizes) -> np.ndarray:
         """What rounding may have done to each column's slopes."""
-        return sizes.heft * (self.rounding * sizes.heft[-1])
+        return self.rounding * sizes.total
 
     def springs(self, point: Point, sizes: Sizes) -> np.ndarray:
         """The most that each column's slopes change for each unit of distance."""
@@ -154,6 +168,7 @@ class Certificate:
             if relative(best.gap, point.value) <= self.tol:
                 return best
         if step is not None:
+            self._widen(1e4)
             self.caution = min(30 * self.caution, 1e12 if self.block is not None else 30)
         return best
 
@@ -271,7 +286,7 @@ class _Block:
             return Correction(0, 0)
         objective, curvatures = self.objective, self.curvatures
         diagonal = curvatures * (1 - self.margin)
-        if forgives:  # the slope that this curvature takes up must be within the errors
+        if forgives:  # a curvature no larger than its own errors takes up what they hide
             diagonal = curvatures * (1 + self.margin) + self.errors * self.extent[:, None]
         diagonal += self.held * curvatures.max(axis=1, keepdims=True)
         if not objective.penalty.strength:
@@ -285,10 +300,12 @@ class _Block:
         distance = math.sqrt(max(-dot(move, self.unwanted), 0))
         freedom, charge = np.sqrt(inverse.diagonal()).reshape(diagonal.shape), 0.0
         if forgives:
-            if not (np.abs(move) * self.extent[:, None] <= 1).all():
+            theta = self.point.at.theta[self.lines]
+            largest_logit = 1 + dot(self.extent, row_norms(theta))
+            if not (np.abs(move) * self.extent[:, None] <= largest_logit).all():
                 return None
-            lost = self.errors + self.margin * curvatures / self.extent[:, None].clip(1e-300)
-            charge = _charge(lost, self.point.at.theta[self.lines], self.extent)
+            left = np.abs(move) * (self.errors * self.extent[:, None] + self.margin * curvatures)
+            charge = _charge(self.errors + left, np.abs(theta) + np.abs(move), self.extent)
         else:
             distance += float((self.errors * freedom).sum())
         reach = 2 * distance * dot(self.extent, freedom.max(axis=1))

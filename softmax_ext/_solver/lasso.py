@@ -9,53 +9,91 @@ set to exactly 0, and it is that point which is proven.
 
 import math
 from collections.abc import Generator
+from functools import partial
 
 import numpy as np
 
 from .._compiled import FLOAT64
 from .certificate import NO_PROOF, Certificate, Proof, relative
-from .newton import Iterate, Iterates, Outcome, Stagnation
+from .newton import Iterate, Iterates, Outcome, Stagnation, prove_relaxed
 from .objective import Objective, Point
 from .preconditioners import Inverse, Ladder
-from .steps import conjugate_gradients, line_search, never_enough
+from .steps import Shortfall, Step, conjugate_gradients, line_search, never_enough
 
 FIRST_FEATURES = 200  # in the first working set
 ROUGH = 2e-3  # the tolerance for a working set that is likely to grow
-TRACE = False
+POLISHES, REGROW = 6, 0.003
 
 Sharpening = Generator[Iterate, None, tuple[Point, Proof]]
 
 
 class Rounded:
-    """An objective with the corner of its L1 term rounded off."""
+    """An objective whose L1 term has its corner rounded off, and that term's model at a point.
+
+    Moving all of a feature's coefficients alike changes only the penalty, whose curvature can be
+    far below the rounding errors of the loss's. So CG sees the model with that move already made,
+    which takes one division for each feature, and `whole` adds the move to its step.
+    """
 
     def __init__(self, objective: Objective, width: float, point: Point, signs: np.ndarray) -> None:
         self.objective, self.width, self.lasso = objective, width, objective.penalty.lasso
         self.as_move, self.value_error = objective.as_move, objective.value_error
-        self.length = np.hypot(point.theta[:-1], width)
-        self.slopes = point.theta[:-1] / self.length
+        coef = point.theta[:-1]
+        length = np.hypot(coef, width)
+        self.slopes = coef / (length + width)
+        # 1 - signs * coef / length, with no cancellation, and never far below its central value.
+        bend = np.maximum(1 - signs * coef / length, 0.1 * width / length)
         self.ridges = np.zeros(objective.shape)
-        self.ridges[:-1] = self.lasso * (1 - signs * self.slopes) / self.length
+        self.ridges[:-1] = self.lasso * bend / (length + width)
+        self.shares = None
+        if objective.shape[1] > 1:
+            curvatures = self.ridges[:-1] + objective.penalty.ridge
+            self.total = curvatures.sum(axis=1, keepdims=True)
+            self.shares = curvatures / self.total
 
-    def with_slopes(self, point: Point, slopes: np.ndarray, value: float) -> Point:
-        pull = np.zeros(self.objective.shape)
-        np.multiply(slopes, self.lasso, out=pull[:-1])
-        gradient = point.gradient + self.objective.as_gradient(pull)
-        return Point(point.theta, point.at, value, point.loss, gradient, point.variances, point)
+    def _as_gradient(self, slopes: np.ndarray) -> np.ndarray:
+        padded = np.zeros(self.objective.shape)
+        padded[:-1] = slopes
+        return self.objective.as_gradient(padded)
 
     def soften(self, point: Point) -> Point:
-        coef = point.theta[:-1]
-        length = np.sqrt(coef * coef + self.width**2)
-        value = point.value + self.lasso * float((length - np.abs(coef)).sum())
-        return self.with_slopes(point, coef / length, value)
+        coef, width = point.theta[:-1], self.width
+        size, length = np.abs(coef), np.hypot(coef, width)
+        rounding = width / (length + size) - np.log1p((length / width - 1) / 2)
+        value = point.value + self.lasso * width * float(rounding.sum())
+        gradient = point.gradient + self._as_gradient(self.lasso * coef / (length + width))
+        return Point(point.theta, point.at, value, point.loss, gradient, point.variances, point)
 
     def evaluate(self, theta: np.ndarray, damping: float) -> Point:
         return self.soften(self.objective.evaluate(theta, damping))
 
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray:
-        product = self.objective.hessian_times(point, direction)
-        product += self.objective.as_gradient(self.ridges * self.as_move(direction))
-        return product
+        move = self.as_move(direction)[:-1]
+        pull = self.ridges[:-1] * move
+        if self.shares is not None:
+            pull -= self.shares * (self.total * (self.shares * move).sum(axis=1, keepdims=True))
+        return self.objective.hessian_times(point, direction) + self._as_gradient(pull)
+
+    def step(
+        self, point: Point, ladder: Ladder, inverse: Inverse, enough: float, shortfall: Shortfall,
+        accuracy: float,
+    ) -> Step:  # fmt: skip
+        """Newton's step for the model, from this point or one like it."""
+        pull = self.lasso * self.slopes
+        if self.shares is None:
+            model = point._replace(gradient=point.gradient + self._as_gradient(pull))
+            return conjugate_gradients(self, model, ladder, inverse, enough, shortfall, accuracy)
+        tilt = (pull + self.objective.penalty.ridge * point.theta[:-1]).sum(axis=1, keepdims=True)
+        gradient = point.gradient + self._as_gradient(pull - self.shares * tilt)
+        gradient -= gradient.mean(axis=1, keepdims=True)  # which is only rounding errors
+        model = point._replace(gradient=gradient)
+        step = conjugate_gradients(self, model, ladder, inverse, enough, shortfall, accuracy)
+        move = self.as_move(step.direction)[:-1]
+        together = np.zeros(self.objective.shape)
+        together[:-1] = -tilt / self.total - (self.shares * move).sum(axis=1, keepdims=True)
+        gain = float((tilt**2 / self.total).sum()) / 2
+        direction = step.direction + self.objective.as_direction(together)
+        return Step(direction, step.slope - 2 * gain, step.gain + gain, step.complete)
 
     def signs_after(self, direction: np.ndarray) -> np.ndarray:
         move = self.as_move(direction)[:-1]
@@ -95,66 +133,74 @@ def _is_level(objective: Objective, point: Point) -> bool:
 
 
 def _prove(
-    certificate: Certificate, point: Point, rounded: Rounded, ladder: Ladder, inverse: Inverse
+    certificate: Certificate, rounded: Rounded, ladder: Ladder, inverse: Inverse, point: Point
 ) -> Proof:
     """For a point with zeros, by way of the rounding that led to it."""
-    enough = certificate.tol * point.value / 4
-    soft, shortfall = (
-        rounded.with_slopes(point, rounded.slopes, point.value),
-        certificate.shortfall(point),
-    )
-    step = conjugate_gradients(rounded, soft, ladder, inverse, enough, shortfall, accuracy=0)
+    enough, shortfall = certificate.tol * point.value / 4, certificate.shortfall(point)
+    # What a block cancels must fit in the room that the rounding leaves each slope.
+    room = rounded.lasso * rounded.width / (100 * certificate.caution)
+
+    def left(residual: np.ndarray, size: float) -> float:
+        return shortfall(residual, size) if certificate.plain or size < room else math.inf
+
+    step = rounded.step(point, ladder, inverse, enough, left, accuracy=0)
     return certificate.prove(point, step.direction, rounded)
 
 
 def _sharpen(objective: Objective, point: Point, tol: float, gap: float, rough: bool) -> Sharpening:
     """Minimise over all of the objective's features, from about `gap` above the least value."""
     ladder, certificate = Ladder(objective, FLOAT64), Certificate(objective, tol)
-    per_width = point.theta[:-1].size * objective.penalty.lasso  # the most that a unit can cost
+    per_width = point.theta[:-1].size * objective.penalty.lasso  # what a unit of it adds to the gap
     width, signs = 0.3 * gap / per_width, np.sign(point.theta[:-1])
-    watch, n_steps = Stagnation(), 0
+    watch, n_steps, proven, n_polishes = Stagnation(), 0, None, 0
     while True:
         rounded = Rounded(objective, width, point, signs)
-        soft, floor = rounded.soften(point), 1e-8 * min(tol, 1e-6) * point.value / per_width
         ladder.update(point)
-        inverse, noise = (
-            ladder.inverse(objective.as_curvatures(rounded.ridges)),
-            1e-17 * point.value,
-        )
-        step = conjugate_gradients(rounded, soft, ladder, inverse, noise, never_enough, 0.01)
-        signs = rounded.signs_after(step.direction)
+        inverse = ladder.inverse(objective.as_curvatures(rounded.ridges))
+        step = rounded.step(point, ladder, inverse, 1e-17 * point.value, never_enough, 0.01)
+        signs, soft = rounded.signs_after(step.direction), rounded.soften(point)
         moved = line_search(rounded, soft, step, 1)
-        if TRACE:
-            print(
-                f"{point.value:.14g} gain {step.gain / point.value:.2g} width {width * per_width / point.value:.2g} got {(soft.value - (moved or soft).value) / step.gain if step.gain else 0:.2g} {type(ladder.main.rung).__name__} {point.at.damping:.2g}"
-            )
         if moved is not None and moved.exact is not None:
             point = moved.exact
         elif point.at.damping:
             point = objective.evaluate(point.theta)
             continue
         n_steps += 1
-        if rough and max(step.gain, per_width * width) < tol * point.value:
+        near = max(per_width * width, step.gain) < (1 if rough else 0.3) * tol * point.value
+        if near and rough:
             return objective.evaluate(_with_zeros(objective, point, width)), NO_PROOF
-        stuck = width <= floor and watch.is_stuck(soft, moved or soft, step)
-        settled = stuck or (width <= floor and step.gain <= 1e-15 * point.value)
-        if settled or max(per_width * width, 1e3 * step.gain) < tol * point.value:
+        floor = (1e-8 if proven else 1e-3) * tol * point.value / per_width
+        stuck = (near or moved is None) and watch.is_stuck(soft, moved or soft, step)
+        if near or stuck:
             final = objective.evaluate(_with_zeros(objective, point, width))
-            if settled or _is_level(objective, final):
-                proof = certificate.prove(final)
-                if relative(proof.gap, final.value) > tol:
-                    rounded = Rounded(objective, width, point, signs)
-                    proof = _prove(certificate, final, rounded, ladder, inverse)
-                if stuck or relative(proof.gap, final.value) <= tol:
-                    return final, proof
+            if proven is None:
+                centred = Rounded(objective, width, point, signs)
+                prove = partial(_prove, certificate, centred, ladder, inverse)
+                if (proof := prove(final)) is NO_PROOF:
+                    proof = prove_relaxed(certificate, final, prove)
+            else:
+                proof = _carried(objective, *proven, final)
+                n_polishes += 1
+            if relative(proof.gap, final.value) <= tol:
+                proven = final, proof
+            if proven and (stuck or n_polishes >= POLISHES or _is_level(objective, proven[0])):
+                return proven
+            if stuck:
+                return final, proof
         yield Iterate(point.theta, point.value)
-        if (
-            watch.is_suspicious(n_steps, settled)
-            and (other := objective.untangled(point)) != objective
-        ):
-            objective, point = other, other.evaluate(point.theta)
-            ladder, certificate = Ladder(objective, FLOAT64), Certificate(objective, tol)
-        width = max(min(width, 0.3 * step.gain / per_width), 0.03 * width, floor)
+        if watch.is_suspicious(n_steps, near and not proven):
+            if (other := objective.untangled(point)) is not objective:
+                objective, point = other, other.evaluate(point.theta)
+                ladder, certificate = Ladder(objective, FLOAT64), Certificate(objective, tol)
+        fitting = step.gain / per_width
+        width = max(
+            min(width, 0.3 * fitting), 0.03 * width, min(REGROW * fitting, 10 * width), floor
+        )
+
+
+def _carried(objective: Objective, old: Point, proof: Proof, new: Point) -> Proof:
+    gap = max(proof.gap + new.value - old.value, 0) + 2 * objective.value_error(new)
+    return proof._replace(gap=gap)
 
 
 def minimise_l1(objective: Objective, point: Point, tol: float) -> Iterates:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Generator
 from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .certificate import Certificate, relative
+from .certificate import NO_PROOF, Certificate, Proof, relative
 from .objective import Objective, Point
 from .preconditioners import Ladder
 from .steps import ROUNDING, Step, conjugate_gradients, line_search
@@ -55,13 +56,13 @@ def minimise(
         )
         gap = math.inf
         if tried := step.gain <= target / 2 and not point.at.damping:
-            gap = _gap_by_step(certificate, point, step, forgiving=not separable)
+            gap = _gap_by_step(certificate, point, step, ladder, forgiving=not separable)
         proven = relative(gap, point.value) <= tol
         if separable and not proven:
             if separable(objective, point, n_steps, tried):
                 return Outcome.SEPARABLE
             if tried:
-                gap = _gap_by_step(certificate, point, step, forgiving=True)
+                gap = _gap_by_step(certificate, point, step, ladder, forgiving=True)
                 proven = relative(gap, point.value) <= tol
         moved = line_search(objective, point, step, 1 if proven else 2 if separable else 16)
         if proven:
@@ -94,7 +95,7 @@ class Stagnation:
     def is_stuck(self, before: Point, after: Point, step: Step) -> bool:
         # An outlier's row can hold everything else back, for steps that gain next to nothing.
         # But each then gains a fraction of what the last did.
-        gained = before.value - after.value > 10 * ROUNDING * before.value
+        gained = min(before.value - after.value, step.gain) > 10 * ROUNDING * before.value
         self.idle = 0 if gained or 0 < step.gain < self.least_gain / 2 else self.idle + 1
         self.least_gain = math.inf if gained else min(self.least_gain, step.gain)
         return self.idle >= PATIENCE
@@ -107,14 +108,43 @@ class Stagnation:
         return due
 
 
-def _gap_by_step(certificate: Certificate, point: Point, step: Step, forgiving: bool) -> float:
-    gap = math.inf
+def _gap_by_step(
+    certificate: Certificate, point: Point, step: Step, ladder: Ladder, forgiving: bool
+) -> float:
+    gap, tol = math.inf, certificate.tol
     if step.complete:
         gap = certificate.prove(point, step.direction, forgiving=forgiving).gap
-    if relative(gap, point.value) > certificate.tol and step.gain < ROUNDING * point.value:
+    if relative(gap, point.value) > tol and step.gain < ROUNDING * point.value:
         # The step may be all rounding errors.
         gap = min(gap, certificate.prove(point, forgiving=forgiving).gap)
+    if gap == math.inf and certificate.objective.penalty.strength:
+        gap = prove_relaxed(certificate, point, partial(_prove_smooth, certificate, ladder)).gap
     return gap
+
+
+def _prove_smooth(certificate: Certificate, ladder: Ladder, point: Point) -> Proof:
+    enough, shortfall = certificate.tol * point.value / 4, certificate.shortfall(point)
+    objective = certificate.objective
+    step = conjugate_gradients(objective, point, ladder, ladder.inverse(), enough, shortfall)
+    return certificate.prove(point, step.direction) if step.complete else NO_PROOF
+
+
+def prove_relaxed(certificate: Certificate, point: Point, prove: Callable[[Point], Proof]) -> Proof:
+    """A proof that ignores the least likely classes of each row.
+
+    Huge columns can part classes at next to no cost. Their probabilities then fall by a constant
+    factor at each step, which is more than a dual point may take, for dozens of steps.
+    """
+    if certificate.plain:
+        return NO_PROOF
+    allowed = certificate.tol * point.value / 2
+    for n_closed in 3, 100, 3000:  # a guess at how many lie just past the cutoff
+        relaxed = certificate.objective.relaxed(point, max(math.log(n_closed / allowed), 1))
+        dropped = point.loss - relaxed.loss + ROUNDING * point.loss
+        if dropped <= allowed:
+            proof = prove(relaxed)
+            return Proof(proof.gap + dropped, proof.distance, relaxed.at.cutoff)
+    return NO_PROOF
 
 
 def _gap_by_gradient(certificate: Certificate, point: Point, last: Step, aim: float) -> float:

@@ -16,6 +16,7 @@ from .vectors import EPSILON, combine, dot, row_norms
 # A column whose curvature outweighs the penalty's by more than this may, with others like it,
 # make a Hessian that float64 cannot factor.
 STIFF = 1e11
+TANGLED = 1e-9  # the least eigenvalue of their correlations that calls for a better basis
 FIRST_LOOK = 128  # the most columns to search for a better basis, until there is trouble
 
 
@@ -33,6 +34,7 @@ class Sizes(NamedTuple):
     """Upper bounds for each column, and then the intercept's, that scale its rounding errors."""
 
     heft: np.ndarray  # its length, with rows weighted by their doubt
+    total: np.ndarray  # the sum of its sizes, weighted alike
     extent: np.ndarray  # its largest value in a row with any doubt
 
 
@@ -95,10 +97,12 @@ class Objective:
         features = self.features_above(STIFF * self.penalty.strength / self.mass, most)
         if len(features) < 2:
             return self
-        data, ridge = self.data, self.penalty.strength / self.scale
+        data, ridge, tangled = self.data, self.penalty.strength / self.scale, TANGLED
         if point is not None:
-            data, ridge = data.map(Shard.with_doubts, point.at), self.penalty.strength
-        shears = find_shears(data, features, ridge, self.fit_intercept)
+            # An outlier's doubt is inverse to its size, and squared it makes the row ordinary.
+            data, tangled = data.map(Shard.with_doubts, point.at, 2), 1000 * TANGLED
+            ridge = self.penalty.strength * min(point.loss / self.mass, 1)
+        shears = find_shears(data, features, ridge, tangled, self.fit_intercept)
         if not len(shears.factors):
             return self
         basis = Basis(
@@ -122,6 +126,9 @@ class Objective:
         """The change in theta that a direction stands for."""
         return direction if self.basis is None else self.basis.old_coefficients(direction)
 
+    def as_direction(self, move: np.ndarray) -> np.ndarray:
+        return move if self.basis is None else self.basis.new_coefficients(move)
+
     def as_gradient(self, slopes: np.ndarray) -> np.ndarray:
         """From slopes along theta's own entries to slopes along directions."""
         return slopes if self.basis is None else self.basis.new_slopes(slopes)
@@ -135,11 +142,14 @@ class Objective:
     # Derivatives.
 
     def evaluate(self, theta: np.ndarray, damping: float = 0.0) -> Point:
-        in_basis = theta if self.basis is None else self.basis.new_coefficients(theta)
-        return self._evaluate(theta, Position(in_basis, self.scale, damping))
+        return self._evaluate(theta, Position(self.as_direction(theta), self.scale, damping))
 
     def evaluate_in_basis(self, theta: np.ndarray, damping: float) -> Point:
         return self._evaluate(self.as_move(theta), Position(theta, self.scale, damping))
+
+    def relaxed(self, point: Point, cutoff: float) -> Point:
+        """The point on a loss without its least likely classes, which is nowhere above this one."""
+        return self._evaluate(point.theta, Position(point.at.theta, self.scale, 0.0, cutoff))
 
     def _evaluate(self, theta: np.ndarray, at: Position) -> Point:
         loss, gradient, variances = self.data.gather(Shard.evaluate, at)
@@ -224,28 +234,40 @@ class Objective:
         return _sizes(self.mass, self.columns)
 
     def sizes(self, point: Point, measured: bool) -> Sizes:
-        """From X's statistics alone, or `measured` in two passes, which discounts far outliers."""
+        """From X's statistics alone, or `measured` in a few passes, which discounts outliers."""
         if not measured:
-            heft, extent = self._crude_sizes
-            return Sizes(np.minimum(heft, math.sqrt(point.loss) * extent), extent)
+            heft, _, extent = self._crude_sizes
+            heft = np.minimum(heft, math.sqrt(point.loss) * extent)
+            return Sizes(heft, heft * heft[-1], extent)
         if self._sized is None or self._sized[0] is not point.at:
             doubts = self.data.map(Shard.with_doubts, point.at)
-            self._sized = point.at, _sizes(*doubts.gather(Shard.moments, merge=merge_moments))
+            sizes = _sizes(*doubts.gather(Shard.moments, merge=merge_moments))
+            largest = self.features_above(STIFF * self.penalty.strength / self.mass, FIRST_LOOK)
+            if len(largest):
+                sizes.total[largest] = doubts.gather(_total_sizes, largest)
+            self._sized = point.at, sizes
         return self._sized[1]
 
     def value_error(self, point: Point) -> float:
         """What rounding in the logits can do to the value, to first order."""
-        largest = row_norms(point.at.theta)
-        error = EPSILON * math.sqrt(point.loss) * dot(self.sizes(point, False).heft, largest)
+        lengths = row_norms(point.at.theta)
+        error = 2 * EPSILON * dot(self.sizes(point, False).total, lengths)
         if error > 1e-11 * point.value:
-            error = EPSILON * math.sqrt(point.loss) * dot(self.sizes(point, True).heft, largest)
-        return 2 * error + 4 * EPSILON * point.value
+            error = 2 * EPSILON * dot(self.sizes(point, True).total, lengths)
+        return error + 4 * EPSILON * point.value
 
 
 def _sizes(mass: float, columns: Columns) -> Sizes:
-    sizes = np.ones((2, len(columns.mean) + 1))
-    sizes[0, :-1], sizes[1, :-1] = columns.variance + columns.mean**2, columns.extent
-    return Sizes(np.sqrt(mass * sizes[0]), sizes[1])
+    squares, extent = np.ones((2, len(columns.mean) + 1))
+    squares[:-1], extent[:-1] = columns.variance + columns.mean**2, columns.extent
+    heft = np.sqrt(mass * squares)
+    return Sizes(heft, heft * heft[-1], extent)
+
+
+def _total_sizes(shard: Shard, features: np.ndarray) -> np.ndarray:
+    weights = shard.in_use(shard.row_weights)
+    blocks = shard.rows.blocks(features)
+    return np.sum([np.einsum("i,ij->j", weights[at], np.abs(values)) for at, values in blocks], 0)
 
 
 def _merge_responses(

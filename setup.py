@@ -6,6 +6,7 @@ Environment:
 """
 
 import os
+import re
 import sys
 import sysconfig
 import tempfile
@@ -20,6 +21,7 @@ from setuptools.errors import CCompilerError
 PACKAGE = "softmax_ext._compiled"
 KERNEL_MODULES = ["linear", "functions", "algebra", "vectors"]  # slowest to compile first
 GENERATED = Path("build/generated")
+WINDOWS = sys.platform == "win32"
 
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 TIERS: dict[str, list[str]] = {"baseline": []}
@@ -29,6 +31,8 @@ if sysconfig.get_platform().endswith(("x86_64", "amd64")):
         "avx512": [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"],
     }
 if chosen := os.environ.get("SOFTMAX_EXT_TIERS"):
+    if not set(chosen.split(",")) <= set(TIERS):
+        raise SystemExit(f"SOFTMAX_EXT_TIERS is {chosen!r}, but may name only {','.join(TIERS)}")
     TIERS = {tier: TIERS[tier] for tier in chosen.split(",")}
 
 # No -ffast-math: exp relies on exact rounding, and NaN must survive.
@@ -38,16 +42,17 @@ FLAGS += ["-Wno-unused-function"]  # no module uses all that it includes
 OPENMP_HELP = """
 softmax_ext needs OpenMP, and this compiler could not build a program with it.
   Debian, Ubuntu: GCC has it; for Clang, `apt install libomp-dev`
-  macOS: `brew install libomp`, then
-         export CFLAGS="-I$(brew --prefix libomp)/include" LDFLAGS="-L$(brew --prefix libomp)/lib"
-  Windows: install LLVM, put clang-cl on PATH and its lib folder on LIB
+  macOS: install conda-forge's llvm-openmp, or on Apple silicon Homebrew's libomp. With P as
+         $CONDA_PREFIX or $(brew --prefix libomp),
+         export CFLAGS="-I$P/include" LDFLAGS="-L$P/lib -Wl,-rpath,$P/lib"
+  Windows: Visual Studio's C++ build tools have it
 For a slower, single-threaded build without it, set SOFTMAX_EXT_NO_OPENMP=1.
 """
 
 
 def gnu(flags: list[str]) -> list[str]:
     """GCC-style flags as the platform's compiler takes them."""
-    return [f"/clang:{flag}" for flag in flags] if sys.platform == "win32" else flags
+    return [f"/clang:{flag}" for flag in flags] if WINDOWS else flags
 
 
 def translate(module: str) -> Path:
@@ -67,28 +72,47 @@ def translate(module: str) -> Path:
     return Path(extension.sources[0])
 
 
-def extension(name: str, source: Path, flags: list[str], depends: list[str]) -> Extension:
+def write(path: Path, text: str) -> Path:
+    """Leave the file alone if it holds the text, so that nothing is compiled again."""
+    if not path.exists() or path.read_text("utf-8") != text:
+        path.write_text(text, "utf-8")
+    return path
+
+
+def force_inlining(c_file: Path) -> Path:
+    """Make `cdef inline` mean always, so that constant arguments specialise a routine.
+
+    To redefine CYTHON_INLINE would catch Cython's own helpers too, and some of those recurse.
+    """
+    ours = r"CYTHON_INLINE(?=[^(\n]*__pyx_f_)"
+    forced = re.sub(ours, "inline __attribute__((always_inline))", c_file.read_text("utf-8"))
+    return write(c_file, forced)
+
+
+def extension(name: str, c_file: Path, macros: dict[str, object], flags: list[str]) -> Extension:
+    """One build of a C file. A stub source gives it its own macros and object file."""
+    lines = [f"#define {macro} {value}\n" for macro, value in macros.items()]
+    stub = write(c_file.with_name(f"{name}_stub.c"), "".join(lines) + f'#include "{c_file.name}"\n')
     return Extension(
         f"{PACKAGE}.{name}",
-        [source.as_posix()],
-        depends=depends,
+        [stub.as_posix()],
+        depends=[path.as_posix() for path in (c_file, *Path("src").rglob("*.h"))],
         include_dirs=["src", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        extra_compile_args=gnu(FLAGS + flags),
+        extra_compile_args=flags,
     )
 
 
 def variant(module: str, c_file: Path, tier: str, bits: int) -> Extension:
-    """One build of a kernel module. A stub source gives it its own name and object file."""
     name = f"{module}_{tier}_{bits}"
-    stub = c_file.with_name(f"{name}.c")
-    if not stub.exists():
-        stub.write_text(
-            f"#define REAL_BITS {bits}\n"
-            f"#define PyInit_{module} PyInit_{name}\n"
-            f'#include "{c_file.name}"\n'
-        )
-    return extension(name, stub, TIERS[tier], [c_file.as_posix(), "src/simd.h"])
+    macros = {"REAL_BITS": bits, f"PyInit_{module}": f"PyInit_{name}"}
+    return extension(name, c_file, macros, gnu(FLAGS + TIERS[tier]))
+
+
+def threads_extension() -> Extension:
+    """It also records which tiers were built, so that one left out is not taken for broken."""
+    macros: dict[str, object] = {"BUILT_TIERS": f'"{" ".join(TIERS)}"'}
+    return extension("threads", translate("threads"), macros, [] if WINDOWS else [*FLAGS])
 
 
 class BuildKernels(build_ext):
@@ -97,17 +121,26 @@ class BuildKernels(build_ext):
         self.parallel = self.parallel or os.cpu_count()
 
     def build_extensions(self) -> None:
-        if sys.platform == "win32":  # MSVC has no vector extensions
-            self.compiler.initialize()
-            self.compiler.cc = "clang-cl"
+        """On Windows, MSVC builds the threads, and clang-cl the kernels' vector extensions.
+
+        LLVM's OpenMP would clash with PyTorch's there, and in place of its libomp.lib the linker
+        finds Visual Studio's, whose DLL may not be redistributed.
+        """
+        threads = self.extensions.pop()
         if os.environ.get("SOFTMAX_EXT_NO_OPENMP") != "1":
-            self.add_openmp(self.extensions[-1])
+            self.add_openmp(threads)
+        self.build_extension(threads)
+        if WINDOWS:
+            if not self.compiler.initialized:
+                self.compiler.initialize()
+            self.compiler.cc = "clang-cl"
         super().build_extensions()
+        self.extensions.append(threads)
 
     def add_openmp(self, threads: Extension) -> None:
         compile_flags, link_flags = {
             "darwin": (["-Xpreprocessor", "-fopenmp"], ["-lomp"]),
-            "win32": (gnu(["-fopenmp"]), ["libomp.lib"]),
+            "win32": (["/openmp"], []),
         }.get(sys.platform, (["-fopenmp"], ["-fopenmp"]))
         with tempfile.TemporaryDirectory() as folder:
             probe = Path(folder, "probe.c")
@@ -123,7 +156,7 @@ class BuildKernels(build_ext):
         threads.extra_link_args += link_flags
 
 
-c_files = {module: translate(module) for module in KERNEL_MODULES}
+c_files = {module: force_inlining(translate(module)) for module in KERNEL_MODULES}
 setup(
     ext_modules=[
         *(
@@ -132,7 +165,7 @@ setup(
             for tier in TIERS
             for bits in (32, 64)
         ),
-        extension("threads", translate("threads"), [], []),
+        threads_extension(),
     ],
     cmdclass={"build_ext": BuildKernels},
 )

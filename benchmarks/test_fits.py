@@ -14,6 +14,7 @@ from hindsight import GAP, fastest_peer
 from racing import UNFINISHED, left_out, optional
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import StratifiedKFold
+from sklearn_names import logistic_regression
 
 import softmax_ext as sx
 from softmax_ext import reference
@@ -125,7 +126,7 @@ def test_l1(race, tmp_path, name, C, l1_ratio):
     gap, limit = gap_function(X, y, C, l1_ratio), 20
     seconds = glmnet_seconds(X, y, C, l1_ratio, gap, tmp_path, limit)
     saga = partial(
-        fit_with, LogisticRegression, X, y, solver="saga", C=C, l1_ratio=l1_ratio, random_state=0
+        fit_with, logistic_regression, X, y, solver="saga", C=C, l1_ratio=l1_ratio, random_state=0
     )
     peers = fastest_peer({"saga": saga}, gap, seconds or limit)
     if seconds:
@@ -163,7 +164,9 @@ def test_choosing_C(race, name):
             for gap_of, theta in zip(*fold, strict=True)
         )
 
-    options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
+    options = {"scoring": "neg_log_loss", "l1_ratios": (0,)}
+    if LogisticRegressionCV().get_params().get("use_legacy_attributes") == "warn":  # 1.8 and 1.9
+        options["use_legacy_attributes"] = False
     fits = {
         s: partial(fit_with, LogisticRegressionCV, X, y, solver=s, **options)
         for s in ["newton-cholesky", "newton-cg", "lbfgs"]

@@ -14,10 +14,7 @@
 #include <immintrin.h>
 #endif
 
-/* `cdef inline` means always: constant arguments then specialise a routine like a template. */
-#undef CYTHON_INLINE
-#define CYTHON_INLINE inline __attribute__((always_inline))
-#define PRIMITIVE static CYTHON_INLINE
+#define PRIMITIVE static inline __attribute__((always_inline))
 
 #if defined(__AVX512F__)
 #define VECTOR_BITS 512

@@ -6,31 +6,14 @@ from cython.parallel cimport prange, threadid
 from team cimport Task, Team
 
 cdef extern from *:
-    """
-    #ifdef _OPENMP
-    #include <omp.h>
-    #define HAS_OPENMP 1
-    #else
-    #define HAS_OPENMP 0
-    #define omp_get_max_threads() 1
-    #define omp_get_num_procs() 1
-    #define omp_get_wtime() 0.0
-    #endif
+    const char* BUILT_TIERS  # from setup.py
 
-    #ifdef __SSE__
-    #include <xmmintrin.h>
-    #define get_flush_mode() _MM_GET_FLUSH_ZERO_MODE()
-    #define set_flush_mode(mode) _MM_SET_FLUSH_ZERO_MODE(mode)
-    #else
-    #define _MM_FLUSH_ZERO_ON 0
-    #define get_flush_mode() 0
-    #define set_flush_mode(mode) (void)(mode)
-    #endif
-    """
+cdef extern from "runtime.h":
+    size_t runtime_address "RUNTIME_ADDRESS"
     bint HAS_OPENMP
     unsigned int _MM_FLUSH_ZERO_ON
     int omp_get_max_threads() nogil
-    int omp_get_num_procs() nogil
+    int start_openmp()
     double omp_get_wtime() nogil
     unsigned int get_flush_mode() nogil
     void set_flush_mode(unsigned int mode) nogil
@@ -40,7 +23,7 @@ cdef double WORTH_A_THREAD = 4e3  # the share that pays for handing it to a wait
 cdef double WORTH_WAKING = 5e5  # the job that pays for waking threads that sleep
 cdef double UNEVEN = 2e6  # the job long enough for cores to drift apart
 
-cdef int n_processors = omp_get_num_procs()
+cdef int n_processors = start_openmp()
 cdef int default_limit = n_processors
 cdef bint forked = False
 
@@ -51,9 +34,9 @@ cdef double last_seen = 0
 
 
 cdef int available() noexcept nogil:
-    cdef int count = omp_get_max_threads()
     if forked:
         return 1
+    cdef int count = omp_get_max_threads()
     return min(count, default_limit) if count == n_processors else count
 
 
@@ -113,7 +96,9 @@ cdef void run(
 cdef Team team
 team.most, team.size, team.run = available, team_size, run
 TEAM = PyCapsule_New(&team, "softmax_ext team", NULL)
-OPENMP = HAS_OPENMP
+OPENMP, N_PROCESSORS = HAS_OPENMP, n_processors
+RUNTIME_ADDRESS = runtime_address  # within the copy of OpenMP that our calls reach
+TIERS = BUILT_TIERS.decode().split()
 
 
 def count():

@@ -28,7 +28,7 @@ def dtype(request):
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    return pytest.importorskip("torch", reason="compares with PyTorch: `pip install torch`")
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from oracles import blobs, objective, optimum
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+from sklearn_names import logistic_regression
 
 import softmax_ext as sx
 
@@ -63,7 +63,7 @@ def test_coefficients_match_scikit_learn(n_classes, options):
     if options.get("class_weight") == "balanced":  # older scikit-learn ignores the weights here
         masses = np.bincount(y, weights)
         options = {"class_weight": dict(enumerate(masses.mean() / masses))}
-    theirs = LogisticRegression(solver="newton-cg", tol=1e-10, **options).fit(X, y, weights)
+    theirs = logistic_regression(solver="newton-cg", tol=1e-10, **options).fit(X, y, weights)
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
     assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5)
     assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-4)

@@ -20,8 +20,17 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
+      - if: runner.os == 'macOS'
+        uses: mamba-org/setup-micromamba@v3
+        with:
+          micromamba-root-path: ${{ runner.temp }}/micromamba
+          environment-name: openmp
+          create-args: --channel conda-forge llvm-openmp=22
+          init-shell: none
       - run: pip install "cibuildwheel>=3.1,<4"
       - run: cibuildwheel --output-dir wheelhouse
+        env:
+          OPENMP_PREFIX: ${{ runner.temp }}/micromamba/envs/openmp
       - uses: actions/upload-artifact@v4
         with:
           name: wheels-${{ matrix.os }}

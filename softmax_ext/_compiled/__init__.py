@@ -4,14 +4,17 @@ import importlib
 import math
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__
 
+from .host import cpu_quota, inherited_openmp
+
 # Run from a checkout, this folder hides the installed one, which holds the binaries.
-__path__ += [os.path.join(folder, "softmax_ext", "_compiled") for folder in sys.path]
+__path__ += [
+    os.path.join(top, "softmax_ext", "_compiled") for top in sys.path if isinstance(top, str)
+]
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -24,14 +27,21 @@ _NEEDS = {
     "avx2": ["AVX2", "FMA3", "F16C"],
     "avx512": ["AVX2", "FMA3", "F16C", "AVX512F", "AVX512DQ", "AVX512BW", "AVX512VL"],
 }
-SUPPORTED_TIERS = [tier for tier, needs in _NEEDS.items() if all(map(__cpu_features__.get, needs))]
+_REBUILD = "Build it again with `pip install --force-reinstall --no-deps .` in the source folder."
 
 
 def _choose_tier() -> str:
-    limit = os.environ.get("SOFTMAX_EXT_SIMD", "").lower()
-    if limit and limit not in _NEEDS:
-        raise ImportError(f"SOFTMAX_EXT_SIMD is {limit!r}, but must be one of {', '.join(_NEEDS)}")
-    return limit if limit in SUPPORTED_TIERS else SUPPORTED_TIERS[-1]
+    tiers = list(_NEEDS)
+    limit = os.environ.get("SOFTMAX_EXT_SIMD", "").lower() or tiers[-1]
+    if limit not in tiers:
+        raise ImportError(f"SOFTMAX_EXT_SIMD is {limit!r}, but must be one of {', '.join(tiers)}")
+    allowed = [tier for tier in tiers[: tiers.index(limit) + 1] if tier in SUPPORTED_TIERS]
+    if not allowed:
+        raise ImportError(
+            f"softmax_ext was built only for {', '.join(threads.TIERS)}, which this processor or "
+            f"SOFTMAX_EXT_SIMD rules out. Unset SOFTMAX_EXT_TIERS. {_REBUILD}"
+        )
+    return allowed[-1]
 
 
 def _load(name: str) -> Any:
@@ -39,8 +49,7 @@ def _load(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     except ImportError as error:
         raise ImportError(
-            f"softmax_ext's compiled module {name} is missing or broken ({error}). Build it again "
-            "by running `pip install --force-reinstall --no-deps .` in the source folder."
+            f"softmax_ext's compiled module {name} is missing or broken ({error}). {_REBUILD}"
         ) from error
 
 
@@ -53,24 +62,6 @@ class Kernels(dict[np.dtype, Any]):
     def __missing__(self, dtype: np.dtype) -> Any:
         self[dtype] = _load(f"{self.module}_{TIER}_{8 * COMPUTED_IN[dtype].itemsize}")
         return self[dtype]
-
-
-def cpu_quota(root: Path = Path("/")) -> float:
-    """The cores that this process's control groups allow it, or inf."""
-    quotas = [math.inf]
-    membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else []:
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        for level in (Path(group), *Path(group).parents):
-            folder = root / "sys/fs/cgroup" / controllers / level.relative_to("/")
-            if os.access(folder / names[0], os.R_OK):
-                quota, period = " ".join((folder / name).read_text() for name in names).split()
-                if quota.isdigit():  # "max" and -1 mean none
-                    quotas.append(int(quota) / int(period))
-    return min(quotas)
 
 
 def config() -> dict[str, Any]:
@@ -90,12 +81,27 @@ def config() -> dict[str, Any]:
     return {"simd": TIER, "openmp": threads.OPENMP, "threads": threads.count()}
 
 
+def _load_threads() -> Any:
+    inherited = inherited_openmp()  # before the module can load a runtime of its own
+    module = _load("threads")
+    if any(module.RUNTIME_ADDRESS in addresses for addresses in inherited):
+        module.after_fork()
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=module.after_fork)
+    if not os.environ.get("OMP_NUM_THREADS") and (quota := cpu_quota()) < module.N_PROCESSORS:
+        module.limit_default(math.ceil(quota))
+    return module
+
+
+threads = _load_threads()
+
+#: The tiers that were built and that this processor can run, slowest first.
+SUPPORTED_TIERS = [
+    tier
+    for tier, needs in _NEEDS.items()
+    if tier in threads.TIERS and all(map(__cpu_features__.get, needs))
+]
 TIER = _choose_tier()
-threads = _load("threads")
-if not os.environ.get("OMP_NUM_THREADS") and math.isfinite(quota := cpu_quota()):
-    threads.limit_default(math.ceil(quota))
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=threads.after_fork)
 
 functions, vectors = Kernels("functions"), Kernels("vectors")
 linear, algebra = Kernels("linear"), Kernels("algebra")

@@ -6,7 +6,7 @@
 # A = UᵀU, with U upper triangular and stored by rows, and 1 / U[i, i] in place of U[i, i].
 # `multiply` can only add, so entries are held negated until they are final.
 
-from libc.math cimport sqrt
+from libc.math cimport sqrt, sqrtf
 
 cdef enum:
     TILE = 96  # the side of a task's square: a multiple of BLOCK_ROWS and of LANES
@@ -98,11 +98,12 @@ cdef inline (Py_ssize_t, Py_ssize_t) pair_at(Py_ssize_t index, Py_ssize_t n_tile
 cdef inline void add_product(
     const real* left, Py_ssize_t left_stride, const real* right, Py_ssize_t right_stride,
     Py_ssize_t depth, real* out, Py_ssize_t stride, Py_ssize_t height, Py_ssize_t width,
+    Ahead* ahead,
 ) noexcept nogil:
     """out += leftᵀ right."""
     cdef Product p = Product(left, 1, left_stride, right, right_stride, out, stride, depth, 1, NULL)
     if depth:
-        multiply(&p, height, width, NULL)
+        multiply(&p, height, width, ahead)
 
 
 cdef inline void _substitute_group(
@@ -130,7 +131,7 @@ cdef void substitute(const Factor* f, Py_ssize_t first, real* x, Py_ssize_t widt
     for i from 0 <= i < f.stop - first by BLOCK_ROWS:
         height = min(<Py_ssize_t>BLOCK_ROWS, f.stop - first - i)
         rows, square = x + i * TILE_STRIDE, upper + i * f.stride + i
-        add_product(upper + i, f.stride, x, TILE_STRIDE, i, rows, TILE_STRIDE, height, width)
+        add_product(upper + i, f.stride, x, TILE_STRIDE, i, rows, TILE_STRIDE, height, width, NULL)
         if height == BLOCK_ROWS:
             _substitute_group(square, f.stride, BLOCK_ROWS, rows, TILE_STRIDE, width)
         else:
@@ -149,7 +150,8 @@ cdef inline bint _factor_group(real* upper, Py_ssize_t stride, int height) noexc
         pivot = -rows[i][i]
         if not 0 < pivot < INFINITY:
             return False
-        upper[i * stride + i] = scale = <real>(1 / sqrt(pivot))
+        scale = <real>1 / (<real>sqrtf(pivot) if REAL_BITS == 32 else <real>sqrt(pivot))
+        upper[i * stride + i] = scale
         for j in range(i + 1, height):
             upper[i * stride + j] = rows[i][j] = -scale * rows[i][j]
     return True
@@ -164,7 +166,8 @@ cdef void square_task(void* shared, Py_ssize_t _task, int thread) noexcept nogil
     for i from 0 <= i < n by BLOCK_ROWS:
         height, j = min(<Py_ssize_t>BLOCK_ROWS, n - i), i - i % LANES
         add_product(
-            upper + i, stride, upper + j, stride, i, upper + i * stride + j, stride, height, n - j
+            upper + i, stride, upper + j, stride, i, upper + i * stride + j, stride, height, n - j,
+            NULL,
         )
         square = upper + i * stride + i
         if height < BLOCK_ROWS:
@@ -201,16 +204,25 @@ cdef void strip_task(void* shared, Py_ssize_t tile, int thread) noexcept nogil:
 cdef void update_task(void* shared, Py_ssize_t pair, int thread) noexcept nogil:
     """Take the panel's part out of one tile below it."""
     cdef const Factor* f = <Factor*>shared
-    cdef Py_ssize_t i, j, start, step
+    cdef Py_ssize_t i, j, start, step, byte
     i, j = pair_at(pair, ceil_div(f.n - f.stop, TILE))
     cdef Py_ssize_t row = f.stop + i * TILE, column = f.stop + j * TILE
     cdef Py_ssize_t height = tile_width(f, row), width = tile_width(f, column)
+    # The next task's strip, in runs as long as one block of a product fetches.
+    cdef Py_ssize_t following = j + 1 if column + TILE < f.n else i
+    cdef Ahead ahead = Ahead(
+        <char*>panel_strip(f, following), NULL, 0, TILE_STRIDE * REAL_SIZE // CACHE_LINE,
+        PANEL * CACHE_LINE, PANEL * CACHE_LINE, 0,
+    )
+    for start in range(height):
+        for byte from 0 <= byte < width * REAL_SIZE by CACHE_LINE:
+            prefetch(<size_t>entry(f, row + start, column) + byte)
     step = TILE >> 1 if i == j else TILE  # a tile on the diagonal skips its lower left quarter
     for start from 0 <= start < height by step:
         add_product(
             panel_strip(f, i) + start, TILE_STRIDE, panel_strip(f, j) + start, TILE_STRIDE, PANEL,
             entry(f, row + start, column + start), f.stride, min(step, height - start),
-            width - start,
+            width - start, &ahead,
         )
 
 
@@ -374,7 +386,7 @@ cdef void invert_task(void* shared, Py_ssize_t tile, int thread) noexcept nogil:
     for row from f.stop <= row < f.n by TILE:
         add_product(
             entry(f, first, row), f.stride, strip, TILE_STRIDE, f.stop - first,
-            inverse_strip(f, tile, row), TILE_STRIDE, tile_width(f, row), width,
+            inverse_strip(f, tile, row), TILE_STRIDE, tile_width(f, row), width, NULL,
         )
 
 
@@ -389,7 +401,7 @@ cdef void inverse_tile_task(void* shared, Py_ssize_t pair, int thread) noexcept 
     for start from column <= start < f.n by PANEL:
         add_product(
             inverse_strip(f, i, start), TILE_STRIDE, inverse_strip(f, j, start), TILE_STRIDE,
-            min(<Py_ssize_t>PANEL, f.n - start), out, f.n, height, width,
+            min(<Py_ssize_t>PANEL, f.n - start), out, f.n, height, width, NULL,
         )
     if i != j:
         transpose(out, f.n, height, width, f.out + column * f.n + row, f.n)

@@ -55,7 +55,7 @@ cdef void negate_task(void* shared, Py_ssize_t tile, int thread) noexcept nogil:
         row[i] = -diagonal_entry(a, a.kept[i])
         if diagonal_only:
             continue
-        if a.kept[n - 1] - a.kept[i] == n - 1 - i:  # no gaps from here on
+        if n - i > 16 and a.kept[n - 1] - a.kept[i] == n - 1 - i:  # a long run with no gaps
             source += a.kept[i] - i
             for j from i + 1 <= j < n by LANES:
                 store_part(row + j, -load_part(source + j, n - j, 0), n - j)

@@ -379,6 +379,8 @@ cdef void invert_task(void* shared, Py_ssize_t tile, int thread) noexcept nogil:
     cdef Py_ssize_t width = tile_width(f, column)
     cdef real* strip = inverse_strip(f, tile, first)
     if first == column:
+        # The result too is cleared by parts, as to touch all its pages at once would delay Ctrl-C.
+        memset(f.out + first * f.n, 0, width * f.n * REAL_SIZE)
         memset(strip, 0, (f.n - first) * TILE_STRIDE * REAL_SIZE)
         for row in range(width):
             strip[row * TILE_STRIDE + row] = -1
@@ -408,7 +410,7 @@ cdef void inverse_tile_task(void* shared, Py_ssize_t pair, int thread) noexcept 
 
 
 cdef int invert(Factor* f, Crew* crew) except -1 nogil:
-    """Fill `out`, which holds n by n zeros, with A⁻¹."""
+    """Fill `out`, which is n by n, with A⁻¹."""
     cdef Py_ssize_t first
     cdef double each_row = MULTIPLY_ADD * TILE * TILE
     for first from 0 <= first < f.n by PANEL:

@@ -198,7 +198,7 @@ def inverse(matrix):
     owner.append(factor_blocks(&b))
     if b.failed:
         raise ValueError("matrix is not positive definite")
-    out = cnp.PyArray_ZEROS(2, cnp.PyArray_DIMS(matrix), REAL_TYPE, 0)
+    out = cnp.PyArray_EMPTY(2, cnp.PyArray_DIMS(matrix), REAL_TYPE, 0)
     cdef Factor f = factor_of(&b, 0, n)
     f.strips = <real*>allocate(owner, inverse_offset(n, n_tiles) * REAL_SIZE)
     f.out = <real*>data_of(out)

@@ -97,7 +97,8 @@ def adam_step(
     betas : (float, float), default (0.9, 0.999)
         The shares of `m` and `v` that each step keeps.
     eps : float, default 1e-8
-        Added to the denominator.
+        Added to the denominator, which is kept above the size at which `v` underflows. So a tiny
+        `eps`, or 0, gives neither NaN nor a huge step.
     weight_decay : float, default 0.0
         Adds ``weight_decay * param`` to the gradient.
     decoupled : bool, default False

@@ -1,5 +1,6 @@
 # The optimisers' updates, with the arithmetic of torch.optim.
 
+from libc.float cimport DBL_MIN, FLT_MIN
 from libc.math cimport pow, sqrt
 
 
@@ -14,6 +15,7 @@ cdef struct Rule:
     bint decoupled
     double step
     double mean_bias, root_bias  # Adam's corrections for that step
+    double least_divisor  # of Adam's step
 
 
 cdef inline void advance(Rule* rule, double step) noexcept nogil:
@@ -51,7 +53,8 @@ cdef inline void _adam_update(
     cdef vec keep = splat(<real>(1 - rule.rate * weight_decay if rule.decoupled else 1))
     cdef vec decay = splat(<real>weight_decay), eps = splat(<real>rule.eps)
     cdef vec gain1 = splat(<real>(1 - rule.momentum)), gain2 = splat(<real>(1 - rule.beta2))
-    cdef vec beta2 = splat(<real>rule.beta2), p, g, m, v
+    cdef vec beta2 = splat(<real>rule.beta2), least = splat(<real>rule.least_divisor)
+    cdef vec p, g, m, v, divisor
     cdef bint decays = weight_decay != 0 and not rule.decoupled
     cdef Py_ssize_t j
     for j from 0 <= j < n by LANES:
@@ -63,7 +66,8 @@ cdef inline void _adam_update(
         v = beta2 * load_part(square + j, n - j, 0) + gain2 * g * g
         store_part(mean + j, m, n - j)
         store_part(square + j, v, n - j)
-        store_part(param + j, keep * p - rate * m / (vsqrt(v) * unbias + eps), n - j)
+        divisor = larger(least, vsqrt(v) * unbias + eps)
+        store_part(param + j, keep * p - rate * m / divisor, n - j)
 
 
 cdef void update(
@@ -83,5 +87,8 @@ cdef Rule read_rule(rule) except *:
     r.mean_bias = r.root_bias = 1
     (r.adam, r.rate, r.weight_decay, r.momentum, r.nesterov, r.beta2, r.eps, r.decoupled,
      r.step) = <tuple>rule
+    # A gradient smaller than this adds nothing to the mean square, which underflows. Dividing by
+    # a tiny eps alone would then give a huge step, or NaN.
+    r.least_divisor = sqrt((FLT_MIN if REAL_BITS == 32 else DBL_MIN) / (1 - r.beta2))
     advance(&r, r.step)
     return r

@@ -48,6 +48,20 @@ def test_any_layout_is_updated_in_place(name, options, layout):
     assert_allclose(param, expected, atol=1e-14)
 
 
+@pytest.mark.parametrize("eps", [0, 5e-324, 1e-310, 1e-60, 1e-40, 1e-30])
+def test_adam_with_a_tiny_eps(dtype, eps):
+    """A steady gradient moves its parameter by lr a step at most, and a zero one not at all."""
+    tiny = np.finfo(dtype).tiny
+    grad = np.r_[0, np.geomspace(tiny / 100, 1, 200)].astype(dtype)
+    param, m, v = np.zeros((3, len(grad)), dtype)
+    for step in range(1, 6):
+        sx.adam_step(param, grad, m, v, step, 0.1, eps=eps)
+    assert param[0] == 0 and (param <= 0).all() and (param >= -0.5001).all()
+    held = grad > 40 * np.sqrt(tiny)  # those whose share of v does not underflow
+    exact = grad[held].astype(float)
+    assert_allclose(param[held], -0.5 * exact / (exact + eps), rtol=1e-5)
+
+
 def test_the_gradient_may_overlap_the_parameter(impl):
     memory = np.arange(100.0)
     impl.sgd_step(memory[1:], memory[:-1], 1.0)

@@ -11,6 +11,10 @@ from ._targets import Targets
 from ._trainer import Trainer
 
 MAX_EPOCHS = 10_000
+# A fit of known length has at least this many of the schedule's stages, and one that stops on a
+# plateau has at least this many within its patience. With fewer, the step adapts too slowly.
+STAGES_IN_FIT, STAGES_IN_PATIENCE = 20, 5
+VISIBLE_GAIN = 1e-4  # about the least that shows through the noise of a few mini-batch epochs
 
 
 class Plateau:
@@ -39,30 +43,48 @@ class Plateau:
         return self.epoch - self.last_gain >= patience
 
 
+def _patience_to_see(tol: float, patience: int) -> int:
+    """Longer for a small tol, or chance would halve the step away before that was met."""
+    if tol >= VISIBLE_GAIN:
+        return patience
+    return round(patience * math.sqrt(VISIBLE_GAIN / max(tol, VISIBLE_GAIN / 400)))  # up to 20x
+
+
 class Epochs:
     def __init__(
         self,
         trainer: Trainer,
         training: tuple[Rows, Targets],
         validation: tuple[Rows, Targets] | None,
-        schedule: Schedule | None,
+        automatic_rate: float | None,
         n_epochs: int | None,
         tol: float,
         patience: int,
     ) -> None:
         self.trainer, self.training, self.validation = trainer, training, validation
-        self.schedule, self.n_epochs, self.limit = schedule, n_epochs, n_epochs or MAX_EPOCHS
-        self.full_batch = trainer.settings.batch_size >= training[0].n_rows
+        self.n_epochs, self.limit = n_epochs, n_epochs or MAX_EPOCHS
+        self.n_batches = math.ceil(training[0].n_rows / trainer.settings.batch_size)
+        self.full_batch = self.n_batches == 1
         self.plateau = None
         if validation or n_epochs is None:
+            if automatic_rate is not None and not (validation or self.full_batch):
+                patience = _patience_to_see(tol, patience)
             noise = math.inf if validation else 0 if self.full_batch else 0.02
             self.plateau = Plateau(tol, patience, noise)
+        self.schedule = None
+        if automatic_rate is not None:
+            stage = patience // STAGES_IN_PATIENCE if self.plateau else self.limit // STAGES_IN_FIT
+            self.schedule = Schedule(
+                trainer, automatic_rate, n_epochs, 1 if self.full_batch else stage
+            )
         self.names = ["loss", "accuracy"] + ["val_loss", "val_accuracy"] * bool(validation)
         self.records, self.done, self.stopped = np.empty((0, len(self.names))), 0, False
         self.best: tuple[float, list[np.ndarray]] | None = None
+        # The epochs done, and the state to keep if Ctrl-C comes before the next is over.
+        self.checkpoint: tuple[int, list[np.ndarray]] | None = None
         self.first_loss = math.log(trainer.n_classes)
         if trainer.settings.smoothing or trainer.coef.any() or trainer.intercept.any():
-            self.first_loss = math.inf if schedule else self._objective()
+            self.first_loss = math.inf if self.schedule else self._objective()
 
     @property
     def finished(self) -> bool:
@@ -81,23 +103,39 @@ class Epochs:
         count = 1 if self.plateau or schedule else min(most, self.limit - done)
         if done + count > len(self.records):
             self.records = np.resize(self.records, (2 * (done + count), len(self.names)))
-        record, penalty = np.empty((count, 2)), trainer.penalty()
+        # One row, or whole rows, so it is contiguous for the kernel.
+        record, penalty = self.records[done : done + count, :2], trainer.penalty()
         finite = trainer.run(*self.training, record, schedule.rate if schedule else None)
         if not finite and not (schedule and done):  # a schedule undoes the epoch
             trainer.refuse_overflow(self.training[0])
-        self.records[done : done + count, :2] = record
         watched = record.item(count - 1, 0) + penalty
         if schedule:
             if not (trainer.settings.shuffle or self.full_batch):  # rows in order flatter the loss
                 watched = self._objective()
-            schedule.observe(watched if finite else math.inf)
+            schedule.observe(watched if finite else math.inf, self._objective)
         if self.validation:
             watched, accuracy = measure(*self.validation, *trainer.model(), trainer.n_classes)
             self.records[done, 2:] = watched, accuracy
             if self.best is None or watched < self.best[0]:
                 self.best = watched, trainer.snapshot()
         self.done += count
+        if self.best is not None:
+            self.checkpoint = self.done, self.best[1]
+        elif schedule:
+            self.checkpoint = self.done, schedule.before
         self.stopped = bool(self.plateau and self.plateau.reached(watched))
+
+    def salvage(self) -> bool:
+        """After Ctrl-C, settle on the latest whole state. Says whether there is one to keep."""
+        trainer = self.trainer
+        if self.checkpoint is not None:
+            self.done, snapshot = self.checkpoint
+            trainer.restore(snapshot)
+        elif self.schedule or self.validation:
+            return False
+        else:  # the kernel stops between two steps, perhaps many epochs into its call
+            self.done = (trainer.steps.item() - trainer.past.steps) // self.n_batches
+        return self.done > 0 and all(np.isfinite(part).all() for part in trainer.model())
 
     def conclude(self) -> str | None:
         """Settle on the final coefficients. Returns a warning, if one is due."""

@@ -1,5 +1,6 @@
 """Softmax regression, trained by gradient steps."""
 
+import math
 import operator
 import warnings
 from typing import Any, Literal, Self
@@ -19,9 +20,10 @@ from ._labels import check_y, class_weights, make_targets
 from ._optimizers import Rule
 from ._progress import Progress
 from ._rows import Rows, refuse_non_finite, rows_of
-from ._step_size import Schedule, choose_metric
+from ._step_size import choose_metric
 from ._targets import Targets, table_masses
 from ._trainer import Progression, Settings, Trainer
+from ._weighted_rows import rows_with_weight
 
 ALL_ROWS = 2**62  # as a batch size
 
@@ -144,7 +146,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         y : array_like
             Labels, or a (samples, classes) table of one-hot rows, probabilities or counts.
         sample_weight : array_like, optional
-            Scaled, with the class weights, to a mean of 1.
+            Scaled, with the class weights, to a mean of 1. Rows of no weight are left out.
         X_val, y_val : optional
             Validation data. Training watches its loss, and keeps the best epoch's coefficients.
         coef_init, intercept_init : array_like, optional
@@ -159,12 +161,13 @@ class SoftmaxSGD(SoftmaxClassifier):
         data, classes = training_set(X, y, sample_weight)
         features = describe_features(X, data.n_features)
         data, masses = weigh_classes(data, classes, self.class_weight)
+        data = rows_with_weight(data)
         validation = self._validation_set(X_val, y_val, classes, features)
         coef, intercept, past = self._start(classes, data.n_features, coef_init, intercept_init)
         past = past._replace(rows_seen=data.n_rows, mass_seen=float(masses.sum()))
         trainer = Trainer(settings, len(classes), data.rows, coef, intercept, past)
 
-        schedule = seen = None
+        rate = seen = None
         if settings.automatic:
             if settings.fit_intercept and not settings.smoothing and not masses.all():
                 trainer.intercept[masses == 0] = intercept[masses == 0] = -100
@@ -172,9 +175,8 @@ class SoftmaxSGD(SoftmaxClassifier):
             seen = past.mass_seen, columns if shift is None else columns.shifted(-shift)
             trainer.use_shift(shift, intercept)
             trainer.metric, rate = choose_metric(data, columns, settings)
-            schedule = Schedule(trainer, rate, n_epochs)
         training = data.rows, _smoothed(data.targets, settings.smoothing)
-        epochs = Epochs(trainer, training, validation, schedule, n_epochs, tol, patience)
+        epochs = Epochs(trainer, training, validation, rate, n_epochs, tol, patience)
 
         def publish() -> None:
             (coef, intercept), past = trainer.model(), trainer.progression()
@@ -194,11 +196,12 @@ class SoftmaxSGD(SoftmaxClassifier):
                     if callback is not None:
                         publish()
                         epochs.stopped |= bool(callback(self))
-        except KeyboardInterrupt:
+            trouble = epochs.conclude()
             publish()
+        except KeyboardInterrupt:
+            if epochs.salvage():
+                publish()
             raise
-        trouble = epochs.conclude()
-        publish()
         if trouble:
             warnings.warn(trouble, ConvergenceWarning, stacklevel=2)
         return self
@@ -211,6 +214,9 @@ class SoftmaxSGD(SoftmaxClassifier):
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Make one pass over some rows, continuing from the last call or from `fit`.
+
+        It may update `coef_` in place, so copy that to keep it. Do not call it on one model from
+        several threads at once, or while another thread predicts.
 
         Parameters
         ----------
@@ -237,7 +243,16 @@ class SoftmaxSGD(SoftmaxClassifier):
             targets = targets._replace(class_weight=class_weights(self.class_weight, known, None))
         mass: float = n_rows
         if sample_weight is not None or self.class_weight is not None or targets.labels is None:
-            mass = float(Shard(rows, targets, len(known)).class_masses().sum())
+            data = Shard(rows, targets, len(known))
+            mass, rows = _total_weight(data), rows_with_weight(data).rows
+            n_rows = rows.n_rows
+        if not n_rows:
+            if features is not None:  # a first call still settles the classes and the features
+                self._publish(
+                    features, classes_=known, coef_=coef, intercept_=intercept, n_iter_=0,
+                    history_={"loss": np.empty(0), "accuracy": np.empty(0)}, _progression=past,
+                )  # fmt: skip
+            return self
         past = Progression(*past[:4], past.rows_seen + n_rows, past.mass_seen + mass)
 
         # A sparse step touches few coefficients, so save those rather than copy them all.
@@ -253,19 +268,20 @@ class SoftmaxSGD(SoftmaxClassifier):
             rows, seen, rate = _stream.follow(
                 trainer, Shard(rows, targets, len(known)), seen, intercept
             )
+        history = {"loss": record[:, 0], "accuracy": record[:, 1]}
         try:
             if not trainer.run(rows, _smoothed(targets, settings.smoothing), record, rate):
                 trainer.refuse_overflow(rows)
+            coef, intercept = trainer.model()
+            self.__dict__.update(
+                features or (), classes_=known, coef_=coef, intercept_=intercept, n_iter_=1,
+                history_=history, _progression=trainer.progression(), _moments_seen=seen,
+            )  # fmt: skip
         except BaseException:
-            if touched is not None:
+            published = vars(self).get("history_") is history  # Ctrl-C can land just afterwards
+            if touched is not None and not published:
                 trainer.coef.T[rows.columns] = touched
             raise
-        coef, intercept = trainer.model()
-        history = {"loss": record[:, 0], "accuracy": record[:, 1]}
-        self.__dict__.update(
-            features or (), classes_=known, coef_=coef, intercept_=intercept, n_iter_=1,
-            history_=history, _progression=trainer.progression(), _moments_seen=seen,
-        )  # fmt: skip
         return self
 
     def _settings(self) -> Settings:
@@ -335,6 +351,14 @@ class SoftmaxSGD(SoftmaxClassifier):
         rows = rows_like(probe, X, features["n_features_in_"], "X_val")
         refuse_non_finite(rows, "X_val")
         return rows, make_targets(y, check_y(y, rows.n_rows, "y_val"), classes, None, "y_val")
+
+
+def _total_weight(data: Shard) -> float:
+    with np.errstate(over="ignore"):
+        total = data.n_rows if data.row_weights is None else float(data.row_weights.sum())
+    if not math.isfinite(total):
+        raise ValueError("sample_weight and class_weight overflow when added up; scale them down")
+    return total
 
 
 def _smoothed(targets: Targets, smoothing: float) -> Targets:

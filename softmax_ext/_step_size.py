@@ -1,6 +1,7 @@
 """learning_rate="auto": coordinates in which one step size suits every column, and that size."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import scipy.linalg
@@ -27,10 +28,12 @@ def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
     """The largest eigenvalue of the standardised rows' mean square, by power iteration."""
     rows, weights = data.rows, data.row_weights
     if data.n_rows > 4096:
-        rows = rows._replace(chosen=np.random.default_rng(0).integers(data.n_rows, size=4096))
+        sample = np.random.default_rng(0).integers(data.n_rows, size=4096)
+        rows = rows._replace(chosen=sample if rows.chosen is None else rows.chosen[sample])
     mass = rows.n_rows if weights is None else data.with_rows(rows).class_masses().sum()
     # With two classes and no coefficients, the Hessian is a quarter of that matrix.
-    probe = Shard(rows, Targets(np.zeros(data.n_rows, INT64), None, weights), 2, math.inf)
+    labels = np.zeros(data.n_rows if weights is None else len(weights), INT64)
+    probe = Shard(rows, Targets(labels, None, weights), 2, math.inf)
     origin, largest = Position(np.zeros((data.n_features + 1, 1)), 4 / (mass or 1)), 0.0
     vector = np.random.default_rng(0).standard_normal(len(origin.theta)) + 0.5
     for _ in range(n_rounds):
@@ -93,10 +96,18 @@ class Schedule:
 
     A safe first step assumes that every row is in doubt. Few are for long, so far longer steps
     soon become stable.
+
+    With mini-batches, a shorter step makes less progress as well as less noise. Judged epoch by
+    epoch, it would then be halved by chance until nothing was left of it. So a long fit compares
+    the mean losses of stages, which grow to `longest_stage` epochs.
     """
 
-    def __init__(self, trainer: Trainer, rate: float, n_epochs: int | None) -> None:
-        self.trainer, self._rate, self.epochs_left = trainer, rate, n_epochs or math.inf
+    def __init__(
+        self, trainer: Trainer, rate: float, n_epochs: int | None, longest_stage: int
+    ) -> None:
+        self.trainer, self._rate, self.n_epochs = trainer, rate, n_epochs or math.inf
+        self.longest_stage, self.done = longest_stage, 0
+        self.stage: list[float] = []  # the loss of each epoch since the rate last changed
         self.growth, self.best, self.last = 2.0, math.inf, math.inf
         self.safe = self.before = trainer.snapshot()
         # The weight decay must not overshoot zero.
@@ -107,18 +118,34 @@ class Schedule:
     @property
     def rate(self) -> float:
         """For the next epoch. It tapers before a known end, to leave less noise."""
-        return self._rate * min(1, self.epochs_left / 4) if self.best < math.inf else self._rate
+        if not self.done:
+            return self._rate
+        return self._rate * min(1, (self.n_epochs - self.done) / 4)
 
-    def observe(self, loss: float) -> None:
-        self.epochs_left -= 1
+    def observe(self, loss: float, objective: Callable[[], float]) -> None:
+        """Take in an epoch's loss. `objective` measures the coefficients as they stand."""
+        self.done += 1
+        self.stage.append(loss)
+        if loss < self.best:
+            self.best, self.safe = loss, self.before
+        if not loss < 1.25 * self.best + 0.01:
+            self._undo(objective)
+        elif len(self.stage) >= min(self.done // 4, self.longest_stage):
+            self._end_stage()
+        self.before = self.trainer.snapshot()
+
+    def _end_stage(self) -> None:
+        loss = sum(self.stage) / len(self.stage)
         if loss < self.last:
             self._rate = min(self._rate * self.growth, self.ceiling)
         else:
             self._rate, self.growth = self._rate / 2, 1.2
-        self.last = loss
-        if loss < self.best:
-            self.best, self.safe = loss, self.before
-        elif not loss < 1.25 * self.best + 0.01:
-            self.trainer.restore(self.safe)
-            self._rate, self.last = self._rate / 2, math.inf
-        self.before = self.trainer.snapshot()
+        self.stage, self.last = [], loss
+
+    def _undo(self, objective: Callable[[], float]) -> None:
+        self.trainer.restore(self.safe)
+        if self.last == math.inf:  # undone twice running
+            # The best epoch learned as it went, so shorter steps from its start may never match it.
+            self.best = max(self.best, objective())
+        self._rate, self.growth = self._rate / 4, 1.2
+        self.stage, self.last = [], math.inf

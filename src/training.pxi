@@ -12,6 +12,7 @@ cdef struct Trainer:
     Pass step
     Rule rule
     double weight_scale
+    const Py_ssize_t* chosen  # the rows in use, before any shuffle; NULL for all
     Metric metric
     real* coef
     real* intercept  # NULL if it is not fitted
@@ -183,17 +184,19 @@ cdef int take_step(Trainer* t, Py_ssize_t first, Py_ssize_t n_rows, double* reco
     return 1
 
 
-cdef void shuffle(Py_ssize_t* order, Py_ssize_t n, uint64_t seed) noexcept nogil:
-    """A Fisher-Yates permutation of range(n), from the SplitMix64 generator."""
-    cdef Py_ssize_t i, j
+cdef void shuffle(
+    Py_ssize_t* order, const Py_ssize_t* chosen, Py_ssize_t n, uint64_t seed
+) noexcept nogil:
+    """A Fisher-Yates permutation of the n rows in use, from the SplitMix64 generator."""
+    cdef Py_ssize_t i, j, row
     cdef uint64_t z
     for i in range(n):
         seed += 0x9E3779B97F4A7C15ULL
         z = (seed ^ (seed >> 30)) * 0xBF58476D1CE4E5B9ULL
         z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
         j = <Py_ssize_t>(<int64_t>(z >> 12) * (0.5 ** 52) * (i + 1))
-        order[i] = i
-        order[i], order[j] = order[j], i
+        order[i] = row = row_at(chosen, i)
+        order[i], order[j] = order[j], row
 
 
 cdef int run_epochs(
@@ -210,10 +213,14 @@ cdef int run_epochs(
     cdef bint finite = True
     for epoch in range(n_epochs):
         if order != NULL:
-            shuffle(order, n, seed + (<uint64_t>t.rule.step << 32))
+            shuffle(order, t.chosen, n, seed + (<uint64_t>t.rule.step << 32))
         record[0] = record[1] = record[2] = 0
         first = 0
         while first < n:
+            if since_signals > 2e7:  # before a step, so that a finished epoch has its history
+                since_signals = 0
+                with gil:
+                    PyErr_CheckSignals()
             n_rows = min(batch_size, n - first)
             if t.metric.scale != NULL:  # a step chosen for a batch is too long for a few rows
                 n_rows = ceil_div(n - first, ceil_div(n - first, batch_size))
@@ -223,10 +230,6 @@ cdef int run_epochs(
                 break
             first += n_rows
             since_signals += n_rows * s.row_nanoseconds + update_nanoseconds
-            if since_signals > 2e7:
-                since_signals = 0
-                with gil:
-                    PyErr_CheckSignals()
         history[2 * epoch] = record[0] / n
         history[2 * epoch + 1] = record[1] / record[2] if record[2] else 0
         if not finite:
@@ -295,6 +298,7 @@ def train(
     cdef Py_ssize_t* order = NULL
     cdef uint64_t shuffle_seed = 0
     if seed is not None and batch_size < s.x.n_rows:
+        t.chosen = s.x.index
         s.x.index = order = <Py_ssize_t*>allocate(owner, s.x.n_rows * sizeof(Py_ssize_t))
         shuffle_seed = seed
     cdef double* records = <double*>data_of(history)

@@ -3,9 +3,10 @@ import pickle
 import datasets
 import numpy as np
 import pytest
+import scipy.sparse
 import toy
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import blobs, word_counts
+from oracles import blobs, optimum, word_counts
 from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import SGDClassifier
@@ -69,6 +70,108 @@ def test_automatic_steps_minimise_the_penalised_loss(data, alpha):
 @pytest.mark.parametrize("n_rows", [257, 2561])
 def test_one_row_left_over_does_not_upset_automatic_steps(n_rows):
     assert_near_the_optimum(*blobs(n_rows, 30, 5, spread=0.3))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"optimizer": "adam"}, {"momentum": 0.9}, {"batch_size": 20}, {"shuffle": False}],
+)
+def test_more_epochs_keep_helping(options):
+    X, y = blobs(280, 80, spread=0.1)
+    least, gaps = optimum(X, y, 1 / (1e-4 * 280)) / 280, []
+    for epochs in (80, 400, 2000):
+        model = sx.SoftmaxSGD(epochs=epochs, alpha=1e-4, random_state=0, **options).fit(X, y)
+        gaps.append(model.loss(X, y) + 1e-4 / 2 * (model.coef_**2).sum() - least)
+    assert gaps[1] < gaps[0] / 1.5 and gaps[2] < gaps[1] / 1.5 and gaps[2] < 0.005
+
+
+@pytest.mark.parametrize("options", [{"patience": 100}, {"tol": 1e-7}, {"tol": 0}])
+def test_more_patience_or_a_lower_tol_helps(options):
+    X, y = blobs(280, 80, spread=0.1)
+    least = optimum(X, y, 1 / (1e-4 * 280)) / 280
+    models = (sx.SoftmaxSGD(alpha=1e-4, random_state=0, **given) for given in ({}, options))
+    hasty, patient = (m.fit(X, y).loss(X, y) + 1e-4 / 2 * (m.coef_**2).sum() for m in models)
+    assert patient - least < (hasty - least) / 2
+
+
+def test_an_undone_epoch_is_not_undone_for_ever():
+    """The first epoch learns so much as it goes that no shorter step can match its mean loss."""
+    X, y = blobs(600, 8, 3, seed=37, spread=10)
+    X[:3] *= 30
+    y[:2] = 0
+    assert sx.SoftmaxSGD(epochs=30, batch_size=1, random_state=0).fit(X, y).loss(X, y) < 0.02
+
+
+def with_weightless_rows(X, y, way, junk):
+    """(X, y, sample_weight) with rows that do not count mixed in, and the same without them."""
+    counts = np.random.default_rng(1).random(len(y)) < 0.7
+    counts[:50] = counts[200:300] = False  # whole batches of a stream, the first among them
+    store = scipy.sparse.csr_array if scipy.sparse.issparse(X) else np.asarray
+    X = store(np.where(counts[:, None], scipy.sparse.csr_array(X).toarray(), junk))
+    weights = 1.0 + np.arange(len(y)) % 3
+    if way == "sample_weight":
+        weights *= counts
+    elif way == "class_weight":  # class 0 weighs nothing
+        y = np.where(counts, y.clip(1), 0)
+        y[-1], counts[-1] = 0, False
+    else:
+        y = np.eye(4)[y] * counts[:, None]
+    return (X, y, weights), counts
+
+
+@pytest.mark.parametrize("data", [blobs(500, n_classes=4), word_counts(500)], ids=["dense", "csr"])
+@pytest.mark.parametrize("way", ["sample_weight", "class_weight", "table"])
+@pytest.mark.parametrize("junk", [-999, 1e300, np.nan])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"optimizer": "adam", "shuffle": False},
+        {"learning_rate": 0.1, "momentum": 0.9, "alpha": 0.01, "label_smoothing": 0.1},
+        {"learning_rate": 0.1},
+    ],
+)
+def test_rows_of_no_weight_have_no_effect(data, way, junk, options):
+    arrays, counts = with_weightless_rows(*data, way, junk)
+    class_weight = {0: 0} if way == "class_weight" else None
+
+    def trained(used):
+        fit, stream = (
+            sx.SoftmaxSGD(
+                epochs=4, batch_size=16, class_weight=class_weight, random_state=0, **options
+            )
+            for _ in range(2)
+        )
+        for rows in np.arange(500).reshape(10, 50):
+            if used[rows].any():
+                X, y, weights = (array[rows[used[rows]]] for array in arrays)
+                stream.partial_fit(X, y, range(4), weights)
+        rows = np.union1d(np.flatnonzero(used), 499)  # so that fit knows every class
+        return fit.fit(*(array[rows] for array in arrays)), stream
+
+    for mixed, clean in zip(trained(np.ones(500, bool)), trained(counts), strict=True):
+        assert_allclose(mixed.coef_, clean.coef_, atol=1e-9)
+        assert_allclose(mixed.intercept_, clean.intercept_, atol=1e-9)
+        assert_allclose(mixed.history_["loss"], clean.history_["loss"])
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_rows_of_no_weight_are_not_in_the_sample_that_sets_the_first_step(optimizer):
+    X, y = blobs(9000, 4)
+    counts = np.arange(9000) % 3 > 0
+    X[~counts] = 1e9
+    mixed, clean = (sx.SoftmaxSGD(epochs=1, optimizer=optimizer, random_state=0) for _ in range(2))
+    assert_allclose(mixed.fit(X, y, counts).coef_, clean.fit(X[counts], y[counts]).coef_)
+
+
+def test_a_batch_of_no_weight_changes_nothing():
+    X, y = blobs()
+    model = sx.SoftmaxSGD(optimizer="adam").partial_fit(X, y, range(3), 0)
+    assert_allclose(model.predict_proba(X), 1 / 3)
+    before = pickle.dumps(model.partial_fit(X, y))
+    assert pickle.dumps(model.partial_fit(X, y, sample_weight=0)) == before
+    with pytest.raises(ValueError, match="overflow when added up"):
+        model.partial_fit(X, y, sample_weight=1e308)
 
 
 def test_fashion_mnist():

@@ -3,9 +3,11 @@
 import datasets
 import numpy as np
 import pytest
+import scipy.sparse
+import scipy.special
 import toy
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import blobs, word_counts
+from oracles import blobs, objective, optimum, word_counts
 
 import softmax_ext as sx
 from softmax_ext import reference
@@ -86,6 +88,75 @@ def test_follows_torch_optim(torch, sparse, n_classes, options, extras):
         optimizer.step()
     assert_allclose(model.coef_, layer.weight.detach(), atol=1e-9)
     assert_allclose(model.intercept_, layer.bias.detach(), atol=1e-9)
+
+
+def plain_descent(X, table, rate, epochs, batch_size, momentum=0.0, optimizer="sgd", alpha=0.0):
+    """The textbook loop in float64. The table's rows are the targets times their weights."""
+    X = np.c_[X.astype(float), np.ones(len(X))]
+    theta, m, v = np.zeros((3, table.shape[1], X.shape[1]))
+    losses, starts = np.zeros(epochs), range(0, len(X), batch_size)
+    for step, start in enumerate(epochs * list(starts), 1):
+        rows, targets = X[start : start + batch_size], table[start : start + batch_size]
+        log_p = scipy.special.log_softmax(rows @ theta.T, axis=1)
+        losses[(step - 1) // len(starts)] -= (targets * log_p).sum() / len(X)
+        grad = (np.exp(log_p) * targets.sum(axis=1, keepdims=True) - targets).T @ rows / len(rows)
+        grad[:, :-1] += alpha * theta[:, :-1]
+        if optimizer == "adam":
+            m, v = 0.9 * m + 0.1 * grad, 0.999 * v + 0.001 * grad**2
+            theta -= rate * m / (1 - 0.9**step) / (np.sqrt(v / (1 - 0.999**step)) + 1e-8)
+        else:
+            m = momentum * m + grad
+            theta -= rate * m
+    return theta[:, :-1], theta[:, -1], losses
+
+
+# From 48 classes, a batch of up to 1024 dense rows has its gradient shared out by class.
+@pytest.mark.parametrize("shape", [(1100, 7, 47), (1100, 7, 48), (1100, 64, 49), (1100, 301, 131)])
+@pytest.mark.parametrize("batch_size", [5, 97, 1024, 1025])
+@pytest.mark.parametrize("options", [{}, {"momentum": 0.5, "alpha": 0.005}])
+def test_many_classes_follow_a_plain_loop(dtype, shape, batch_size, options):
+    X, y = blobs(*shape)
+    X = (X / shape[1] ** 0.5).astype(dtype)
+    model = sx.SoftmaxSGD(0.2, epochs=2, batch_size=batch_size, shuffle=False, **options).fit(X, y)
+    expected = plain_descent(X, np.eye(shape[2])[y], 0.2, 2, batch_size, **options)
+    found = model.coef_, model.intercept_, model.history_["loss"]
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, atol=2e-5 if dtype == "float32" else 1e-12)
+
+
+@pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, np.int8, scipy.sparse.csr_array])
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_many_classes_with_weights_and_tables_in_any_storage(store, optimizer):
+    rng = np.random.default_rng(0)
+    X, table = rng.integers(-3, 4, (400, 21)) * 1.0, rng.dirichlet(np.full(60, 0.1), 400)
+    weights = rng.random(400) * (rng.random(400) < 0.8)
+    model = sx.SoftmaxSGD(0.05, epochs=2, batch_size=70, shuffle=False, optimizer=optimizer)
+    model.fit(store(X), table, weights)
+    used = weights > 0
+    weighted = (table * weights[:, None])[used] / weights[used].mean()
+    coef, intercept, _ = plain_descent(X[used], weighted, 0.05, 2, 70, optimizer=optimizer)
+    bound = 1e-10 if model.coef_.dtype == float else 1e-4
+    assert_allclose(model.coef_, coef, atol=bound)
+    assert_allclose(model.intercept_, intercept, atol=bound)
+
+
+def test_many_classes_in_shuffled_batches():
+    """With a column for each row and no intercept, the order of the rows makes no difference."""
+    X, y = np.eye(300), np.arange(300) % 50
+    model = sx.SoftmaxSGD(9.0, epochs=3, batch_size=30, fit_intercept=False).fit(X, y)
+    logits = np.zeros((300, 50))
+    for _ in range(3):
+        logits -= 9 / 30 * (scipy.special.softmax(logits, axis=1) - np.eye(50)[y])
+    assert_allclose(model.coef_.T, logits, atol=1e-13)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_automatic_steps_reach_the_optimum_of_many_classes(dtype, optimizer):
+    X, y = blobs(600, 6, 50)
+    X = (X * [1, 5, 0.3, 1, 1, 2] + [0, 0, 0, 100, 0, 0]).astype(dtype)
+    model = sx.SoftmaxSGD(epochs=300, alpha=0.01, optimizer=optimizer, random_state=0).fit(X, y)
+    model.C = 1 / (0.01 * 600)  # the same penalty, as the oracles read it
+    assert objective(model, X, y) < 1.001 * optimum(X, y, model.C)
 
 
 def test_history_measures_each_batch_before_its_update():

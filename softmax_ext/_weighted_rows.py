@@ -1,0 +1,20 @@
+"""Leaves rows of no weight out of gradient training."""
+
+import numpy as np
+
+from ._data import Shard
+from ._rows import CROWDED, NARROW
+
+
+def rows_with_weight(data: Shard) -> Shard:
+    """The data as if its rows of no weight had never been there. X is not copied.
+
+    They add nothing to a gradient, but they would fill batches, count as steps and sway "auto".
+    """
+    rows, weights = data.rows, data.row_weights
+    if weights is None or weights.all():
+        return data
+    chosen, sparse = np.flatnonzero(weights), False
+    if rows.starts is not None and rows.n_features > NARROW:  # "auto" does not centre sparse rows
+        sparse = bool(np.diff(rows.starts)[chosen].sum() < CROWDED * len(chosen) * rows.n_features)
+    return data.with_rows(rows._replace(chosen=chosen, sparse=sparse))

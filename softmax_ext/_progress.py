@@ -1,5 +1,6 @@
 """The progress bar of a fit."""
 
+import math
 import sys
 import time
 from typing import Any
@@ -25,15 +26,27 @@ class Progress:
 
     def show(self, done: int, **figures: float) -> None:
         if self._bar is None:
-            if time.monotonic() < self._due or not self._wanted():
+            if time.monotonic() < self._due:
                 return
-            from tqdm import tqdm
-
-            self._bar = tqdm(initial=done, **self._options)
+            self._bar, self._due = self._open(done), math.inf
+            if self._bar is None:
+                return
         self._bar.set_postfix({name: f"{value:.6g}" for name, value in figures.items()}, False)
         self._bar.update(done - self._bar.n)
+
+    def _open(self, done: int) -> Any:
+        """The bar, or None if it is not wanted or there is nowhere to draw it."""
+        try:
+            if not self._wanted():
+                return None
+            sys.stderr.write("")  # tqdm keeps its lock if it is the first to fail
+            from tqdm import tqdm
+
+            return tqdm(initial=done, **self._options)
+        except (AttributeError, ValueError, OSError):  # stderr is None, closed or a logger's stub
+            return None
 
     def _wanted(self) -> bool:
         if self._verbose is not None:
             return bool(self._verbose)
-        return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        return "ipykernel" in sys.modules or sys.stderr.isatty()

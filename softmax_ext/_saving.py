@@ -2,16 +2,16 @@
 
 import datetime
 import importlib
+import io
 import json
 import math
 import os
 import secrets
 import shutil
 import zipfile
-import zlib
 import zoneinfo
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from ._trainer import Progression
 FORMAT, VERSION = "softmax_ext", 1
 ESTIMATORS = {kind.__name__: kind for kind in (SoftmaxRegression, SoftmaxRegressionCV, SoftmaxSGD)}
 PLAIN_KINDS = "biufSUMm"  # the dtypes that a .npy file holds without pickle
+COMPRESSIONS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED  # the two that NumPy writes
 
 
 def _encode(value: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
@@ -53,7 +54,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
     raise TypeError(kind.__name__)
 
 
-def _decode(value: Any, archive: Any) -> Any:
+def _decode(value: Any, archive: dict[str, np.ndarray]) -> Any:
     if not isinstance(value, dict):
         return value
     [(tag, content)] = value.items()
@@ -103,7 +104,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             header["parameters"][name] = _encode(value, arrays, name)
         except TypeError:
             header["parameters"][name] = {"not saved": f"a {type(value).__name__}"}
-    for name, value in _state_of(model).items():
+    state = _state_of(model)
+    for name, value in state.items():
         try:
             header["state"][name] = _encode(value, arrays, name)
         except TypeError as error:
@@ -111,6 +113,11 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
                 f"{name} holds a {error}, which cannot be saved. Labels must be strings, numbers, "
                 "booleans or dates; otherwise use pickle."
             ) from None
+    header["strings"] = [
+        name
+        for name, value in state.items()
+        if isinstance(value, np.ndarray) and value.dtype.kind == "T"
+    ]
     arrays["header"] = np.array(json.dumps(header).encode())
 
     target = Path(os.path.realpath(path))
@@ -153,21 +160,47 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     with open(path, "rb") as file:
         try:
-            if file.read(2) != b"PK":
-                raise ValueError("it is empty or not a NumPy archive, so it is not a saved model")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                return _read(archive)
+            return _build(_read_archive(file))
         except ValueError as error:
             cause = str(error)
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
-            cause = f"it is truncated or damaged ({error})"
-        except (LookupError, TypeError, AttributeError) as error:
+        except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             cause = f"it is damaged or incomplete ({error!r})"
     raise ValueError(f"Cannot load {os.fspath(path)}: {cause}")
 
 
-def _read(archive: Any) -> Any:
+def _read_archive(file: BinaryIO) -> dict[str, np.ndarray]:
+    """The arrays of an .npz file, each checked against its checksum before it is parsed.
+
+    np.load believes an array's own header. If that is damaged, it allocates any size, or stops
+    short of the entry's end and so never reaches the checksum.
+    """
+    if file.read(2) != b"PK":
+        raise ValueError("it is empty or not a NumPy archive, so it is not a saved model")
+    size, arrays = file.seek(0, os.SEEK_END), {}
+    try:
+        with zipfile.ZipFile(file) as archive:
+            for entry in archive.infolist():
+                if entry.compress_size > size or entry.compress_type not in COMPRESSIONS:
+                    raise ValueError(f"bad size or compression for {entry.filename!r}")
+                if entry.filename.endswith(".npy"):
+                    arrays[entry.filename.removesuffix(".npy")] = _parse_array(archive.read(entry))
+    except MemoryError:  # no size was taken on trust, so the machine is at fault and not the file
+        raise
+    except Exception as error:  # zipfile, zlib and NumPy's parser have a dozen kinds between them
+        raise ValueError(f"it is truncated or damaged ({error})") from None
+    return arrays
+
+
+def _parse_array(content: bytes) -> np.ndarray:
+    """The array in a .npy file, which must be exactly as large as its header says."""
+    stream = io.BytesIO(content)
+    np.lib.format.read_magic(stream)
+    shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+    values = np.frombuffer(content, dtype, offset=stream.tell())  # which refuses objects
+    return values.reshape(shape, order="F" if fortran else "C").copy("K")
+
+
+def _build(archive: dict[str, np.ndarray]) -> Any:
     header = json.loads(archive["header"].item()) if "header" in archive else {}
     if header.get("format") != FORMAT:
         raise ValueError("it is an archive, but not a model saved by softmax_ext")
@@ -180,7 +213,11 @@ def _read(archive: Any) -> Any:
         {name: _decode(value, archive) for name, value in header[part].items()}
         for part in ("parameters", "state")
     )
+    for name in header.get("strings", ()):
+        state[name] = state[name].astype("T")
     model = ESTIMATORS[header["estimator"]](**parameters)
+    if not isinstance(model, SoftmaxSGD):
+        state.setdefault("gap_", math.inf)  # nothing is proven about a fit saved without one
     if "optimizer" in state:
         model._progression = Progression(**state.pop("optimizer"))
     if "columns" in state:

@@ -2,6 +2,9 @@ import datetime
 import decimal
 import json
 import os
+import pickle
+import tracemalloc
+import zipfile
 import zoneinfo
 from pathlib import Path
 
@@ -44,7 +47,7 @@ def test_everything_survives(model, path):
     X = pd.DataFrame(X, columns=["a", "$b$", "ç", "", "e\0"])
     loaded = round_trip(model.fit(X, y), path)
     assert type(loaded) is type(model) and os.listdir(path.parent) == ["model"]
-    assert_equal(vars(loaded), vars(model))
+    assert_equal({name: vars(loaded)[name] for name in vars(model)}, vars(model))
     assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
     assert_equal(clone(loaded).get_params(), model.get_params())
     with np.load(path, allow_pickle=False) as archive:
@@ -60,6 +63,7 @@ PARIS = zoneinfo.ZoneInfo("Europe/Paris")
         np.array(["a", "b"]),
         np.array(["a", "b"], object),
         np.array(["a", "b"], "T"),
+        np.array(["", "é, and too long to be stored in the array itself\0"], "T"),
         np.array([b"a", b"b"]),
         np.array([False, True]),
         np.array([1, 10**30]),
@@ -73,7 +77,9 @@ PARIS = zoneinfo.ZoneInfo("Europe/Paris")
 )
 def test_labels_survive(classes, path):
     model = sx.SoftmaxRegression().fit([[0], [1]], classes)
-    assert repr(round_trip(model, path).predict([[0], [1]]).tolist()) == repr(classes.tolist())
+    loaded = round_trip(model, path)
+    assert repr(loaded.predict([[0], [1]]).tolist()) == repr(classes.tolist())
+    assert loaded.classes_.dtype == model.classes_.dtype
 
 
 @pytest.mark.parametrize("data", [blobs(), word_counts()])
@@ -140,6 +146,75 @@ def test_bad_files_are_named_with_the_cause(path):
             sx.load(path)
 
 
+def damaged_copies(whole, rng, count):
+    """Bits flipped, runs overwritten and ends lost, mostly where the archive describes itself."""
+    records = [i for i in range(len(whole)) if whole.startswith(b"PK", i)]
+    for _ in range(count):
+        copy = bytearray(whole)
+        place = min(rng.choice(records) + rng.integers(130), len(whole) - 1)
+        copy[place] ^= 1 << rng.integers(8)
+        yield copy
+        copy[place : place + 4] = rng.bytes(rng.integers(7))
+        yield copy
+        yield whole[: rng.integers(len(whole))]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [sx.SoftmaxRegression(), sx.SoftmaxRegressionCV(2), sx.SoftmaxSGD(optimizer="adam", epochs=2)],
+)
+def test_a_damaged_file_gives_a_value_error_or_the_right_model(model, path):
+    # zipfile reads 4 kB ahead, so only a larger entry can be left before its checksum.
+    expected = pickle.dumps(round_trip(model.fit(*blobs(30, 400)), path))
+    for copy in damaged_copies(path.read_bytes(), np.random.default_rng(0), 120):
+        path.write_bytes(copy)
+        try:
+            assert pickle.dumps(sx.load(path)) == expected
+        except ValueError as error:
+            assert str(error).startswith(f"Cannot load {path}: ")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"(3, 400), }          ", b"(3, 4000000000000), }"),
+        (b"(3, 400)", b"(3, 300)"),
+        (b"(3, 400)", b"(3, 400 "),
+        (b"<f8", b"<f4"),
+        (b"<f8", b"|O8"),
+    ],
+)
+def test_an_array_header_is_not_trusted_even_if_its_checksum_fits(old, new, path):
+    sx.SoftmaxRegression().fit(*blobs(30, 400)).save(path)
+    with zipfile.ZipFile(path) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in entries.items():
+            archive.writestr(name, content.replace(old, new, 1) if name == "coef_.npy" else content)
+    with pytest.raises(ValueError, match="damaged"):
+        sx.load(path)
+
+
+def test_a_damaged_size_allocates_nothing(path):
+    sx.SoftmaxRegression().fit(*blobs()).save(path)
+    content = bytearray(path.read_bytes())
+    sizes = content.index(b"PK\1\2") + 20  # compressed and not, in the directory's first record
+    content[sizes : sizes + 8] = 2 * (10**9).to_bytes(4, "little")
+    path.write_bytes(content)
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="damaged"):
+        sx.load(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**7
+
+
+def test_the_proven_gap_survives(path):
+    model = sx.SoftmaxRegression().fit(*blobs())
+    for model.gap_ in (1e-9, np.inf):
+        assert round_trip(model, path).gap_ == model.gap_
+
+
 @pytest.mark.parametrize("name", ["SoftmaxSGD", "SoftmaxRegression", "SoftmaxRegressionCV"])
 def test_version_1_files_still_open(name):
     """These files must never be written again: they stand for what users have saved."""
@@ -155,3 +230,5 @@ def test_version_1_files_still_open(name):
     if name == "SoftmaxSGD":
         assert model._progression.steps == 20 and model._progression.moments.any()
         assert model.partial_fit(X, y).loss(X, y) < expected["loss"]
+    else:
+        assert model.gap_ == np.inf

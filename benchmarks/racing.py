@@ -66,7 +66,13 @@ class Result:
 
     @property
     def counts(self) -> bool:
-        """In "everything else", a case at the speed of a copy is left out of the mean."""
+        """Whether the case is in its race's mean.
+
+        One that no peer finished is not, since its ratio only reflects the time limit. Nor is one
+        at the speed of a copy, in "everything else".
+        """
+        if self.best_peer == UNFINISHED:
+            return False
         return self.race != "everything else" or self.seconds > 1.25 * self.shown.get("copy", 0)
 
 

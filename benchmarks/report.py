@@ -1,6 +1,7 @@
 """The closing table and chart of a benchmark run."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Iterator
 
@@ -26,9 +27,9 @@ def by_race(results: list[Result]) -> dict[str, list[Result]]:
 
 
 def mean_ratio(cases: list[Result]) -> float:
-    return statistics.geometric_mean(
-        [c.ratio for c in cases if c.counts] or [c.ratio for c in cases]
-    )
+    """NaN if no case counts."""
+    ratios = [case.ratio for case in cases if case.counts]
+    return statistics.geometric_mean(ratios) if ratios else math.nan
 
 
 def table(results: list[Result]) -> Iterator[str]:
@@ -45,6 +46,9 @@ def table(results: list[Result]) -> Iterator[str]:
             )
         (target, floor), mean = TARGETS[race], mean_ratio(cases)
         worst = min(case.ratio for case in cases)
+        if math.isnan(mean):
+            yield f"  no case counts towards a mean; worst {worst:.2f} (floor {floor})"
+            continue
         yield (
             f"  geometric mean {mean:.2f} (target {target}), worst {worst:.2f} (floor {floor}): "
             + ("met" if mean >= target and worst >= floor else "MISSED")
@@ -60,8 +64,9 @@ def draw(results: list[Result], path: str) -> None:
     figure = Figure(figsize=(8, 1.2 + 0.45 * len(races)), layout="constrained")
     ax = figure.subplots()
     for row, (race, cases) in enumerate(races.items()):
-        rows = [row + shift for shift, _ in zip(itertools.cycle([0, -0.12, 0.12]), cases)]
-        ax.plot([case.ratio for case in cases], rows, ".", color="C0", alpha=0.5, label="a case")
+        ratios = [case.ratio for case in cases if case.best_peer != UNFINISHED]
+        rows = [row + shift for shift, _ in zip(itertools.cycle([0, -0.12, 0.12]), ratios)]
+        ax.plot(ratios, rows, ".", color="C0", alpha=0.5, label="a case")
         ax.plot(mean_ratio(cases), row, "D", color="C1", label="geometric mean")
         ax.plot(TARGETS[race][0], row, "k|", markersize=20, label="target")
     ax.axvline(1, color="grey", linewidth=0.8)

@@ -104,8 +104,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             header["parameters"][name] = _encode(value, arrays, name)
         except TypeError:
             header["parameters"][name] = {"not saved": f"a {type(value).__name__}"}
-    state = _state_of(model)
-    for name, value in state.items():
+    for name, value in _state_of(model).items():
         try:
             header["state"][name] = _encode(value, arrays, name)
         except TypeError as error:
@@ -113,11 +112,6 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
                 f"{name} holds a {error}, which cannot be saved. Labels must be strings, numbers, "
                 "booleans or dates; otherwise use pickle."
             ) from None
-    header["strings"] = [
-        name
-        for name, value in state.items()
-        if isinstance(value, np.ndarray) and value.dtype.kind == "T"
-    ]
     arrays["header"] = np.array(json.dumps(header).encode())
 
     target = Path(os.path.realpath(path))
@@ -213,8 +207,6 @@ def _build(archive: dict[str, np.ndarray]) -> Any:
         {name: _decode(value, archive) for name, value in header[part].items()}
         for part in ("parameters", "state")
     )
-    for name in header.get("strings", ()):
-        state[name] = state[name].astype("T")
     model = ESTIMATORS[header["estimator"]](**parameters)
     if not isinstance(model, SoftmaxSGD):
         state.setdefault("gap_", math.inf)  # nothing is proven about a fit saved without one

@@ -45,7 +45,10 @@ def read_cells(path: Path) -> tuple[list[int], np.ndarray]:
         if len(row) != len(rows[-1]):
             raise ValueError(f"line {n} has {len(row)} cells, but line {last} has {len(rows[-1])}")
     cells = np.array(rows, object)
-    return list(lines), cells[:, (cells != "").any(axis=0)]
+    filled = (cells != "").any(axis=0)
+    if not filled.all():
+        print(f"Left out the empty columns {np.flatnonzero(~filled) + 1}.")
+    return list(lines), cells[:, filled]
 
 
 def read_table(path: Path, header: bool | None) -> np.ndarray:

@@ -11,8 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from . import _stream
-from ._checks import as_numbers, check_fraction, check_integer, check_number, check_switch
-from ._classifier import Callback, SoftmaxClassifier
+from ._checks import check_fraction, check_integer, check_number, check_switch
+from ._classifier import Callback, SoftmaxClassifier, check_start
 from ._data import Shard, recentre
 from ._epochs import Epochs
 from ._inputs import check_X, describe_features, rows_like, training_set, weigh_classes
@@ -64,7 +64,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         Stop when the best loss has not fallen by `tol` for `patience` epochs. This applies if
         `epochs` is None, or if `fit` is given validation data.
     warm_start : bool, default False
-        Let `fit` continue from the last fit.
+        Let `fit` continue from the last fit, or from a `coef_` and `intercept_` that you assign.
     random_state : int, RandomState or Generator, optional
         Seeds the shuffling.
     verbose : bool, optional
@@ -158,12 +158,14 @@ class SoftmaxSGD(SoftmaxClassifier):
         settings = self._settings()
         n_epochs = None if self.epochs is None else check_integer(self.epochs, "epochs", 1)
         tol, patience = check_number(self.tol, "tol"), check_integer(self.patience, "patience", 1)
-        data, classes = training_set(X, y, sample_weight)
+        data, classes = training_set(X, y, sample_weight, callback)
         features = describe_features(X, data.n_features)
         data, masses = weigh_classes(data, classes, self.class_weight)
         data = rows_with_weight(data)
         validation = self._validation_set(X_val, y_val, classes, features)
-        coef, intercept, past = self._start(classes, data.n_features, coef_init, intercept_init)
+        coef, intercept, past = self._start(
+            classes, data.n_features, self.warm_start, coef_init, intercept_init
+        )
         past = past._replace(rows_seen=data.n_rows, mass_seen=float(masses.sum()))
         trainer = Trainer(settings, len(classes), data.rows, coef, intercept, past)
 
@@ -226,7 +228,7 @@ class SoftmaxSGD(SoftmaxClassifier):
             Every label that will ever appear. Needed on the first call, unless `y` is a table.
         """
         settings, features = self._settings(), None
-        if "coef_" in vars(self):
+        if "coef_" in vars(self) and "classes_" in vars(self):
             rows, known = self._rows(X), self.classes_
             checked = check_y(y, rows.n_rows)
             if classes is not None and classes is not known:
@@ -237,7 +239,7 @@ class SoftmaxSGD(SoftmaxClassifier):
             rows = rows_of(check_X(X))
             checked, features = check_y(y, rows.n_rows), describe_features(X, rows.n_features)
             known, seen = _stream.first_classes(classes, y, checked, rows.n_features), None
-            coef, intercept, past = self._start(known, rows.n_features, None, None)
+            coef, intercept, past = self._start(known, rows.n_features, warm=True)
         targets, n_rows = make_targets(y, checked, known, sample_weight), len(checked)
         if self.class_weight is not None:
             targets = targets._replace(class_weight=class_weights(self.class_weight, known, None))
@@ -318,22 +320,26 @@ class SoftmaxSGD(SoftmaxClassifier):
         return settings
 
     def _start(
-        self, classes: np.ndarray, n_features: int, coef_init: Any, intercept_init: Any
+        self,
+        classes: np.ndarray,
+        n_features: int,
+        warm: bool,
+        coef_init: ArrayLike | None = None,
+        intercept_init: ArrayLike | None = None,
     ) -> tuple[np.ndarray, np.ndarray, Progression]:
         shape = 1 if len(classes) == 2 else len(classes), n_features
-        if self.warm_start and hasattr(self, "coef_") and coef_init is None:
-            coef, intercept, _ = self._layer()
-            if coef.shape != shape or not np.array_equal(classes, self.classes_):
+        if warm and hasattr(self, "coef_") and coef_init is None:
+            if (layer := self._warm_layer(classes, n_features)) is None:
                 raise ValueError("warm_start needs the same features and classes as the last fit")
-            intercept, past = intercept.copy(), self._progression or self._beginning()
+            (coef, intercept), past = layer, self._progression or self._beginning()
         else:
-            coef = np.zeros(shape) if coef_init is None else _initial(coef_init, "coef_init", shape)
-            intercept = np.zeros(shape[0])
-            past = self._beginning()
+            coef, intercept, past = np.zeros(shape), np.zeros(shape[0]), self._beginning()
+        if coef_init is not None:
+            coef = check_start(coef_init, "coef_init", shape)
         if intercept_init is not None:
             if not self.fit_intercept:
                 raise ValueError("intercept_init was given, but fit_intercept is False")
-            intercept = _initial(intercept_init, "intercept_init", shape[:1])
+            intercept = check_start(intercept_init, "intercept_init", shape[:1])
         return coef, intercept if self.fit_intercept else 0 * intercept, past
 
     def _beginning(self) -> Progression:
@@ -354,8 +360,8 @@ class SoftmaxSGD(SoftmaxClassifier):
 
 
 def _total_weight(data: Shard) -> float:
-    with np.errstate(over="ignore"):
-        total = data.n_rows if data.row_weights is None else float(data.row_weights.sum())
+    weights = data.row_weights
+    total = data.n_rows if weights is None else float(np.einsum("i->", weights))  # sum would warn
     if not math.isfinite(total):
         raise ValueError("sample_weight and class_weight overflow when added up; scale them down")
     return total
@@ -366,15 +372,6 @@ def _smoothed(targets: Targets, smoothing: float) -> Targets:
         return targets
     sums = None if targets.table is None else table_masses(targets.table, 1, "C")
     return targets._replace(smoothing=smoothing, row_sums=sums)
-
-
-def _initial(value: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    array = as_numbers(value, name).astype(np.float64)
-    if array.shape != shape and not (shape[0] == 1 and array.shape == shape[1:]):
-        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} contains NaN or infinity")
-    return array.reshape(shape)
 
 
 def _seed(random_state: Any) -> int:

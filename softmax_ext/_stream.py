@@ -7,6 +7,7 @@ import numpy as np
 
 from ._compiled import FLOAT64
 from ._data import Columns, Shard, far_offsets, merge_moments
+from ._frames import names_if_frame
 from ._inputs import refuse_too_many_classes
 from ._labels import distinct_labels, find_classes
 from ._rows import Rows
@@ -28,8 +29,9 @@ def first_classes(classes: Any, y: Any, checked: np.ndarray, n_features: int) ->
     else:
         given = _as_array(classes)
         known = distinct_labels(given, "classes")
-        if checked.ndim == 2 and len(known) == len(given):  # they name the table's columns
-            known = given.copy()
+        named = set(map(str, names_if_frame(y) or ())) == set(map(str, given))
+        if checked.ndim == 2 and len(known) == len(given) and not named:
+            known = given.copy()  # they name the table's columns, in order
     if len(known) < 2:
         raise ValueError(f"classes must hold at least 2 labels, but has only one class: {known}")
     refuse_too_many_classes(2 * len(known), n_features, len(known))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ._data import Shard
-from ._rows import CROWDED, NARROW
+from ._rows import CROWDED, NARROW, refuse_non_finite
 
 
 def rows_with_weight(data: Shard) -> Shard:
@@ -12,8 +12,9 @@ def rows_with_weight(data: Shard) -> Shard:
     They add nothing to a gradient, but they would fill batches, count as steps and sway "auto".
     """
     rows, weights = data.rows, data.row_weights
-    if weights is None or weights.all():
+    if weights is None or np.count_nonzero(weights) == len(weights):
         return data
+    refuse_non_finite(rows)  # as every estimator does, although no kernel will read these rows
     chosen, sparse = np.flatnonzero(weights), False
     if rows.starts is not None and rows.n_features > NARROW:  # "auto" does not centre sparse rows
         sparse = bool(np.diff(rows.starts)[chosen].sum() < CROWDED * len(chosen) * rows.n_features)

@@ -121,7 +121,7 @@ def with_weightless_rows(X, y, way, junk):
 
 @pytest.mark.parametrize("data", [blobs(500, n_classes=4), word_counts(500)], ids=["dense", "csr"])
 @pytest.mark.parametrize("way", ["sample_weight", "class_weight", "table"])
-@pytest.mark.parametrize("junk", [-999, 1e300, np.nan])
+@pytest.mark.parametrize("junk", [-999, 1e300])
 @pytest.mark.parametrize(
     "options",
     [
@@ -170,6 +170,8 @@ def test_a_batch_of_no_weight_changes_nothing():
     assert_allclose(model.predict_proba(X), 1 / 3)
     before = pickle.dumps(model.partial_fit(X, y))
     assert pickle.dumps(model.partial_fit(X, y, sample_weight=0)) == before
+    with pytest.raises(ValueError, match="NaN at row 0"):
+        model.partial_fit(np.nan * X, y, sample_weight=0)
     with pytest.raises(ValueError, match="overflow when added up"):
         model.partial_fit(X, y, sample_weight=1e308)
 
@@ -291,6 +293,25 @@ def test_starting_point():
     assert_array_equal(coef, best.coef_)
     with pytest.raises(ValueError, match="coef_init must have shape"):
         model.fit(X, y, coef_init=coef.T)
+
+
+@pytest.mark.parametrize("rate", [0.1, "auto"])
+@pytest.mark.parametrize("data", [blobs(), blobs(n_classes=2), word_counts()])
+@pytest.mark.parametrize("streams", [False, True])
+def test_training_starts_from_assigned_coefficients(rate, data, streams):
+    X, y = data
+    best = sx.SoftmaxRegression().fit(X, y)
+
+    def trained_from(coef):
+        model = sx.SoftmaxSGD(rate, epochs=1, batch_size=None, warm_start=not streams)
+        model.coef_, model.intercept_ = coef, best.intercept_.tolist()
+        return model.partial_fit(X, y, best.classes_) if streams else model.fit(X, y)
+
+    given = best.coef_.copy("F")
+    assert_allclose(trained_from(given).history_["loss"], best.loss(X, y))
+    assert_array_equal(given, best.coef_)
+    with pytest.raises(ValueError, match="coef_ must have shape"):
+        trained_from(given[:, 1:])
 
 
 def test_a_step_that_is_too_long_is_named():

@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
 
-from ._blas import one_blas_thread
+from ._compiled import FLOAT64, algebra
 from ._data import Columns, Position, Shard
 from ._targets import INT64, Targets
 from ._trainer import Metric, Settings, Trainer
@@ -85,8 +84,7 @@ def choose_metric(data: Shard, columns: Columns, settings: Settings) -> tuple[Me
     added = (1e-4 if n_features <= NARROW else 5) + 0.02 * (1 - square).clip(0)
     added += 2 * settings.rule.weight_decay * metric.scale**2
     matrix.flat[:: n_features + 1] += added
-    with one_blas_thread:
-        inverse = scipy.linalg.cho_solve(scipy.linalg.cho_factor(matrix), np.eye(n_features))
+    inverse = algebra[FLOAT64].inverse(matrix)
     length = 1 + n_features - float((inverse.diagonal() * added).sum())
     return metric._replace(decorrelate=inverse), first_rate(settings, 1, length, batch)
 

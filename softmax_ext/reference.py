@@ -235,7 +235,9 @@ def adam_step(
         grad += weight_decay * param
     m += (1 - betas[0]) * (grad - m)
     v += (1 - betas[1]) * (grad**2 - v)
-    param -= lr * (m / (1 - betas[0] ** step)) / (np.sqrt(v / (1 - betas[1] ** step)) + eps)
+    least = np.sqrt(np.finfo(param.dtype).tiny / (1 - betas[1]))  # below this, v underflows
+    divisor = np.maximum(np.sqrt(v / (1 - betas[1] ** step)) + eps, least)
+    param -= lr * (m / (1 - betas[0] ** step)) / divisor
 
 
 def gradient_descent(

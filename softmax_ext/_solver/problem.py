@@ -124,8 +124,11 @@ class Problem:
         if relative(best.gap, best.value) <= tol and outcome is not Outcome.STOPPED:
             outcome = Outcome.PROVEN
         model, gap = self.to_model(best.theta), best.gap
-        # Rounding the intercept moves every logit, and the loss curves by at most mass / 2.
-        moved = math.sqrt(self.mass / 4) * self._intercept_error(best.theta, model)
+        # Rounding the intercept moves every logit. The loss curves by at most mass / 2, and near
+        # the point, by at most a few times its own value.
+        error = self._intercept_error(best.theta, model)
+        near = error + math.sqrt(gap / best.value) < 0.1
+        moved = error * math.sqrt(min(self.mass / 4, 2 * best.value if near else math.inf))
         gap = relative((math.sqrt(gap) + moved) ** 2, best.value)
         if outcome is not Outcome.STOPPED and gap <= tol:
             outcome = Outcome.PROVEN

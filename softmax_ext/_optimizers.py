@@ -8,7 +8,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ._checks import as_numbers, check_integer, check_number, check_writable
-from ._compiled import FLOAT32, FLOAT64, vectors
+from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, vectors
 
 _TRY_STEP = vectors[FLOAT32].try_step, vectors[FLOAT64].try_step
 
@@ -174,8 +174,9 @@ def _step(rule: tuple[Any, ...], arrays: tuple[Any, ...], state_names: tuple[str
     modes: Any = [["readwrite", "contig", "aligned"] for _ in arrays]
     modes[1][0] = "readonly"
     # The iterator lines the arrays up a cached chunk at a time, and writes each one back.
+    # The views make float64 of a 64-bit longdouble, which the kernel would pass over.
     with np.nditer(
-        [np.asarray(param), grad, *map(np.asarray, written[1:])],
+        [np.asarray(a).view(COMPUTED_IN[a.dtype]) for a in (param, grad, *written[1:])],
         ["external_loop", "buffered", "zerosize_ok"],
         modes,
         buffersize=16384,

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 from oracles import blobs, word_counts
 from sklearn import metrics
-from sklearn_names import logistic_regression
 from sklearn.metrics import get_scorer, make_scorer
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, StratifiedKFold
+from sklearn_names import logistic_regression
 
 import softmax_ext as sx
 
@@ -25,7 +25,7 @@ def test_scores_match_scikit_learn_fold_by_fold(data, scoring, weighted):
     )
 
     def fit(C, rows):
-        return logistic_regression(C=C=C, solver="newton-cg", tol=1e-9).fit(
+        return logistic_regression(C=C, solver="newton-cg", tol=1e-9).fit(
             X[rows], y[rows], weights[rows]
         )
 

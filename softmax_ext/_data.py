@@ -248,6 +248,10 @@ class Shard:
 
     # The loss and its derivatives.
 
+    def loss(self, at: Position) -> float:
+        layer = *_layer(at.theta), self.n_classes, at.scale
+        return linear[FLOAT64].loss(self.rows, self.targets, *layer)[0]
+
     def evaluate(self, at: Position) -> tuple[float, np.ndarray, np.ndarray]:
         """The summed loss times scale, its gradient, and each class's sum of p (1 - p)."""
         if self._cache is None and 4 * (self.n_classes + 2) * self.n_rows <= self.budget:

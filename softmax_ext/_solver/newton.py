@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .certificate import NO_PROOF, Certificate, Proof, relative
+from .._compiled import FLOAT64
+from .certificate import NO_PROOF, Certificate, Proof, carried, relative
 from .objective import Objective, Point
 from .preconditioners import Ladder
 from .steps import ROUNDING, Step, conjugate_gradients, line_search
+from .vectors import combine
 
 PATIENCE = 6  # steps in a row that gain nothing, and prove nothing better, before giving up
 
@@ -41,91 +43,90 @@ Lookout = Callable[[Objective, Point, int, bool], bool]
 def minimise(
     objective: Objective, point: Point, tol: float, separable: Lookout | None = None
 ) -> Iterates:
-    """Yield each new point. Only the last can have a gap within tol."""
+    """Yield each new point, until one has a gap within tol."""
     # People quote unpenalised coefficients to many digits, which takes one more step.
     aim = tol if objective.penalty.strength else min(tol, 1e-10)
-    ladder, certificate = Ladder(objective, objective.step_precision(point)), None
-    watch, n_steps = Stagnation(), 0
+    ladder = Ladder(objective, objective.step_precision(point))
+    certificate, watch = Certificate(objective, tol), Stagnation()
     while True:
-        certificate = certificate or Certificate(objective, tol)
         ladder.update(point)
-        target = aim * point.value
-        shortfall = certificate.shortfall(point)
+        target, shortfall = aim * point.value, certificate.shortfall(point)
+        # After an exact step the gradient alone usually gives a proof, so it needs no checking.
+        hasty = ladder.exact and certificate.plain and watch.n_steps < 20 and not watch.n_near
         step = conjugate_gradients(
-            objective, point, ladder, ladder.inverse(), target / 4, shortfall
+            objective, point, ladder, ladder.inverse(), 0 if hasty else target / 2, shortfall
         )
-        gap = math.inf
-        if tried := step.gain <= target / 2 and not point.at.damping:
-            gap = _gap_by_step(certificate, point, step, ladder, forgiving=not separable)
-        proven = relative(gap, point.value) <= tol
-        if separable and not proven:
-            if separable(objective, point, n_steps, tried):
+        near = step.gain <= target / 3 and not point.at.damping
+        watch.n_near += near
+        tried, proof = near and not hasty, NO_PROOF
+        if tried:
+            proof = _prove_by_step(certificate, point, step, ladder, forgiving=not separable)
+        if separable and relative(proof.gap, point.value) > tol:
+            if separable(objective, point, watch.n_steps, tried):
                 return Outcome.SEPARABLE
             if tried:
-                gap = _gap_by_step(certificate, point, step, ladder, forgiving=True)
-                proven = relative(gap, point.value) <= tol
-        moved = line_search(objective, point, step, 1 if proven else 2 if separable else 16)
-        if proven:
-            yield _better_of(objective, Iterate(point.theta, point.value, gap), point, moved, tol)
+                proof = _prove_by_step(certificate, point, step, ladder, forgiving=True)
+        if relative(proof.gap, point.value) <= tol:
+            yield _one_step_on(objective, point, proof, step, tol)
             return Outcome.PROVEN
 
-        n_steps += 1
+        moved = line_search(objective, point, step, 2 if separable else 16)
         before, point = point, moved or objective.evaluate(point.theta)
         if moved is not None:
             gap = _gap_by_gradient(certificate, point, step, aim)
             yield Iterate(point.theta, point.value, gap)
             if relative(gap, point.value) <= tol:
                 return Outcome.PROVEN
-        if watch.is_stuck(before, point, step):
+        if watch.is_stuck(point.value, before.value - point.value, step):
             return Outcome.STALLED
-        if (
-            watch.is_suspicious(n_steps, tried)
-            and (other := objective.untangled(point)) != objective
-        ):
+        if watch.is_time_to_look(tried) and (other := objective.untangled(point)) is not objective:
             objective, point = other, other.evaluate(point.theta)
-            ladder, certificate = Ladder(objective, objective.step_precision(point)), None
+            ladder, certificate = Ladder(other, FLOAT64), Certificate(other, tol)
 
 
 class Stagnation:
-    """Tells when steps have stopped leading anywhere."""
+    """Counts the steps, and tells when they have stopped leading anywhere."""
 
     def __init__(self) -> None:
-        self.idle, self.least_gain, self.next_look = 0, math.inf, 4
+        self.n_steps = self.n_idle = self.n_near = 0
+        self.least_gain, self.next_look = math.inf, 4
 
-    def is_stuck(self, before: Point, after: Point, step: Step) -> bool:
+    def is_stuck(self, value: float, gained: float, step: Step) -> bool:
         # An outlier's row can hold everything else back, for steps that gain next to nothing.
         # But each then gains a fraction of what the last did.
-        gained = min(before.value - after.value, step.gain) > 10 * ROUNDING * before.value
-        self.idle = 0 if gained or 0 < step.gain < self.least_gain / 2 else self.idle + 1
-        self.least_gain = math.inf if gained else min(self.least_gain, step.gain)
-        return self.idle >= PATIENCE
+        moving = min(gained, step.gain) > 10 * ROUNDING * value
+        self.n_idle = 0 if moving or 0 < step.gain < self.least_gain / 2 else self.n_idle + 1
+        self.least_gain = math.inf if moving else min(self.least_gain, step.gain)
+        return self.n_idle >= PATIENCE
 
-    def is_suspicious(self, n_steps: int, proof_failed: bool) -> bool:
-        """Whether to look for a better basis, which is worth doing only now and then."""
-        troubled = proof_failed or self.idle or n_steps >= self.next_look + 12
-        if due := bool(troubled) and n_steps >= self.next_look:
-            self.next_look = n_steps + 3 + n_steps // 4
+    def is_time_to_look(self, proof_failed: bool) -> bool:
+        """After each step: whether to look for a better basis, which pays only now and then."""
+        self.n_steps += 1
+        troubled = proof_failed or self.n_idle > 0 or self.n_steps >= self.next_look + 20
+        if due := troubled and self.n_steps >= self.next_look:
+            self.next_look = self.n_steps + 3 + self.n_steps // 4
         return due
 
 
-def _gap_by_step(
+def _prove_by_step(
     certificate: Certificate, point: Point, step: Step, ladder: Ladder, forgiving: bool
-) -> float:
-    gap, tol = math.inf, certificate.tol
+) -> Proof:
+    proof = NO_PROOF
     if step.complete:
-        gap = certificate.prove(point, step.direction, forgiving=forgiving).gap
-    if relative(gap, point.value) > tol and step.gain < ROUNDING * point.value:
-        # The step may be all rounding errors.
-        gap = min(gap, certificate.prove(point, forgiving=forgiving).gap)
-    if gap == math.inf and certificate.objective.penalty.strength:
-        gap = prove_relaxed(certificate, point, partial(_prove_smooth, certificate, ladder)).gap
-    return gap
+        proof = certificate.prove(point, step.direction, forgiving=forgiving)
+    if relative(proof.gap, point.value) > certificate.tol and step.gain < ROUNDING * point.value:
+        proof = min(proof, certificate.prove(point, forgiving=forgiving))  # the step may be noise
+    if proof is NO_PROOF and certificate.objective.penalty.strength:
+        proof = prove_relaxed(certificate, point, partial(_prove_smooth, certificate, ladder))
+    return proof
 
 
 def _prove_smooth(certificate: Certificate, ladder: Ladder, point: Point) -> Proof:
     enough, shortfall = certificate.tol * point.value / 4, certificate.shortfall(point)
     objective = certificate.objective
-    step = conjugate_gradients(objective, point, ladder, ladder.inverse(), enough, shortfall)
+    step = conjugate_gradients(
+        objective, point, ladder, ladder.inverse(), enough, shortfall, math.inf
+    )
     return certificate.prove(point, step.direction) if step.complete else NO_PROOF
 
 
@@ -149,20 +150,22 @@ def prove_relaxed(certificate: Certificate, point: Point, prove: Callable[[Point
 
 def _gap_by_gradient(certificate: Certificate, point: Point, last: Step, aim: float) -> float:
     """Often the ridge alone proves a point, which saves finding a step."""
-    promising = certificate.plain and last.gain < 100 * math.sqrt(aim) * point.value
+    promising = certificate.plain and last.gain < 10 * math.sqrt(aim) * point.value
     if promising and certificate.shortfall(point)(point.gradient, 0) < aim * point.value:
         return certificate.prove(point).gap
     return math.inf
 
 
-def _better_of(
-    objective: Objective, proven: Iterate, point: Point, moved: Point | None, tol: float
+def _one_step_on(
+    objective: Objective, point: Point, proof: Proof, step: Step, tol: float
 ) -> Iterate:
     """The step that gave a proof also gives a far better point, if the proof carries over."""
-    if moved is None:
-        return proven
-    gap = max(proven.gap + moved.value - point.value, 0) + 2 * objective.value_error(moved)
-    return Iterate(moved.theta, moved.value, gap) if relative(gap, moved.value) <= tol else proven
+    theta = combine(1, point.theta, 1, objective.as_move(step.direction))
+    value = objective.value(theta)
+    gap = carried(objective, point, proof, value).gap
+    if value <= point.value * (1 + ROUNDING) and relative(gap, value) <= tol:
+        return Iterate(theta, value, gap)
+    return Iterate(point.theta, point.value, proof.gap)
 
 
 def best_effort(objective: Objective, theta: np.ndarray, tol: float) -> float:

@@ -31,11 +31,13 @@ class Point(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """Upper bounds for each column, and then the intercept's, that scale its rounding errors."""
+    """Upper bounds at a point, for each column and then the intercept's."""
 
     heft: np.ndarray  # its length, with rows weighted by their doubt
-    total: np.ndarray  # the sum of its sizes, weighted alike
     extent: np.ndarray  # its largest value in a row with any doubt
+    errors: np.ndarray  # of its slopes, from rounding
+    springs: np.ndarray  # on its slopes' change, as the probabilities move a unit of distance
+    coefficients: np.ndarray  # on the size of its coefficients
 
 
 class Objective:
@@ -60,6 +62,8 @@ class Objective:
         # Adding one vector to every class changes no probability. Without an L1 term the
         # optimum has rows that sum to zero, so steps keep to that.
         self.sums_to_zero = self.shape[1] > 1 and not penalty.lasso
+        # A sum of n terms is taken to be right to √n ε times the sum of their sizes.
+        self.rounding = EPSILON * math.sqrt(data.n_rows + data.n_features)
         self._read(data, columns)
 
     def _read(self, data: Data, columns: Columns) -> None:
@@ -67,8 +71,8 @@ class Objective:
         self.mean, self.variance = columns.spread(self.fit_intercept)
         self.squares = columns.variance + columns.mean**2
         self.row_square = float(self.squares.sum())
-        self._sized: tuple[Position, Sizes] | None = None
-        for name in "_standard", "_crude_sizes":
+        self._sized: dict[bool, tuple[Position, Sizes]] = {}
+        for name in "_standard", "_crude_sizes", "_longest_row":
             vars(self).pop(name, None)
 
     def select(self, features: np.ndarray) -> "Objective":
@@ -91,10 +95,12 @@ class Objective:
             return features
         return np.sort(np.argsort(-self.squares, kind="stable")[:most])
 
+    def _stiff(self, most: int) -> np.ndarray:
+        return self.features_above(STIFF * self.penalty.strength / self.mass, most)
+
     def untangled(self, point: Point | None = None) -> "Objective":
         """This objective, in a better basis if it needs one for the rows in doubt at the point."""
-        most = FIRST_LOOK if point is None else self.largest_matrix
-        features = self.features_above(STIFF * self.penalty.strength / self.mass, most)
+        features = self._stiff(FIRST_LOOK if point is None else self.largest_matrix)
         if len(features) < 2:
             return self
         data, ridge, tangled = self.data, self.penalty.strength / self.scale, TANGLED
@@ -143,6 +149,10 @@ class Objective:
 
     def evaluate(self, theta: np.ndarray, damping: float = 0.0) -> Point:
         return self._evaluate(theta, Position(self.as_direction(theta), self.scale, damping))
+
+    def value(self, theta: np.ndarray) -> float:
+        at = Position(self.as_direction(theta), self.scale)
+        return self.data.gather(Shard.loss, at) + self.penalty.value(theta[:-1])
 
     def evaluate_in_basis(self, theta: np.ndarray, damping: float) -> Point:
         return self._evaluate(self.as_move(theta), Position(theta, self.scale, damping))
@@ -230,38 +240,65 @@ class Objective:
         return FLOAT32 if in_range and point.variances.max() * length < 1e7 * ridge else FLOAT64
 
     @cached_property
-    def _crude_sizes(self) -> Sizes:
-        return _sizes(self.mass, self.columns)
+    def _crude_sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        return _heft_and_extent(self.mass, self.columns)
 
     def sizes(self, point: Point, measured: bool) -> Sizes:
         """From X's statistics alone, or `measured` in a few passes, which discounts outliers."""
-        if not measured:
-            heft, _, extent = self._crude_sizes
-            heft = np.minimum(heft, math.sqrt(point.loss) * extent)
-            return Sizes(heft, heft * heft[-1], extent)
-        if self._sized is None or self._sized[0] is not point.at:
+        known = self._sized.get(measured)
+        if known is not None and known[0] is point.at:
+            return known[1]
+        widest, extent = self._crude_sizes
+        if measured:
             doubts = self.data.map(Shard.with_doubts, point.at)
-            sizes = _sizes(*doubts.gather(Shard.moments, merge=merge_moments))
-            largest = self.features_above(STIFF * self.penalty.strength / self.mass, FIRST_LOOK)
-            if len(largest):
-                sizes.total[largest] = doubts.gather(_total_sizes, largest)
-            self._sized = point.at, sizes
-        return self._sized[1]
+            heft, extent = _heft_and_extent(*doubts.gather(Shard.moments, merge=merge_moments))
+        else:
+            heft = np.minimum(widest, math.sqrt(point.loss) * extent)
+        errors = heft * (self.rounding * heft[-1])
+        if measured and len(largest := self._stiff(FIRST_LOOK)):
+            errors[largest] = self.rounding * doubts.gather(_total_sizes, largest)
+        springs = np.minimum(widest / 2, math.sqrt(point.variances.max()) * extent)
+        springs = np.minimum(springs, heft) if measured else springs
+        sizes = Sizes(heft, extent, errors, springs, row_norms(point.at.theta))
+        self._sized[measured] = point.at, sizes
+        return sizes
+
+    def longest_spring(self, point: Point, springs: np.ndarray) -> float:
+        """A bound on the length of some features' change of slope, for a unit of distance.
+
+        The Hessian is at most twice its blocks for each class, and those at most their traces.
+        """
+        trace = dot(springs, springs)
+        if self.data.sparse:  # whose rows are far shorter than the columns' extents suggest
+            trace = min(trace, point.variances.max() * self._longest_row)
+        return math.sqrt(trace * min(self.shape[1], 2))
+
+    @cached_property
+    def _longest_row(self) -> float:
+        return self.data.gather(_longest_square, merge=max)
 
     def value_error(self, point: Point) -> float:
         """What rounding in the logits can do to the value, to first order."""
-        lengths = row_norms(point.at.theta)
-        error = 2 * EPSILON * dot(self.sizes(point, False).total, lengths)
-        if error > 1e-11 * point.value:
-            error = 2 * EPSILON * dot(self.sizes(point, True).total, lengths)
+        for measured in False, True:
+            sizes = self.sizes(point, measured)
+            error = 2 * EPSILON * dot(sizes.errors, sizes.coefficients) / self.rounding
+            if error <= 1e-11 * point.value:
+                break
         return error + 4 * EPSILON * point.value
 
 
-def _sizes(mass: float, columns: Columns) -> Sizes:
+def _heft_and_extent(mass: float, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
     squares, extent = np.ones((2, len(columns.mean) + 1))
     squares[:-1], extent[:-1] = columns.variance + columns.mean**2, columns.extent
-    heft = np.sqrt(mass * squares)
-    return Sizes(heft, heft * heft[-1], extent)
+    return np.sqrt(mass * squares), extent
+
+
+def _longest_square(shard: Shard) -> float:
+    """Of sparse rows. A column's repeated entries add up, so it is the square of their sum."""
+    X = shard.rows.matrix()
+    if not X.has_canonical_format:
+        return math.inf
+    return float(shard.row_norms((np.zeros(X.shape[1]), np.ones(X.shape[1])), FLOAT64).max()) - 1
 
 
 def _total_sizes(shard: Shard, features: np.ndarray) -> np.ndarray:

@@ -54,12 +54,15 @@ class Penalty(NamedTuple):
         The true slope may be off by `errors` in each entry, and by `error` in length. `value` is
         the objective's, which no penalty at the optimum can exceed.
         """
-        gap = math.inf
-        if self.ridge:
-            length = norm(self.steepest(coef, slope)) + error
-            gap = length * length / (2 * self.ridge)
-        if self.lasso:
-            excess = (np.abs(slope) + errors).max(initial=0) / self.lasso - 1
-            slack = (self.lasso + errors) * np.abs(coef) + slope * coef
-            gap = min(gap, float(slack.sum() + value * max(excess, 0)))
-        return gap
+        if not self.lasso:
+            length = norm(slope) + error
+            return length * length / (2 * self.ridge)
+        excess = np.maximum(np.abs(slope) + errors - self.lasso, 0)
+        slack = (self.lasso + errors) * np.abs(coef) + slope * coef
+        gap = float(slack.sum()) + value * float(excess.max(initial=0)) / self.lasso
+        if not self.ridge:
+            return gap
+        # The ridge bounds what each coefficient gains from its excess, or from its whole slope.
+        by_excess = slack + excess * (np.abs(coef) + excess / (2 * self.ridge))
+        by_slope = (np.abs(self.steepest(coef, slope)) + errors) ** 2 / (2 * self.ridge)
+        return min(gap, float(np.minimum(by_excess, by_slope).sum()))

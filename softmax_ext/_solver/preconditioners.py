@@ -22,7 +22,7 @@ Features = np.ndarray | None  # None for all
 MULTIPLY_ADD, MOVE = 0.0025, 0.05
 PICK = 3  # nanoseconds to copy one value of a chosen column out of X
 SMALL = 4e5  # a cost too small to save on
-DOMINANT, MOST_DOMINANT = 100, 128  # times the median square; and how many such columns to take
+DOMINANT, MOST_DOMINANT = 1e4, 128  # times the median square; and how many such columns to take
 SAMPLES = 6  # rows drawn for each dimension of a block
 
 
@@ -137,6 +137,8 @@ class Blocks:
 class Whole(Blocks):
     """The whole Hessian, from every row if `exact` and otherwise from a sample."""
 
+    own: np.ndarray | None  # each feature's block with itself, before any ridges
+
     def __init__(
         self, objective: Objective, dtype: np.dtype, exact: bool, features: Features = None
     ) -> None:
@@ -148,22 +150,33 @@ class Whole(Blocks):
             each_pair = max((2 * SAMPLES * n_terms + 512) // (n_classes - 1), 2 * n_terms)
             self.pairs, self.n_samples = class_pairs(n_classes), math.inf if exact else each_pair
             self.cost = self._gram_cost() + self._factor_cost(size, 1) + 2 * size**2
-        self.free: np.ndarray | None = None
 
     def build(self, point: Point) -> None:
-        objective = self.objective
+        objective, (n_terms, n_outputs) = self.objective, self.shape
         super().build(point)
-        self.matrices = algebra[self.dtype].assemble(
-            self.matrices, objective.shape[1], objective.penalty.ridge, objective.sums_to_zero
-        )
-        if self.free is None:
-            self.free = self._all_free()
-            if objective.shape[1] > 1:  # moving all classes at once has no curvature
-                self.free[0 if objective.sums_to_zero else -1 :, point.variances.argmax()] = False
+        ridge = objective.penalty.ridge if n_outputs == 1 or objective.sums_to_zero else 0.0
+        self.matrices = algebra[self.dtype].assemble(self.matrices, n_outputs, ridge, True)
+        self.free, self.own = self._all_free(), None
+        if n_outputs > 1:
+            # Moving all classes at once has no curvature, so each feature holds one class at 0.
+            # Holding the stiffest keeps an outlier's curvature off all that the others share.
+            stiffest = self.matrices[0].diagonal().reshape(self.shape).argmax(axis=1)
+            self.free[np.arange(n_terms), stiffest] = False
 
     def inverse(self, ridges: np.ndarray | None) -> Inverse:
-        assert self.free is not None
-        return self._solver(ridges, self.free)
+        if ridges is None or self.shape[1] == 1 or not self.objective.penalty.lasso:
+            return self._solver(ridges, self.free)
+        # What the ridges leave once all classes have moved at once as they like best.
+        ridges = (ridges if self.lines is None else ridges[self.lines])[:-1]
+        ridges = ridges + self.objective.penalty.ridge
+        links = np.einsum("jk,jm->jkm", ridges, -ridges / ridges.sum(axis=1, keepdims=True))
+        diagonals = np.einsum("jkk->jk", links)
+        diagonals[:] = 0
+        diagonals -= links.sum(axis=2)
+        own = np.einsum("jkjm->jkm", self.matrices.reshape(2 * self.shape))[:-1]
+        self.own = own.copy() if self.own is None else self.own
+        own[:] = self.own + links
+        return self._solver(None, self.free)
 
 
 @lru_cache(maxsize=8)

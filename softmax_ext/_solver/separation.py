@@ -113,7 +113,7 @@ def _by_projection(objective: Objective, point: Point) -> Iterator[np.ndarray]:
     Far out along a direction, only the ties and the losing rows have curvature. So the direction
     is in turn stretched, and projected onto the null space of the Hessian there.
     """
-    direction, (heft, _, extent) = point.at.theta, objective.sizes(point, measured=True)
+    direction, (heft, extent, *_) = point.at.theta, objective.sizes(point, measured=True)
     ridges = np.repeat(1e-9 * heft[:, None] ** 2 + 1e-200, objective.shape[1], axis=1)
     own, ladder = np.abs(direction).max(axis=1, keepdims=True), Ladder(objective, FLOAT64)
     for stretch in 16, 4, 4, 4, 4, 4:

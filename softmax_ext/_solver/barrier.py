@@ -1,0 +1,96 @@
+"""The L1 term with its corner rounded off, as an interior-point method sees it.
+
+|w| becomes r - width * log(r + width), where r = sqrt(w² + width²). Its slope stays inside ±1,
+and its minimum is within `width` times the L1 weight of the true one, for each coefficient. Its
+curvature acts as a ridge of each coefficient's own, so Newton's method for L2 applies. That
+curvature comes from a running estimate of the slopes (the primal-dual method), which keeps the
+steps whole as the width shrinks.
+"""
+
+import numpy as np
+
+from .objective import Objective, Point
+from .preconditioners import Inverse, Ladder
+from .steps import Shortfall, Step, conjugate_gradients
+from .vectors import dot
+
+
+class Barrier:
+    """The rounded objective, and a quadratic model of its L1 term at one point.
+
+    Moving all of a feature's coefficients alike changes only the penalty, whose curvature can be
+    far below the rounding errors of the loss's. So CG sees the model with that move already made,
+    which takes one division for each feature, and `step` adds the move afterwards.
+    """
+
+    def __init__(self, objective: Objective, width: float, point: Point, signs: np.ndarray) -> None:
+        self.objective, self.width, self.lasso = objective, width, objective.penalty.lasso
+        self.as_move, self.value_error = objective.as_move, objective.value_error
+        coef = point.theta[:-1]
+        radius = np.sqrt(coef * coef + width**2)
+        gain = self.lasso / (radius + width)
+        bend = np.maximum(radius - signs * coef, 0.1 * width) / radius
+        self.slopes, self.ridges = np.zeros((2, *objective.shape))  # with 0 for the intercept
+        np.multiply(gain, coef, out=self.slopes[:-1])
+        np.multiply(gain, bend, out=self.ridges[:-1])
+        self.shares = None  # of each feature's curvature, by class
+        if objective.shape[1] > 1:
+            self.curvatures = self.ridges + objective.penalty.ridge
+            self.curvatures[-1] = 1
+            self.totals = self.curvatures.sum(axis=1, keepdims=True)
+            self.shares = self.curvatures / self.totals
+            self.shares[-1] = 0
+
+    def soften(self, point: Point) -> Point:
+        """The rounded objective's point for the true one's."""
+        coef, width = point.theta[:-1], self.width
+        radius, slopes = np.sqrt(coef * coef + width**2), np.zeros(point.theta.shape)
+        rounding = width / (radius + np.abs(coef)) - np.log(radius / (2 * width) + 0.5)
+        value = point.value + self.lasso * width * float(rounding.sum())
+        np.divide(self.lasso * coef, radius + width, out=slopes[:-1])
+        gradient = point.gradient + self.objective.as_gradient(slopes)
+        return Point(point.theta, point.at, value, point.loss, gradient, point.variances, point)
+
+    def evaluate(self, theta: np.ndarray, damping: float) -> Point:
+        return self.soften(self.objective.evaluate(theta, damping))
+
+    def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray:
+        move = self.as_move(direction)
+        pull = self.ridges * move
+        if self.shares is not None:
+            pull -= self.curvatures * _row_dots(self.shares, move)
+        return self.objective.hessian_times(point, direction) + self.objective.as_gradient(pull)
+
+    def step(
+        self,
+        point: Point,
+        ladder: Ladder,
+        inverse: Inverse,
+        enough: float,
+        shortfall: Shortfall,
+        accuracy: float,
+    ) -> Step:
+        """Newton's step for the model, from its own point or one near it."""
+        objective, shares = self.objective, self.shares
+        if shares is None:
+            model = point._replace(gradient=point.gradient + objective.as_gradient(self.slopes))
+            return conjugate_gradients(self, model, ladder, inverse, enough, shortfall, accuracy)
+        tilts = (self.slopes + objective.penalty.ridge * point.theta).sum(axis=1, keepdims=True)
+        tilts[-1] = 0
+        gradient = point.gradient + objective.as_gradient(self.slopes - shares * tilts)
+        gradient -= gradient.sum(axis=1, keepdims=True) / shares.shape[1]  # only rounding errors
+        model = point._replace(gradient=gradient)
+        step = conjugate_gradients(self, model, ladder, inverse, enough, shortfall, accuracy)
+        levelling = tilts / self.totals
+        together = levelling + _row_dots(shares, self.as_move(step.direction))
+        gain = dot(tilts, levelling) / 2
+        direction = step.direction - objective.as_direction(together)
+        return Step(direction, step.slope - 2 * gain, step.gain + gain, step.complete)
+
+    def signs_after(self, direction: np.ndarray) -> np.ndarray:
+        slopes = self.slopes + self.ridges * self.as_move(direction)
+        return np.maximum(np.minimum(slopes[:-1] / self.lasso, 1), -1)
+
+
+def _row_dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("jk,jk->j", a, b)[:, None]

@@ -96,9 +96,9 @@ class _Sharpener:
                 if proven and _is_level(self.objective, proven[0]):
                     return proven
             yield Iterate(self.point.theta, self.point.value)
-            if watch.is_time_to_look(near and not proven):
-                if (other := self.objective.untangled(self.point)) is not self.objective:
-                    self._adopt(other, other.evaluate(self.point.theta))
+            looks = watch.is_time_to_look(near and not proven)
+            if looks and (other := self.objective.untangled(self.point)) is not self.objective:
+                self._adopt(other, other.evaluate(self.point.theta))
             # The width follows what is left to gain, and grows again if that was underestimated.
             cost, least = self.per_width * self.width, target * (1e-8 if proven else 3e-3)
             shrunk = cost if waiting else max(min(cost, 0.3 * step.gain), 0.03 * cost)
@@ -156,7 +156,7 @@ def minimise_l1(objective: Objective, point: Point, tol: float) -> Iterates:
     if _is_level(objective, point):
         point = _with_zeros(objective, point, 0)
         proof = certificate.prove(point)
-    excess, kept = _excess(objective, point), point.theta[:-1].any(axis=1)
+    excess, kept = _excess(objective, point), _in_use(point)
     while relative(proof.gap, point.value) > tol:
         features, rough = _working_set(objective, excess, kept)
         if features is None:
@@ -168,7 +168,7 @@ def minimise_l1(objective: Objective, point: Point, tol: float) -> Iterates:
         found, proof = yield from _in_all_features(steps, lines, objective.shape)
         point = objective.evaluate(_widened(found.theta, lines, objective.shape))
         gap = max(0.1 * (before.value - point.value), 1e-6 * point.value)
-        excess, kept = _excess(objective, point), point.theta[:-1].any(axis=1)
+        excess, kept = _excess(objective, point), _in_use(point)
         if proof.gap < math.inf:  # it covers the other features if its dual point is within bounds
             near = objective.relaxed(point, proof.cutoff) if proof.cutoff else point
             drift = certificate.drift(near, proof)[:-1] / objective.penalty.lasso
@@ -203,6 +203,10 @@ def _working_set(
 def _excess(objective: Objective, point: Point) -> np.ndarray:
     """By what share each feature's steepest slope passes the penalty's."""
     return np.abs(point.gradient[:-1]).max(axis=1) / objective.penalty.lasso - 1
+
+
+def _in_use(point: Point) -> np.ndarray:
+    return np.count_nonzero(point.theta[:-1], axis=1) > 0
 
 
 def _widened(part: np.ndarray, lines: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

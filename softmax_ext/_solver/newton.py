@@ -13,7 +13,7 @@ from .certificate import NO_PROOF, Certificate, Proof, carried, relative
 from .objective import Objective, Point
 from .preconditioners import Ladder
 from .steps import ROUNDING, Step, conjugate_gradients, line_search
-from .vectors import combine
+from .vectors import combine, dot
 
 PATIENCE = 6  # steps in a row that gain nothing, and prove nothing better, before giving up
 
@@ -73,7 +73,7 @@ def minimise(
         moved = line_search(objective, point, step, 2 if separable else 16)
         before, point = point, moved or objective.evaluate(point.theta)
         if moved is not None:
-            gap = _gap_by_gradient(certificate, point, step, aim)
+            gap = _gap_by_gradient(certificate, point, target)
             yield Iterate(point.theta, point.value, gap)
             if relative(gap, point.value) <= tol:
                 return Outcome.PROVEN
@@ -148,11 +148,11 @@ def prove_relaxed(certificate: Certificate, point: Point, prove: Callable[[Point
     return NO_PROOF
 
 
-def _gap_by_gradient(certificate: Certificate, point: Point, last: Step, aim: float) -> float:
+def _gap_by_gradient(certificate: Certificate, point: Point, target: float) -> float:
     """Often the ridge alone proves a point, which saves finding a step."""
-    promising = certificate.plain and last.gain < 10 * math.sqrt(aim) * point.value
-    if promising and certificate.shortfall(point)(point.gradient, 0) < aim * point.value:
-        return certificate.prove(point).gap
+    ridge = certificate.objective.penalty.ridge
+    if certificate.plain and dot(point.gradient, point.gradient) < ridge * target:
+        return certificate.prove(point, forgiving=False).gap
     return math.inf
 
 

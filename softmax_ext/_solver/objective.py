@@ -50,6 +50,7 @@ class Objective:
         data: Data,
         columns: Columns,
         shift: np.ndarray | None,
+        n_outputs: int,
         fit_intercept: bool,
         scale: float,
         mass: float,
@@ -58,7 +59,7 @@ class Objective:
     ) -> None:
         self.given, self.shift, self.fit_intercept = (data, columns), shift, fit_intercept
         self.scale, self.mass, self.penalty, self.budget = scale, mass, penalty, budget
-        self.shape = data.n_features + 1, 1 if data.n_classes == 2 else data.n_classes
+        self.shape = data.n_features + 1, n_outputs
         # Adding one vector to every class changes no probability. Without an L1 term the
         # optimum has rows that sum to zero, so steps keep to that.
         self.sums_to_zero = self.shape[1] > 1 and not penalty.lasso
@@ -80,8 +81,8 @@ class Objective:
         data, columns = self.given
         return Objective(
             data.map(Shard.with_features, features), columns.select(features),
-            None if self.shift is None else self.shift[features], self.fit_intercept, self.scale,
-            self.mass, self.penalty, self.budget,
+            None if self.shift is None else self.shift[features], self.shape[1], self.fit_intercept,
+            self.scale, self.mass, self.penalty, self.budget,
         ).untangled()  # fmt: skip
 
     # The basis.
@@ -94,6 +95,10 @@ class Objective:
         if len(features) <= most:
             return features
         return np.sort(np.argsort(-self.squares, kind="stable")[:most])
+
+    @property
+    def has_stiff_features(self) -> bool:
+        return self.mass * self.row_square > STIFF * self.penalty.strength
 
     def _stiff(self, most: int) -> np.ndarray:
         return self.features_above(STIFF * self.penalty.strength / self.mass, most)
@@ -294,7 +299,7 @@ def _heft_and_extent(mass: float, columns: Columns) -> tuple[np.ndarray, np.ndar
 
 
 def _longest_square(shard: Shard) -> float:
-    """Of sparse rows. A column's repeated entries add up, so it is the square of their sum."""
+    """The largest square length of a sparse row; or inf, if an entry might be stored in parts."""
     X = shard.rows.matrix()
     if not X.has_canonical_format:
         return math.inf

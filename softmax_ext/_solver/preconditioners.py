@@ -24,6 +24,7 @@ PICK = 3  # nanoseconds to copy one value of a chosen column out of X
 SMALL = 4e5  # a cost too small to save on
 DOMINANT, MOST_DOMINANT = 1e4, 128  # times the median square; and how many such columns to take
 SAMPLES = 6  # rows drawn for each dimension of a block
+SAMPLING = 0.4  # of CG's cost, to spend on more rows; 0.3 to 0.6 do as well on narrow tables
 
 
 class Diagonal:
@@ -79,7 +80,8 @@ class Blocks:
         size, count = self.shape
         self.n_samples: float = SAMPLES * size + 256
         self.pairs = np.arange(count, dtype=np.int64).repeat(2).reshape(-1, 2)
-        self.cost = self._gram_cost() + self._factor_cost(size, count)
+        self.factor_cost = self._factor_cost(size, count)
+        self.cost = self._gram_cost() + self.factor_cost
         self.memory: float = 2 * count * size**2 * dtype.itemsize
 
     def _cover(self, objective: Objective, dtype: np.dtype, features: Features) -> None:
@@ -96,6 +98,15 @@ class Blocks:
         picking = 0 if self.features is None else 1e5 + data.n_rows * PICK * size
         each_pair = n_samples * each_sample + 0.3 * data.n_rows + size**2 / 2
         return len(self.pairs) * each_pair + picking + data.latency
+
+    def enlarge(self, allowance: float) -> None:
+        """Draw as many more rows from now on as this allows."""
+        while self.n_samples < self.objective.data.n_rows / 2:
+            self.n_samples *= 2
+            if (cost := self._gram_cost() + self.factor_cost) > allowance:
+                self.n_samples /= 2
+                return
+            self.cost = cost
 
     def _factor_cost(self, size: int, count: int) -> float:
         return max(count, 2) * size**2 * (1 + self.dtype.itemsize * MULTIPLY_ADD * size / 3)
@@ -137,6 +148,7 @@ class Blocks:
 class Whole(Blocks):
     """The whole Hessian, from every row if `exact` and otherwise from a sample."""
 
+    free: np.ndarray | None = None
     own: np.ndarray | None  # each feature's block with itself, before any ridges
 
     def __init__(
@@ -149,14 +161,18 @@ class Whole(Blocks):
         if self.memory <= objective.budget or size <= objective.largest_matrix:
             each_pair = max((2 * SAMPLES * n_terms + 512) // (n_classes - 1), 2 * n_terms)
             self.pairs, self.n_samples = class_pairs(n_classes), math.inf if exact else each_pair
-            self.cost = self._gram_cost() + self._factor_cost(size, 1) + 2 * size**2
+            self.factor_cost = self._factor_cost(size, 1) + 2 * size**2
+            self.cost = self._gram_cost() + self.factor_cost
 
     def build(self, point: Point) -> None:
         objective, (n_terms, n_outputs) = self.objective, self.shape
         super().build(point)
         ridge = objective.penalty.ridge if n_outputs == 1 or objective.sums_to_zero else 0.0
         self.matrices = algebra[self.dtype].assemble(self.matrices, n_outputs, ridge, True)
-        self.free, self.own = self._all_free(), None
+        self.own = None
+        if self.free is not None and not (n_outputs > 1 and objective.has_stiff_features):
+            return
+        self.free = self._all_free()
         if n_outputs > 1:
             # Moving all classes at once has no curvature, so each feature holds one class at 0.
             # Holding the stiffest keeps an outlier's curvature off all that the others share.
@@ -164,6 +180,7 @@ class Whole(Blocks):
             self.free[np.arange(n_terms), stiffest] = False
 
     def inverse(self, ridges: np.ndarray | None) -> Inverse:
+        assert self.free is not None
         if ridges is None or self.shape[1] == 1 or not self.objective.penalty.lasso:
             return self._solver(ridges, self.free)
         # What the ridges leave once all classes have moved at once as they like best.
@@ -208,6 +225,8 @@ class Climb:
         self.fresh = self.rung is not None and self.rung.cost <= allowance
         if self.rung is not None and self.fresh:
             self._inverse = None
+            if isinstance(self.rung, Blocks):
+                self.rung.enlarge(SAMPLING * self.spent)
             self.rung.build(point)
             if not isinstance(self.rung, Diagonal):
                 self.spent = 0.0

@@ -1,7 +1,7 @@
 """From the user's model to the solver's and back: classes, offsets, scale and memory."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -43,6 +43,7 @@ class Problem:
         self.all_live = bool(self.live.all())
         if not self.all_live:
             data, masses = data.map(Shard.with_classes, self.live), masses[self.live]
+        self.n_solved = 1 if self.n_outputs == 1 else data.n_classes  # outputs
         self.features = None  # those in use, if many columns of sparse X are empty
         if data.sparse and 0 < (used := columns.low < columns.high).mean() < 0.75:
             self.features = np.flatnonzero(used)
@@ -71,8 +72,8 @@ class Problem:
         if shift is not None and self.features is not None:
             shift = shift[self.features]
         return Objective(
-            self.data, self.columns, shift, self.fit_intercept, self.scale, self.mass,
-            Penalty(ridge, lasso), self.budget,
+            self.data, self.columns, shift, self.n_solved, self.fit_intercept, self.scale,
+            self.mass, Penalty(ridge, lasso), self.budget,
         )  # fmt: skip
 
     def solve(
@@ -95,22 +96,21 @@ class Problem:
         else:
             iterates = self._minimise_loss(objective, point, tol, lookout)
 
-        best, values, outcome = Iterate(point.theta, point.value), list[float](), Outcome.STOPPED
-        while not (observe and observe(Solution(partial(self.to_model, best.theta), values[:]))):
-            if len(values) == max_iter:
+        best, values, outcome = Iterate(point.theta, point.value), list[float](), None
+        while outcome is None:
+            if observe and observe(Solution(partial(self.to_model, best.theta), values[:])):
+                outcome = Outcome.STOPPED
+            elif relative(best.gap, best.value) <= tol:
+                outcome = Outcome.PROVEN
+            elif len(values) == max_iter:
                 outcome = Outcome.OUT_OF_STEPS
-                break
-            try:
-                iterate = next(iterates)
-            except StopIteration as end:
-                outcome = end.value
-                break
-            # While an L1 penalty is rounded off, a step may raise the true objective.
-            if iterate.value <= best.value or iterate.gap < math.inf or lookout.found:
-                best = iterate
-            values.append(best.value / self.scale)
-            if relative(best.gap, best.value) <= tol:
-                max_iter = len(values)
+            elif (iterate := next(iterates, None)) is None:
+                outcome = Outcome.STALLED
+            else:
+                # While an L1 penalty is rounded off, a step may raise the true objective.
+                if iterate.value <= best.value or iterate.gap < math.inf or lookout.found:
+                    best = iterate
+                values.append(best.value / self.scale)
 
         values = values or [best.value / self.scale]
         if lookout.found:
@@ -119,21 +119,24 @@ class Problem:
             return Solution(
                 partial(self.to_model, best.theta), values, math.inf, outcome, separation
             )
-        if relative(best.gap, best.value) > tol:
-            best = best._replace(gap=min(best.gap, best_effort(objective, best.theta, tol)))
-        if relative(best.gap, best.value) <= tol and outcome is not Outcome.STOPPED:
-            outcome = Outcome.PROVEN
+        return self._conclude(objective, best, values, outcome, tol)
+
+    def _conclude(
+        self, objective: Objective, best: Iterate, values: list[float], outcome: Outcome, tol: float
+    ) -> Solution:
+        """The model as the user gets it, and what is proven of that."""
         model, gap = self.to_model(best.theta), best.gap
-        # Rounding the intercept moves every logit. The loss curves by at most mass / 2, and near
-        # the point, by at most a few times its own value.
+        if relative(gap, best.value) > tol:
+            gap = min(gap, best_effort(objective, best.theta, tol))
+        solved = relative(gap, best.value) <= tol
+        # Rounding the intercept moves every logit. The loss curves by at most mass / 2, and
+        # close to the point, by at most a few times its own value.
         error = self._intercept_error(best.theta, model)
-        near = error + math.sqrt(gap / best.value) < 0.1
-        moved = error * math.sqrt(min(self.mass / 4, 2 * best.value if near else math.inf))
+        close = error < 0.1 and gap < 0.01 * best.value
+        moved = error * math.sqrt(min(self.mass / 4, 2 * best.value if close else math.inf))
         gap = relative((math.sqrt(gap) + moved) ** 2, best.value)
-        if outcome is not Outcome.STOPPED and gap <= tol:
-            outcome = Outcome.PROVEN
-        elif outcome is Outcome.PROVEN:
-            outcome = Outcome.ROUNDED
+        if outcome is not Outcome.STOPPED and solved:
+            outcome = Outcome.PROVEN if gap <= tol else Outcome.ROUNDED
         return Solution(lambda: model, values, gap, outcome)
 
     def _minimise_loss(
@@ -146,9 +149,8 @@ class Problem:
 
     def _origin(self) -> np.ndarray:
         """The best model without features."""
-        n_outputs, shares = 1 if self.data.n_classes == 2 else self.data.n_classes, self.log_shares
-        theta = np.zeros((self.data.n_features + 1, n_outputs))
-        theta[-1] = shares[1] - shares[0] if n_outputs == 1 else shares - shares.mean()
+        theta, shares = np.zeros((self.data.n_features + 1, self.n_solved)), self.log_shares
+        theta[-1] = shares[1] - shares[0] if self.n_solved == 1 else shares - shares.mean()
         return theta
 
     def _start(self, objective: Objective, model: Model | None) -> Point:

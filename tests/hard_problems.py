@@ -176,6 +176,8 @@ class Referee:
             slopes[-1] = curvatures[-1] = 0
             gradient = X.T @ residuals + slopes
             step = self._newton_step(X, p, curvatures, gradient)
+            if theta.shape[1] > 1:  # the intercepts could all drift off, and take digits with them
+                step[-1] -= step[-1].mean()
             moves = X @ step
             moves = np.c_[0 * moves, moves] if theta.shape[1] == 1 else moves
             far = ((p * moves).sum(axis=1, keepdims=True) - moves)[p > 1e-40].max() > 0.3

@@ -50,12 +50,10 @@ def minimise(
     certificate, watch = Certificate(objective, tol), Stagnation()
     while True:
         ladder.update(point)
-        target, shortfall = aim * point.value, certificate.shortfall(point)
+        target = aim * point.value
         # After an exact step the gradient alone usually gives a proof, so it needs no checking.
         hasty = ladder.exact and certificate.plain and watch.n_steps < 20 and not watch.n_near
-        step = conjugate_gradients(
-            objective, point, ladder, ladder.inverse(), 0 if hasty else target / 2, shortfall
-        )
+        step = _newton_step(certificate, ladder, point, 0 if hasty else target / 2)
         near = step.gain <= target / 3 and not point.at.damping
         watch.n_near += near
         tried, proof = near and not hasty, NO_PROOF
@@ -108,6 +106,21 @@ class Stagnation:
         return due
 
 
+def _newton_step(
+    certificate: Certificate,
+    ladder: Ladder,
+    point: Point,
+    enough: float,
+    accuracy: float | None = None,
+) -> Step:
+    objective, shortfall = certificate.objective, certificate.shortfall(point)
+    if objective.sums_to_zero and not certificate.plain:
+        # What the classes' slopes share is rounding, which no step can lower but CG would chase.
+        point = point._replace(gradient=point.gradient - point.gradient.mean(axis=1, keepdims=True))
+    inverse = ladder.inverse()
+    return conjugate_gradients(objective, point, ladder, inverse, enough, shortfall, accuracy)
+
+
 def _prove_by_step(
     certificate: Certificate, point: Point, step: Step, ladder: Ladder, forgiving: bool
 ) -> Proof:
@@ -122,11 +135,7 @@ def _prove_by_step(
 
 
 def _prove_smooth(certificate: Certificate, ladder: Ladder, point: Point) -> Proof:
-    enough, shortfall = certificate.tol * point.value / 4, certificate.shortfall(point)
-    objective = certificate.objective
-    step = conjugate_gradients(
-        objective, point, ladder, ladder.inverse(), enough, shortfall, math.inf
-    )
+    step = _newton_step(certificate, ladder, point, certificate.tol * point.value / 4, math.inf)
     return certificate.prove(point, step.direction) if step.complete else NO_PROOF
 
 
@@ -176,7 +185,6 @@ def best_effort(objective: Objective, theta: np.ndarray, tol: float) -> float:
     if relative(gap, point.value) > tol and not objective.penalty.lasso:
         ladder = Ladder(objective, objective.step_precision(point))
         ladder.update(point)
-        enough, shortfall = 0.01 * point.value, certificate.shortfall(point)
-        step = conjugate_gradients(objective, point, ladder, ladder.inverse(), enough, shortfall, 0)
+        step = _newton_step(certificate, ladder, point, 0.01 * point.value, accuracy=0)
         gap = min(gap, certificate.prove(point, step.direction, forgiving=forgiving).gap)
     return gap

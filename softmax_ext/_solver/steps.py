@@ -99,7 +99,7 @@ def line_search(objective: Smooth, start: Point, step: Step, longest: float) -> 
         point = objective.evaluate(combine(1, start.theta, length, move), damping)
         slope = dot(point.gradient, step.direction)
         rise = point.value - min(start.value + 1e-4 * length * step.slope, low[1])
-        if noise < rise < 1e-9 * start.value and slope < -0.5 * step.slope:
+        if noise < rise < 1e-5 * start.value and slope < -0.5 * step.slope:
             noise = max(noise, objective.value_error(point))  # the slope says that it is no rise
         if rise <= noise:
             best = point

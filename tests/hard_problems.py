@@ -74,7 +74,7 @@ KINDS = {
 def hard_problem(seed, widths=(5, 20, 100, 200, 500, 1000, 2000, 5000), most_unknowns=900):
     rng = np.random.default_rng(seed)
     d, k = rng.choice(widths), rng.choice([2, 2, 3, 4, 7])
-    n = rng.choice([n for n in (60, 120, 300, 800, 2000) if min(n, d) * k <= most_unknowns])
+    n = rng.choice([n for n in (60, 120, 300, 800, 2000) if min(n, d) * k <= most_unknowns] or [60])
     y = rng.permutation(np.arange(n) % k)
 
     def signal():
@@ -207,7 +207,9 @@ class Referee:
         rows = rows.reshape(-1, gradient.size)
         scales = np.sqrt((rows**2).sum(axis=0) + curvatures.ravel().astype(float)) + 1e-150
         floor = np.sqrt(curvatures.ravel().astype(float)) / scales + 1e-14
-        [upper] = scipy.linalg.qr(np.r_[rows / scales, np.diag(floor)], mode="r")
-        right = (gradient.ravel() / scales).astype(float)
-        step = scipy.linalg.cho_solve((upper[: len(right)], False), right)
+        moving = np.flatnonzero(floor < 1 - 1e-6)  # the others are all but pinned by the penalty
+        stacked = np.r_[rows[:, moving] / scales[moving], np.diag(floor[moving])]
+        [upper] = scipy.linalg.qr(stacked, mode="r")
+        step = (gradient.ravel() / scales).astype(float)
+        step[moving] = scipy.linalg.cho_solve((upper[: len(moving)], False), step[moving])
         return -(step / scales).reshape(gradient.shape).astype(WIDE)

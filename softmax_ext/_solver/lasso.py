@@ -79,7 +79,7 @@ class _Sharpener:
             step, gained, waiting = self._advance()
             target = self.tol * self.point.value * (1 if rough else 0.3)
             near = not waiting and max(self.per_width * self.width, step.gain) < target
-            stuck = (near or gained <= 0) and watch.is_stuck(self.point.value, gained, step)
+            stuck = (near or gained <= 0) and watch.is_stuck(self.point.value, step)
             if near or stuck:
                 final = _with_zeros(self.objective, self.point, self.width)
                 if rough:

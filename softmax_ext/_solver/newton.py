@@ -69,13 +69,13 @@ def minimise(
             return Outcome.PROVEN
 
         moved = line_search(objective, point, step, 2 if separable else 16)
-        before, point = point, moved or objective.evaluate(point.theta)
+        point = moved or objective.evaluate(point.theta)
         if moved is not None:
             gap = _gap_by_gradient(certificate, point, target)
             yield Iterate(point.theta, point.value, gap)
             if relative(gap, point.value) <= tol:
                 return Outcome.PROVEN
-        if watch.is_stuck(point.value, before.value - point.value, step):
+        if watch.is_stuck(point.value, step):
             return Outcome.STALLED
         if watch.is_time_to_look(tried) and (other := objective.untangled(point)) is not objective:
             objective, point = other, other.evaluate(point.theta)
@@ -87,12 +87,13 @@ class Stagnation:
 
     def __init__(self) -> None:
         self.n_steps = self.n_idle = self.n_near = 0
-        self.least_gain, self.next_look = math.inf, 4
+        self.least_value, self.least_gain, self.next_look = math.inf, math.inf, 4
 
-    def is_stuck(self, value: float, gained: float, step: Step) -> bool:
+    def is_stuck(self, value: float, step: Step) -> bool:
         # An outlier's row can hold everything else back, for steps that gain next to nothing.
         # But each then gains a fraction of what the last did.
-        moving = min(gained, step.gain) > 10 * ROUNDING * value
+        moving = min(self.least_value - value, step.gain) > 10 * ROUNDING * value
+        self.least_value = min(self.least_value, value)
         self.n_idle = 0 if moving or 0 < step.gain < self.least_gain / 2 else self.n_idle + 1
         self.least_gain = math.inf if moving else min(self.least_gain, step.gain)
         return self.n_idle >= PATIENCE

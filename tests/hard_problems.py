@@ -176,8 +176,6 @@ class Referee:
             slopes[-1] = curvatures[-1] = 0
             gradient = X.T @ residuals + slopes
             step = self._newton_step(X, p, curvatures, gradient)
-            if theta.shape[1] > 1:  # the intercepts could all drift off, and take digits with them
-                step[-1] -= step[-1].mean()
             moves = X @ step
             moves = np.c_[0 * moves, moves] if theta.shape[1] == 1 else moves
             far = ((p * moves).sum(axis=1, keepdims=True) - moves)[p > 1e-40].max() > 0.3
@@ -212,4 +210,8 @@ class Referee:
         [upper] = scipy.linalg.qr(stacked, mode="r")
         step = (gradient.ravel() / scales).astype(float)
         step[moving] = scipy.linalg.cho_solve((upper[: len(moving)], False), step[moving])
-        return -(step / scales).reshape(gradient.shape).astype(WIDE)
+        step = -(step / scales).reshape(gradient.shape).astype(WIDE)
+        if n_outputs > 1:  # where no penalty stops them, all classes would drift off together
+            loose = floor.reshape(gradient.shape).max(axis=1) < 1e-8
+            step[loose] -= step[loose].mean(axis=1, keepdims=True)
+        return step

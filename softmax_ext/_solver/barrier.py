@@ -23,13 +23,18 @@ class Barrier:
     which takes one division for each feature, and `step` adds the move afterwards.
     """
 
-    def __init__(self, objective: Objective, width: float, point: Point, signs: np.ndarray) -> None:
+    def __init__(
+        self, objective: Objective, width: float, point: Point, signs: np.ndarray | None = None
+    ) -> None:
+        """Without `signs`, the curvature is the barrier's own, which keeps the slopes inside."""
         self.objective, self.width, self.lasso = objective, width, objective.penalty.lasso
         self.as_move, self.value_error = objective.as_move, objective.value_error
         coef = point.theta[:-1]
         radius = np.sqrt(coef * coef + width**2)
         gain = self.lasso / (radius + width)
-        bend = np.maximum(radius - signs * coef, 0.1 * width) / radius
+        bend = width / radius
+        if signs is not None:
+            bend = np.maximum(1 - signs * coef / radius, 0.1 * bend)
         self.slopes, self.ridges = np.zeros((2, *objective.shape))  # with 0 for the intercept
         np.multiply(gain, coef, out=self.slopes[:-1])
         np.multiply(gain, bend, out=self.ridges[:-1])

@@ -69,11 +69,9 @@ class Certificate:
                 self.block = np.arange(data.n_features)
 
     def _widen(self, factor: float) -> None:
-        objective = self.objective
-        if self.block is not None and objective.penalty.strength:
-            least = 0 if objective.penalty.lasso else 1e6 * objective.penalty.ridge / objective.mass
-            self.bearable = min(self.bearable, max(self.bearable / factor, least))
-            self.block = objective.features_above(self.bearable, self.most)
+        if self.block is not None and self.objective.penalty.strength:
+            self.bearable /= factor
+            self.block = self.objective.features_above(self.bearable, self.most)
 
     @property
     def plain(self) -> bool:
@@ -144,7 +142,7 @@ class Certificate:
                 if relative(best.gap, point.value) <= self.tol:
                     return best
         if step is not None:
-            self._widen(1e4)
+            self._widen(1e4 if self.caution > 1 else 1)  # at first, the step is the likelier cause
             self.caution = min(30 * self.caution, 1e12)
         return best
 

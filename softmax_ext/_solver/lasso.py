@@ -128,7 +128,7 @@ class _Sharpener:
         return step, soft.value - moved.value, waiting
 
     def _prove(self, final: Point) -> Proof:
-        prove = partial(self._prove_by, Barrier(self.objective, self.width, self.point, self.signs))
+        prove = partial(self._prove_by, Barrier(self.objective, self.width, self.point))
         if (proof := prove(final)) is NO_PROOF:
             proof = prove_relaxed(self.certificate, final, prove)
         self.accuracy = max(self.accuracy / 10, 1e-8)

@@ -165,19 +165,24 @@ class Whole(Blocks):
             self.cost = self._gram_cost() + self.factor_cost
 
     def build(self, point: Point) -> None:
-        objective, (n_terms, n_outputs) = self.objective, self.shape
+        objective, n_outputs = self.objective, self.shape[1]
         super().build(point)
         ridge = objective.penalty.ridge if n_outputs == 1 or objective.sums_to_zero else 0.0
         self.matrices = algebra[self.dtype].assemble(self.matrices, n_outputs, ridge, True)
         self.own = None
-        if self.free is not None and not (n_outputs > 1 and objective.has_stiff_features):
-            return
-        self.free = self._all_free()
-        if n_outputs > 1:
-            # Moving all classes at once has no curvature, so each feature holds one class at 0.
-            # Holding the stiffest keeps an outlier's curvature off all that the others share.
+        if self.free is None or objective.has_stiff_features:
+            self.free = self._all_but_stiffest()
+
+    def _all_but_stiffest(self) -> np.ndarray:
+        """Moving all classes at once has no curvature, so each feature holds one class at 0.
+
+        Holding the stiffest keeps its curvature, which can be vast, off what the others share.
+        """
+        free = self._all_free()
+        if self.shape[1] > 1:
             stiffest = self.matrices[0].diagonal().reshape(self.shape).argmax(axis=1)
-            self.free[np.arange(n_terms), stiffest] = False
+            free[np.arange(len(free)), stiffest] = False
+        return free
 
     def inverse(self, ridges: np.ndarray | None) -> Inverse:
         assert self.free is not None
@@ -193,7 +198,7 @@ class Whole(Blocks):
         own = np.einsum("jkjm->jkm", self.matrices.reshape(2 * self.shape))[:-1]
         self.own = own.copy() if self.own is None else self.own
         own[:] = self.own + links
-        return self._solver(None, self.free)
+        return self._solver(None, self._all_but_stiffest())
 
 
 @lru_cache(maxsize=8)

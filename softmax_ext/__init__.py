@@ -11,10 +11,10 @@ from ._softmax import log_softmax, log_softmax_backward, logsumexp, softmax, sof
 
 if TYPE_CHECKING:
     from ._cross_validation import SoftmaxRegressionCV
+    from ._inference.summary import summary
     from ._regression import SoftmaxRegression
     from ._saving import load
     from ._sgd import SoftmaxSGD
-    from ._summary import summary
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,7 +44,7 @@ _HOMES = {
     "SoftmaxRegressionCV": "_cross_validation",
     "SoftmaxSGD": "_sgd",
     "load": "_saving",
-    "summary": "_summary",
+    "summary": "_inference.summary",
 }
 
 

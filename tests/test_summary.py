@@ -1,17 +1,36 @@
+import warnings
+
+import mpmath
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import blobs
 from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
 
 import softmax_ext as sx
 
 
 def fit(X, y, weights=None, **options):
     return sx.SoftmaxRegression(np.inf, **options).fit(X, y, weights)
+
+
+def summarise(X, y, weights=None, *, errors=None, reference=None, **options):
+    """A fit may warn of what the summary then refuses, or of a precision that it does not need."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = fit(X, y, weights, **options)
+    return sx.summary(model, X, y, sample_weight=weights, errors=errors, reference=reference)
+
+
+def assert_same_figures(ours, expected):
+    assert_allclose(ours.cov, expected.cov, atol=1e-6 * np.abs(expected.cov).max())
+    for name in "coef", "std_err", "n_rows", "log_likelihood", "aic", "bic", "pseudo_r2":
+        assert_allclose(getattr(ours, name), getattr(expected, name), rtol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize(("name", "peer"), [("anes96", sm.MNLogit), ("spector", sm.Logit)])
@@ -101,3 +120,187 @@ def test_refusals():
             sx.summary(model, *data)
     with pytest.raises(ValueError, match="reference='x' is not one of"):
         sx.summary(fit(X, y), X, y, reference="x")
+
+
+def test_separation_is_refused_by_name():
+    X, y = blobs(300, 2, spread=0.4)
+    X = pd.DataFrame(X, columns=["a", "b"]).assign(rare=np.arange(300) == np.argmax(y == 2))
+    with pytest.raises(ValueError, match="column 'rare' separates class 'eel'"):
+        summarise(X, np.array(["cat", "dog", "eel"])[y])
+
+
+# Robust errors.
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("class_weight", [None, {0: 3.0, 1: 0.5}, "balanced"])
+@pytest.mark.parametrize("kind", [np.uint8, np.float32, np.float64])
+def test_counts_give_what_their_rows_give(n_classes, weighted, class_weight, kind):
+    rng = np.random.default_rng(0)
+    X, counts = rng.normal(size=(25, 2)), rng.poisson(3, (25, n_classes))
+    counts[3] = 0
+    weights = rng.uniform(0.2, 5, 25) * (np.arange(25) != 7) if weighted else np.ones(25)
+    rows, y = np.divmod(np.arange(counts.size).repeat(counts.ravel()), n_classes)
+    table = counts.astype(kind) if kind is np.uint8 else counts.astype(kind) / 49 * 49
+    options = {"errors": "robust", "class_weight": class_weight, "reference": 1}
+    ours = summarise(X, table, weights if weighted else None, **options)
+    assert_same_figures(ours, summarise(X[rows], y, weights[rows], **options))
+
+
+def test_a_row_of_proportions_is_one_observation():
+    rng = np.random.default_rng(0)
+    X, share = rng.normal(size=(80, 2)), rng.beta(2, 3, 80)
+    weights = rng.uniform(1, 9, 80)
+    ours = summarise(X, np.c_[1 - share, share], weights, errors="robust")
+    theirs = sm.GLM(share, sm.add_constant(X), sm.families.Binomial(), var_weights=weights)
+    assert_allclose(ours.std_err[0], theirs.fit(cov_type="HC0").bse, rtol=1e-5)
+    assert ours.n_rows == 80
+    assert_same_figures(
+        summarise(X, np.c_[1 - share, share] * weights[:, None], errors="robust"), ours
+    )
+
+
+@pytest.mark.parametrize("unit", [1e-60, 1, 3e3, 1e60])
+def test_no_robust_figure_depends_on_the_unit_of_the_weights(unit):
+    X, y = blobs(200, 2, spread=0.5)
+    by_row, by_class = np.arange(200.0) % 4, np.array([1.0, 2, 5])
+    weights = by_row * by_class[y]
+    X_used, y_used, used = X[weights > 0], y[weights > 0], weights[weights > 0]
+    expected = summarise(X_used, y_used, used / used.mean(), errors="robust")
+    assert_allclose(expected.bic, summarise(X_used, y_used, used / used.mean(), errors="model").bic)
+    assert_same_figures(summarise(X, y, unit * weights, errors="robust"), expected)
+    class_weight = dict(enumerate(unit * by_class))
+    for target in y, np.eye(3)[y]:
+        ours = summarise(X, target, by_row, errors="robust", class_weight=class_weight)
+        assert_same_figures(ours, expected)
+
+
+def test_a_variance_that_the_data_cannot_estimate_is_refused():
+    rng = np.random.default_rng(0)
+    X, shares = rng.normal(size=(60, 2)), rng.dirichlet([3, 3, 3], 60)
+    for features, table, culprits in [
+        ([[0], [1]], shares[:2], "intercept, x0"),  # saturated
+        (X[:5], shares[:5], "intercept, x0, x1"),  # fewer rows than coefficients
+        (np.c_[X, np.arange(60) == 9], shares, "x2"),
+        (X, sx.softmax(X @ rng.normal(size=(2, 3))), "intercept, x0, x1"),  # no residuals
+    ]:
+        with pytest.raises(ValueError, match=f"cannot estimate the variance .* of {culprits}:"):
+            summarise(features, table, errors="robust")
+        assert summarise(features, table, errors="model").std_err.min() > 0.01
+
+
+# The default reference.
+
+GRADES = ["unused", "none", "mild", "severe"]
+
+
+def in_arrow(labels, ordered=True):
+    return pa.array(pd.Categorical(labels, GRADES, ordered=ordered))
+
+
+@pytest.mark.parametrize(
+    ("hold", "expected"),
+    [
+        (lambda y: pd.Categorical(y, GRADES), "none"),
+        (lambda y: pd.Series(pd.Categorical(y, GRADES, ordered=True)), "none"),
+        (lambda y: pd.Categorical([GRADES.index(label) for label in y], [3, 2, 1]), 3),
+        (lambda y: pl.Series(y, dtype=pl.Enum(GRADES)), "none"),
+        (in_arrow, "none"),
+        (lambda y: pa.chunked_array([in_arrow(y[:50]), in_arrow(y[50:])]), "none"),
+        (lambda y: pd.Series(pd.arrays.ArrowExtensionArray(in_arrow(y))), "none"),
+        (lambda y: pd.get_dummies(y)[GRADES[1:]], "none"),
+        (lambda y: pa.array(y).dictionary_encode(), "mild"),
+        (lambda y: pl.Series(y, dtype=pl.Categorical), "mild"),
+        (pd.Series, "mild"),
+    ],
+)
+def test_the_default_reference_is_the_first_class_declared(hold, expected):
+    X = np.random.default_rng(0).normal(size=(90, 2))
+    y = hold(["severe", "mild", "none"] * 30)
+    result = summarise(X, y)
+    assert result.reference == expected
+    assert_array_equal(result.coef, summarise(X, y, reference=expected).coef)
+
+
+# Columns that nearly repeat others, and those that do.
+
+
+def exact_std_err(X, y, coef, robust):
+    """Of a logistic model, after Newton's steps from coef in 80 digits."""
+    with mpmath.workdps(80):
+        exact, exp = np.vectorize(mpmath.mpf), np.vectorize(mpmath.exp)
+        X, coef = exact(X), exact(coef)
+        for _ in range(3):
+            p = 1 / (1 + exp(-X @ coef))
+            cov = np.array((mpmath.matrix((X.T * p * (1 - p)) @ X) ** -1).tolist())
+            coef = coef + cov @ (X.T @ (y - p))
+        if robust:
+            cov = cov @ (X.T * (y - p) ** 2) @ X @ cov
+        return coef.astype(float), cov.diagonal().astype(float) ** 0.5
+
+
+@pytest.mark.parametrize("errors", ["model", "robust"])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("case", ["cubic", "quartic", "timestamps", "float32 quadratic"])
+def test_nearly_collinear_columns_match_mpmath(case, fit_intercept, errors):
+    rng = np.random.default_rng(0)
+    t = rng.integers(-10, 11, 200) * 1.0
+    y = (0.1 * t + rng.logistic(size=200) > 0).astype(int)
+    start, powers = 1.7e9 + rng.uniform(0, 3e7, 200), (t[:, None] + 2010) ** np.arange(1, 5)
+    X = {
+        "cubic": powers[:, :3],
+        "quartic": powers,
+        "timestamps": np.c_[start, start + 2 + t / 10],
+        "float32 quadratic": powers[:, :2].astype(np.float32),
+    }[case]
+    ours = summarise(X, y, errors=errors, fit_intercept=fit_intercept)
+    design = np.c_[np.ones((200, int(fit_intercept))), X]
+    coef, std_err = exact_std_err(design, y, ours.coef[0], errors == "robust")
+    assert_allclose(ours.std_err[0], std_err, rtol=1e-5)
+    assert_allclose(ours.z[0], coef / std_err, atol=1e-4)
+
+
+@pytest.mark.parametrize(("errors", "cov_type"), [("model", "nonrobust"), ("robust", "HC0")])
+@pytest.mark.parametrize("hold", [np.asarray, scipy.sparse.csr_array])
+def test_a_cubic_in_years_matches_a_centred_one(errors, cov_type, hold):
+    X, y = blobs(900, 2, spread=0.4)
+    t = np.round(4 * X[:, :1])
+    centred = np.c_[t ** np.arange(4), X[:, 1]]
+    theirs = sm.MNLogit(y, centred).fit(disp=False, cov_type=cov_type)
+    ours = summarise(hold(np.c_[(t + 2010) ** np.arange(1, 4), X[:, 1]]), y, errors=errors)
+    assert_allclose(ours.coef[:, 3:], theirs.params.T[:, 3:], rtol=1e-5)
+    assert_allclose(ours.std_err[:, 3:], theirs.bse.T[:, 3:], rtol=1e-5)
+    assert_allclose(ours.log_likelihood, theirs.llf)
+
+
+def test_small_columns_are_untangled_among_many_large_ones():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(1500, 140)), rng.integers(2, size=1500)
+    X[:, 2:] *= 100
+    tangled = np.c_[X[:, 0], X[:, 0] + 1e-8 * X[:, 1], X[:, 2:]]
+    assert_allclose(summarise(tangled, y).z[0, 2:], summarise(X, y).z[0, 2:], atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("mean", [0, 50])
+def test_columns_that_are_collinear_but_for_rounding_are_refused_by_name(dtype, mean):
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=400)
+    a, b, c, d = (mean + rng.normal(size=(4, 400))).astype(dtype)
+    total = np.c_[a, b, c, a + c]
+    cases = [
+        (total, "x0, x2, x3"),
+        (np.c_[a, b, 1.8 * b + 32], "x1, x2"),
+        (np.c_[a, b, c, d, 0.3 * a, 0 * a], "x0, x4, x5"),
+        (np.c_[a, sx.softmax(np.c_[b, c, d]).astype(dtype)], "x1, x2, x3"),
+    ]
+    if dtype is not np.float16:
+        years = rng.integers(2000, 2021, (400, 1)) ** np.arange(1, 4)
+        cases.append((np.c_[total, years], "x0, x2, x3"))  # which is stored as float64
+        cases.append((np.c_[a, b + 1e4, b - 1e4], "x1, x2"))
+    if dtype is np.float64:
+        cases.append(((total - total.mean(axis=0)) / total.std(axis=0), "x0, x2, x3"))
+    for X, culprits in cases:
+        with pytest.raises(ValueError, match=f"collinear.*: {culprits}. Drop"):
+            summarise(X, y)

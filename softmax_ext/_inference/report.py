@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from ._checks import check_number
+from .._checks import check_number
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -24,7 +24,8 @@ class Summary:
         The names of the rows, the class left out, and the columns: the intercept, if the model
         has one, and then the features.
     n_rows, log_likelihood, aic, bic, pseudo_r2
-        `n_rows` counts weights as repeats if `errors` is "model". `pseudo_r2` is McFadden's.
+        Weights count as repeats if `errors` is "model", and are otherwise scaled to a mean of 1.
+        `pseudo_r2` is McFadden's.
     """
 
     coef: np.ndarray
@@ -98,5 +99,5 @@ class Summary:
         return "\n".join(lines)
 
 
-def printable(name: Any) -> str:
+def printable(name: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(name))

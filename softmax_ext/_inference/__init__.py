@@ -1,0 +1,1 @@
+"""Standard errors and tests for an unpenalised model."""

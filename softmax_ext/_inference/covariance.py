@@ -1,0 +1,245 @@
+"""The covariance of the estimates, and the checks that the data determine it.
+
+Sums over rows are taken in the objective's basis, where no column nearly repeats others, and only
+the result is put in the user's terms. Matrices go class by class, each with its intercept first.
+"""
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+from numpy import ndarray
+
+from .._compiled import FLOAT32, FLOAT64, algebra, linear
+from .._data import Shard
+from .._losses import cross_entropy_grad
+from .._rows import Rows, rows_of
+from .._solver.objective import Objective, Point
+from .._solver.preconditioners import class_pairs
+from .._targets import Targets, table_masses
+from .report import printable
+
+# The least eigenvalues of a matrix of sums over rows, once it is scaled to a unit diagonal:
+SINGULAR = 1e-12  # that can be told from rounding errors
+COMFORTABLE = 1e-8  # that leaves the inverse seven digits, with no need of a better basis
+
+
+def independent_basis(objective: Objective, rows: Rows, names: Sequence[str]) -> Objective:
+    """The objective in a basis that suits its columns, which must not be collinear.
+
+    They are if some combination of them is no larger than its own rounding errors. `names` are
+    those of the terms.
+    """
+    terms = _terms(objective)
+    rounding = _rounding_variances(objective, rows)[terms]
+
+    def squares_and_noise(objective: Objective) -> tuple[ndarray, ndarray]:
+        gram = objective.data.gather(Shard.gram)[np.ix_(terms, terms)]
+        to_user = _to_users_terms(objective)
+        return gram * (objective.scale / objective.mass), _product(to_user.T * rounding, to_user)
+
+    squares, noise = squares_and_noise(objective)
+    if _is_definite(squares - noise, COMFORTABLE):
+        return objective
+    objective = objective.untangled()
+    objective = objective.untangled(objective.evaluate(np.zeros(objective.shape)))
+    squares, noise = squares_and_noise(objective)
+    if _is_definite(squares - noise, SINGULAR):
+        return objective
+    involved = _undetermined(squares, noise, objective) & (terms < rows.n_features)
+    raise ValueError(
+        f"These columns of X are collinear{' (counting the intercept)' * objective.fit_intercept}, "
+        "to within their rounding, so their coefficients are not determined: "
+        f"{_listed(names, involved)}. Drop a constant or repeated column, and drop one dummy of "
+        'each category: OneHotEncoder(drop="first").'
+    )
+
+
+def _rounding_variances(objective: Objective, rows: Rows) -> ndarray:
+    """Generous mean squares of the rounding errors in each column, and then in a column of ones."""
+    stored = rows.values.dtype
+    epsilon = np.full(rows.n_features + 1, np.finfo(stored if stored.kind == "f" else FLOAT64).eps)
+    # float32 columns become float64 beside others in a frame, but their fractions show it.
+    sample = rows.take(slice(None, None, 1 + rows.n_rows // 100))
+    with np.errstate(over="ignore"):
+        single = (sample == sample.astype(FLOAT32)).all(axis=0) & (sample % 1).any(axis=0)
+    epsilon = np.maximum(epsilon, np.append(single, False) * np.finfo(FLOAT32).eps, dtype=FLOAT64)
+    mean = objective.columns.mean + (0 if objective.shift is None else objective.shift)
+    squares = epsilon**2 * np.append(objective.columns.variance + mean**2, 1)
+    # A column that was centred keeps the errors of its former, larger values.
+    squares += np.minimum(4096 * epsilon, 1e-6) ** 2 * np.append(objective.variance, 0)
+    return np.where(squares > 0, squares, 1)
+
+
+def covariance(
+    objective: Objective,
+    theta: ndarray,
+    others: ndarray,
+    names: Sequence[str],
+    *,
+    robust: bool,
+    counts: bool,
+) -> ndarray:
+    """Of the coefficients of the `others`, which are all classes but the reference.
+
+    With `counts`, each count in the table of targets is an observation, and otherwise each row.
+    """
+    point = objective.evaluate(theta)
+    hessian = _hessian(objective, point, others)
+    if not _is_definite(hessian, COMFORTABLE):  # the rows in doubt may be more alike than the rest
+        objective = objective.untangled(point)
+        point = objective.evaluate(theta)
+        hessian = _hessian(objective, point, others)
+        if not _is_definite(hessian, SINGULAR):
+            raise _inestimable(hessian, np.zeros_like(hessian), objective, names)
+    inverse = algebra[FLOAT64].inverse(hessian)
+    if not robust:
+        return _transformed(objective.scale * inverse, _to_users_terms(objective))
+    products = objective.data.gather(_score_products, objective, point, others, counts)
+    # Where rows are fitted exactly, their scores are only what is left of the gradient.
+    gradient = point.gradient.reshape(-1, 1)[_places(objective, others)]
+    noise = (10 * _product(gradient.T, _product(inverse, gradient)).item() + 1e-20) * hessian
+    if not _is_definite(products - noise, SINGULAR):
+        raise _inestimable(products, noise + SINGULAR * hessian, objective, names)
+    return _transformed(_sandwich(inverse, products), _to_users_terms(objective))
+
+
+def _inestimable(
+    matrix: ndarray, noise: ndarray, objective: Objective, names: Sequence[str]
+) -> ValueError:
+    return ValueError(
+        "The data cannot estimate the variance of the coefficients of "
+        f"{_listed(names, _undetermined(matrix, noise, objective))}: too few rows bear on them, "
+        "or the model fits those rows exactly. Drop or merge rare columns. If y holds "
+        "proportions, pass the counts behind them."
+    )
+
+
+def _undetermined(matrix: ndarray, noise: ndarray, objective: Objective) -> ndarray:
+    """The terms whose variance would come from directions in which the matrix is only noise."""
+    diagonal = matrix.diagonal() + noise.diagonal()
+    noise = noise + np.diag(np.where(diagonal > 0, SINGULAR * diagonal, 1))
+    inverse, to_user = algebra[FLOAT64].inverse(matrix + noise), _to_users_terms(objective)
+    from_noise = _transformed(_sandwich(inverse, noise), to_user).diagonal()
+    shares = from_noise / _transformed(inverse, to_user).diagonal()
+    return (shares > 0.25).reshape(-1, len(to_user)).any(axis=0)
+
+
+def _listed(names: Sequence[str], chosen: ndarray) -> str:
+    return ", ".join(map(printable, compress(names, chosen)))
+
+
+# Sums over rows.
+
+
+def _hessian(objective: Objective, point: Point, others: ndarray) -> ndarray:
+    grams = objective.grams(point, class_pairs(objective.data.n_classes), np.inf, FLOAT64)
+    return _assembled(grams, objective, others)
+
+
+def _score_products(
+    shard: Shard, objective: Objective, point: Point, others: ndarray, counts: bool
+) -> ndarray:
+    """The sum over observations of the outer product of each one's gradient."""
+    labels, table, weights, class_weight, *_ = shard.targets
+    weights = objective.scale * (np.ones(shard.n_rows) if weights is None else weights)
+    if table is None or not counts:
+        targets = Targets(labels, table, weights, class_weight)
+        return _row_products(shard.rows, targets, point, others, _terms(objective))
+
+    # A row's observations add up to their mean gradient's product, and their spread about it.
+    # That is a multinomial's covariance, which has the form of the Hessian.
+    class_weight = np.ones(shard.n_classes) if class_weight is None else class_weight
+    squares = (class_weight / class_weight.max()) ** 2
+    totals = table_masses(table, 1, "C", squares)
+    weights = weights * class_weight.max() / np.sqrt(np.where(totals > 0, totals, np.inf))
+    targets = Targets(None, table, weights, squares)
+    means = _row_products(shard.rows, targets, point, others, _terms(objective))
+    parts = np.multiply(table.T, weights, order="C") * squares[:, None]
+    grams = [_gram(shard.rows, parts[k] * parts[m]) for k, m in class_pairs(shard.n_classes)]
+    return means + _assembled(np.array(grams), objective, others)
+
+
+def _row_products(
+    rows: Rows, targets: Targets, point: Point, others: ndarray, terms: ndarray
+) -> ndarray:
+    """The sum over rows of the outer product of each row's gradient."""
+    theta, size = point.at.theta, len(others) * len(terms)
+    theta = np.c_[0 * theta, theta] if theta.shape[1] == 1 else theta
+    total, step = np.zeros((size + 1, size + 1)), max(2048, 2**19 // size)
+    for start in range(0, rows.n_rows, step):
+        block = slice(start, start + step)
+        X, part = rows.take(block), targets.of_rows(block)
+        X = np.c_[X, np.ones(len(X))]
+        target = np.asarray(part.labels if part.table is None else part.table)
+        _, residuals = cross_entropy_grad(
+            _product(X, theta), target, reduction="sum",
+            class_weight=part.class_weight, sample_weight=part.sample_weight,
+        )  # fmt: skip
+        scores = np.einsum("ik,ij->ikj", residuals.take(others, 1), X.take(terms, 1))
+        total += _gram(rows_of(scores.reshape(len(X), size)))
+    return _symmetric(total[:-1, :-1])
+
+
+def _gram(rows: Rows, weights: ndarray | None = None) -> ndarray:
+    """The weighted Gram matrix of [X, 1], of which only the upper triangle is filled."""
+    return algebra[FLOAT64].grams(rows, weights, 0, np.zeros((1, 2), np.int64), None, 1)[0]
+
+
+# From the solver's layout to the user's.
+
+
+def _terms(objective: Objective) -> ndarray:
+    """The lines of theta that are estimated, with the intercept's first."""
+    lines = np.arange(objective.shape[0])
+    return np.roll(lines, 1) if objective.fit_intercept else lines[:-1]
+
+
+def _places(objective: Objective, others: ndarray) -> ndarray:
+    """Where each estimate is in theta.ravel()."""
+    n_outputs = objective.shape[1]
+    return (_terms(objective) * n_outputs + others[:, None].clip(max=n_outputs - 1)).ravel()
+
+
+def _assembled(grams: ndarray, objective: Objective, others: ndarray) -> ndarray:
+    """The matrix that a Gram matrix for each pair of classes makes."""
+    [upper] = algebra[FLOAT64].assemble(grams, objective.shape[1], 0, False)
+    places = _places(objective, others)
+    return _symmetric(upper)[np.ix_(places, places)]
+
+
+def _to_users_terms(objective: Objective) -> ndarray:
+    """The matrix that turns one class's coefficients in the basis into the user's."""
+    matrix = objective.as_move(np.eye(objective.shape[0]))
+    if objective.shift is not None:
+        matrix[-1] -= np.einsum("j,jk->k", objective.shift, matrix[:-1])
+    terms = _terms(objective)
+    return matrix[np.ix_(terms, terms)]
+
+
+def _transformed(cov: ndarray, matrix: ndarray) -> ndarray:
+    """The covariance after each class's coefficients are multiplied by the matrix."""
+    for _ in range(2):
+        cov = _product(cov.reshape(-1, len(matrix)), matrix.T).reshape(cov.shape).T
+    return (cov + cov.T) / 2
+
+
+# Dense algebra, on our own kernels, whose bits do not depend on any thread count.
+
+
+def _product(a: ndarray, b: ndarray) -> ndarray:
+    return linear[FLOAT64].matmul(a, b, np.empty((len(a), b.shape[1])))
+
+
+def _sandwich(bread: ndarray, filling: ndarray) -> ndarray:
+    return _product(_product(bread, filling), bread)
+
+
+def _symmetric(upper: ndarray) -> ndarray:
+    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
+
+
+def _is_definite(matrix: ndarray, least: float) -> bool:
+    """Whether its eigenvalues are above `least`, once it is scaled to a unit diagonal."""
+    matrices, free = np.ascontiguousarray(matrix)[None], np.ones((len(matrix), 1), bool)
+    return algebra[FLOAT64].factor(matrices, None, free, -least, True) is not None

@@ -1,0 +1,208 @@
+"""Checks that a summary is of the data's own optimum, and gathers its figures."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._classifier import SoftmaxClassifier
+from .._compiled import FLOAT64, linear
+from .._data import Shard
+from .._frames import columns_of, is_frame, to_array
+from .._inputs import weigh_classes
+from .._labels import check_y, in_class_order, make_targets, number_labels
+from .._solver import Problem, Solution, describe, trouble
+from .._targets import Targets
+from .covariance import covariance, independent_basis
+from .report import Summary
+
+MAX_PARAMETERS = 6000
+
+
+def summary(
+    model: SoftmaxClassifier,
+    X: object,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    reference: object = None,
+    errors: Literal["model", "robust"] | None = None,
+) -> Summary:
+    """Standard errors, z, p-values and confidence intervals for a fitted model.
+
+    It refuses where they would mislead: a penalised model, other data than the model was fitted
+    to, collinear columns, separated classes, or a variance that the data cannot estimate. The
+    model is not changed.
+
+    Parameters
+    ----------
+    model : SoftmaxRegression
+        Fitted with ``C=np.inf``.
+    X, y, sample_weight
+        What it was fitted to.
+    reference : label, optional
+        The class that the others are compared with. By default, the first that y declares, as a
+        pandas Categorical, a polars Enum or a frame's columns do, or else the first in order.
+    errors : {"model", "robust"}, optional
+        "model" is the inverse Hessian, and reads weights as counts of repeated rows. "robust" is
+        the sandwich estimate, which suits survey weights; it reads a table of whole numbers as
+        counts of observations, and each row of any other table as one. The default is "model",
+        but with weights you must choose.
+
+    Returns
+    -------
+    Summary
+
+    Examples
+    --------
+    >>> X, y = [[0], [0], [0], [1], [1], [1]], ["no", "no", "yes", "no", "yes", "yes"]
+    >>> result = sx.summary(sx.SoftmaxRegression(np.inf).fit(X, y), X, y)
+    >>> result.coef.round(3), result.std_err.round(3)
+    (array([[-0.693,  1.386]]), array([[1.225, 1.732]]))
+    """
+    settings = _check_model(model)
+    kind = _check_errors(errors, sample_weight is not None or settings["class_weight"] is not None)
+    rows, classes, fit_intercept = model._rows(X), model.classes_, settings["fit_intercept"]
+    if (size := len(classes) * (rows.n_features + 1)) > MAX_PARAMETERS:
+        raise ValueError(f"summary takes models of up to {MAX_PARAMETERS} coefficients, not {size}")
+    targets = make_targets(y, check_y(y, rows.n_rows), classes, sample_weight)
+    base = _reference_place(reference, y, classes)
+    data = Shard(rows._replace(sparse=False), targets, len(classes))
+    data, masses = weigh_classes(data, classes, settings["class_weight"])
+    if not masses.all():
+        raise ValueError(
+            f"The class {classes[masses == 0][0]} has no rows with weight in this y. Pass the data "
+            "that the model was fitted to, or fit again without that class."
+        )
+
+    names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(rows.n_features)])
+    terms = ["intercept"] * fit_intercept + [str(name) for name in names]
+    problem = Problem(data, masses, fit_intercept)
+    objective = independent_basis(problem.objective(0), rows, terms)
+    solution = _polish(problem, data, model, names)
+    coef, intercept = solution.model()
+    theta, others = problem.to_theta((coef, intercept), False), np.delete(range(len(classes)), base)
+    robust = kind == "robust"
+    counts = robust and _holds_counts(data.targets)
+    cov = covariance(objective, theta, others, terms, robust=robust, counts=counts)
+
+    table = np.c_[intercept, coef] if fit_intercept else coef
+    table = np.vstack([0 * table, table]) if len(classes) == 2 else table
+    mass = float(masses.sum())
+    n_rows, shares = _count_observations(data, counts) if robust else mass, masses / mass
+    return Summary(
+        table[others] - table[base],
+        cov,
+        classes[others],
+        classes[base],
+        terms,
+        kind,
+        n_rows,
+        -solution.objectives[-1] / mass * n_rows,
+        float((shares * np.log(shares)).sum()) * n_rows,
+    )
+
+
+def _check_model(model: object) -> dict[str, Any]:
+    if not isinstance(model, SoftmaxClassifier):
+        raise TypeError(
+            f"model must be a fitted SoftmaxRegression, not {type(model).__name__}. For a "
+            "pipeline, pass pipeline[-1] and pipeline[:-1].transform(X)."
+        )
+    model._check_fitted()
+    settings = dict(vars(model))
+    C = settings.get("C_", settings.get("C", math.inf))
+    if math.inf != C or settings.get("alpha") or settings.get("label_smoothing"):
+        raise ValueError(
+            "The model is penalised, which shrinks its coefficients and makes standard errors and "
+            "p-values wrong. Fit SoftmaxRegression(C=np.inf) for a summary."
+        )
+    return settings
+
+
+def _check_errors(errors: str | None, weighted: bool) -> str:
+    if errors is None and weighted:
+        raise ValueError(
+            'With weights, choose errors="robust" for survey or class weights, or errors="model" '
+            "if they count repeated rows. Survey weights read as counts give standard errors that "
+            "are far too small."
+        )
+    if errors not in (None, "model", "robust"):
+        raise ValueError(f'errors must be "model" or "robust", not {errors!r}')
+    return errors or "model"
+
+
+def _reference_place(reference: object, y: object, classes: np.ndarray) -> int:
+    if reference is not None:
+        place = int(number_labels(np.array([reference]), classes)[0])
+        if place < 0:
+            raise ValueError(f"reference={reference!r} is not one of the classes {classes}")
+        return place
+    if is_frame(y):
+        if len(columns := columns_of(y)) > 1:
+            return int(in_class_order(y, np.arange(len(columns))[None], classes).argmin())
+        [y] = columns
+    places = number_labels(to_array(_declared_categories(y)), classes)
+    return int(next(iter(places[places >= 0]), 0))
+
+
+def _declared_categories(labels: Any) -> ArrayLike:
+    """In order. Arrow's unordered ones and polars' Categorical only list them as they appeared."""
+    dtype = getattr(labels, "dtype", None)
+    if dtype is not None and type(dtype).__name__ in ("CategoricalDtype", "Enum"):
+        return dtype.categories
+    if hasattr(dtype, "pyarrow_dtype"):
+        labels = getattr(labels, "array", labels).__arrow_array__()
+    if getattr(getattr(labels, "type", None), "ordered", False):
+        return (labels.combine_chunks() if hasattr(labels, "chunks") else labels).dictionary
+    return []
+
+
+def _polish(
+    problem: Problem, data: Shard, model: SoftmaxClassifier, names: Sequence[str]
+) -> Solution:
+    """The optimum next to the model's coefficients."""
+    coef, intercept, n_classes = model._layer()
+    solution = problem.solve(
+        math.inf, 0, 1e-14, 200, (coef, intercept), lambda latest: latest.separation is not None
+    )
+    if solution.separation is not None:
+        raise ValueError(
+            f"The classes are separated: {describe(solution.separation, names, model.classes_)}. "
+            "So some coefficients have no finite estimate or standard error. Drop or merge those "
+            "columns or classes, or use a finite C without a summary."
+        )
+    # Rounding may put 1e-14 beyond proof. This leaves about a hundredth of a standard error.
+    if solution.gap > min(1e-8, 1e-4 / data.n_rows):
+        cause = trouble(solution, names, model.classes_)
+        raise ValueError(f"The fit cannot be made precise enough for a summary: {cause}")
+    loss = linear[FLOAT64].loss(data.rows, data.targets, coef, intercept, n_classes)[0]
+    if not loss <= (least := solution.objectives[-1]) * (1 + 1e-4):
+        raise ValueError(
+            f"The model is {loss / least - 1:.2g} from the optimum for this data, so it was fitted "
+            "to other data or weights, or stopped early. Pass the X, y and sample_weight that it "
+            "was fitted to, or fit it again."
+        )
+    return solution
+
+
+def _holds_counts(targets: Targets) -> bool:
+    """Whether y is a table whose rows with weight hold whole numbers, but for rounding."""
+    table, weights = targets.table, targets.sample_weight
+    if table is None or table.dtype.kind != "f":
+        return table is not None
+    table = table if weights is None else table[weights > 0]
+    rounding = min(4 * float(np.finfo(table.dtype).eps), 1e-6)
+    return bool((np.abs(table - table.round()) <= rounding * table).all())
+
+
+def _count_observations(data: Shard, counts: bool) -> int:
+    """Those that have weight."""
+    if counts:
+        _, table, weights, class_weight, *_ = data.targets
+        signs = [None if w is None else np.sign(w) for w in (weights, class_weight)]
+        used = Targets(None, table, signs[0], signs[1])
+        return round(Shard(data.rows, used, data.n_classes).class_masses().sum())
+    return data.n_rows if data.row_weights is None else int(np.count_nonzero(data.row_weights))

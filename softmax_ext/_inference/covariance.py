@@ -4,7 +4,9 @@ Sums over rows are taken in the objective's basis, where no column nearly repeat
 the result is put in the user's terms. Matrices go class by class, each with its intercept first.
 """
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -16,12 +18,15 @@ from .._losses import cross_entropy_grad
 from .._rows import Rows, rows_of
 from .._solver.objective import Objective, Point
 from .._solver.preconditioners import class_pairs
+from .._solver.vectors import dot
 from .._targets import Targets, table_masses
 from .report import printable
 
 # The least eigenvalues of a matrix of sums over rows, once it is scaled to a unit diagonal:
 SINGULAR = 1e-12  # that can be told from rounding errors
 COMFORTABLE = 1e-8  # that leaves the inverse seven digits, with no need of a better basis
+
+NEAR = 1e-5  # a bound on the logits' errors, and so on the standard errors' relative ones
 
 
 def independent_basis(objective: Objective, rows: Rows, names: Sequence[str]) -> Objective:
@@ -34,7 +39,7 @@ def independent_basis(objective: Objective, rows: Rows, names: Sequence[str]) ->
     rounding = _rounding_variances(objective, rows)[terms]
 
     def squares_and_noise(objective: Objective) -> tuple[ndarray, ndarray]:
-        gram = objective.data.gather(Shard.gram)[np.ix_(terms, terms)]
+        gram = _part(objective.data.gather(Shard.gram), terms)
         to_user = _to_users_terms(objective)
         return gram * (objective.scale / objective.mass), _product(to_user.T * rounding, to_user)
 
@@ -60,9 +65,11 @@ def _rounding_variances(objective: Objective, rows: Rows) -> ndarray:
     stored = rows.values.dtype
     epsilon = np.full(rows.n_features + 1, np.finfo(stored if stored.kind == "f" else FLOAT64).eps)
     # float32 columns become float64 beside others in a frame, but their fractions show it.
-    sample = rows.take(slice(None, None, 1 + rows.n_rows // 100))
+    sample = rows.take(slice(None, None, 1 + rows.n_rows // 64))
     with np.errstate(over="ignore"):
-        single = (sample == sample.astype(FLOAT32)).all(axis=0) & (sample % 1).any(axis=0)
+        single = (sample == sample.astype(FLOAT32)).all(axis=0) & (sample != sample.round()).any(
+            axis=0
+        )
     epsilon = np.maximum(epsilon, np.append(single, False) * np.finfo(FLOAT32).eps, dtype=FLOAT64)
     mean = objective.columns.mean + (0 if objective.shift is None else objective.shift)
     squares = epsilon**2 * np.append(objective.columns.variance + mean**2, 1)
@@ -71,37 +78,67 @@ def _rounding_variances(objective: Objective, rows: Rows) -> ndarray:
     return np.where(squares > 0, squares, 1)
 
 
-def covariance(
-    objective: Objective,
-    theta: ndarray,
-    others: ndarray,
-    names: Sequence[str],
-    *,
-    robust: bool,
-    counts: bool,
-) -> ndarray:
-    """Of the coefficients of the `others`, which are all classes but the reference.
+class Curvature:
+    """The loss to second order near theta, in the coefficients of all classes but the reference."""
 
-    With `counts`, each count in the table of targets is an observation, and otherwise each row.
-    """
-    point = objective.evaluate(theta)
-    hessian = _hessian(objective, point, others)
-    if not _is_definite(hessian, COMFORTABLE):  # the rows in doubt may be more alike than the rest
-        objective = objective.untangled(point)
+    def __init__(self, objective: Objective, theta: ndarray, others: ndarray) -> None:
         point = objective.evaluate(theta)
         hessian = _hessian(objective, point, others)
-        if not _is_definite(hessian, SINGULAR):
-            raise _inestimable(hessian, np.zeros_like(hessian), objective, names)
-    inverse = algebra[FLOAT64].inverse(hessian)
+        self.definite = _is_definite(hessian, COMFORTABLE)
+        if not self.definite:  # the rows in doubt may be more alike than the rest
+            objective = objective.untangled(point)
+            point = objective.evaluate(theta)
+            hessian = _hessian(objective, point, others)
+            self.definite = _is_definite(hessian, SINGULAR)
+        self.objective, self.point, self.others, self.hessian = objective, point, others, hessian
+        self.places = _places(objective, others)
+
+    @cached_property
+    def inverse(self) -> ndarray:
+        return algebra[FLOAT64].inverse(self.hessian)
+
+    @cached_property
+    def step(self) -> ndarray:
+        """Newton's, in the basis."""
+        step, gradient = np.zeros(self.objective.shape), self.point.gradient.take(self.places)
+        step.put(self.places, -np.einsum("ij,j->i", self.inverse, gradient))
+        return step
+
+    @property
+    def decrement(self) -> float:
+        """The square of the step's length, in standard errors."""
+        return abs(dot(self.step, self.point.gradient))
+
+    def is_at_optimum(self) -> bool:
+        """Whether Newton's step could barely move any logit, whatever rounding did to the slopes.
+
+        The Hessian then holds all along the step, so there is an optimum, and it is at the end.
+        """
+        if not self.definite:
+            return False
+        objective, freedom = self.objective, np.zeros(self.objective.shape)
+        freedom.put(self.places, np.sqrt(self.inverse.diagonal()))
+        sizes = objective.sizes(self.point, measured=False)
+        distance = math.sqrt(self.decrement) + dot(sizes.errors, freedom.sum(axis=1))
+        return distance * dot(sizes.extent, freedom.max(axis=1)) < NEAR
+
+    def optimum(self) -> ndarray:
+        return self.point.theta + self.objective.as_move(self.step)
+
+
+def covariance(near: Curvature, names: Sequence[str], *, robust: bool, counts: bool) -> ndarray:
+    """With `counts`, each count in the table y is an observation, and otherwise each row."""
+    objective, hessian = near.objective, near.hessian
+    if not near.definite:
+        raise _inestimable(hessian, np.zeros_like(hessian), objective, names)
     if not robust:
-        return _transformed(objective.scale * inverse, _to_users_terms(objective))
-    products = objective.data.gather(_score_products, objective, point, others, counts)
+        return _transformed(objective.scale * near.inverse, _to_users_terms(objective))
+    products = objective.data.gather(_score_products, objective, near.point, near.others, counts)
     # Where rows are fitted exactly, their scores are only what is left of the gradient.
-    gradient = point.gradient.reshape(-1, 1)[_places(objective, others)]
-    noise = (10 * _product(gradient.T, _product(inverse, gradient)).item() + 1e-20) * hessian
+    noise = (10 * near.decrement + 1e-20) * hessian
     if not _is_definite(products - noise, SINGULAR):
         raise _inestimable(products, noise + SINGULAR * hessian, objective, names)
-    return _transformed(_sandwich(inverse, products), _to_users_terms(objective))
+    return _transformed(_sandwich(near.inverse, products), _to_users_terms(objective))
 
 
 def _inestimable(
@@ -110,8 +147,8 @@ def _inestimable(
     return ValueError(
         "The data cannot estimate the variance of the coefficients of "
         f"{_listed(names, _undetermined(matrix, noise, objective))}: too few rows bear on them, "
-        "or the model fits those rows exactly. Drop or merge rare columns. If y holds "
-        "proportions, pass the counts behind them."
+        "or the model fits those rows exactly. Drop or merge rare columns, and look for wild "
+        "values. If y holds proportions, pass the counts behind them."
     )
 
 
@@ -191,21 +228,20 @@ def _gram(rows: Rows, weights: ndarray | None = None) -> ndarray:
 
 def _terms(objective: Objective) -> ndarray:
     """The lines of theta that are estimated, with the intercept's first."""
-    lines = np.arange(objective.shape[0])
-    return np.roll(lines, 1) if objective.fit_intercept else lines[:-1]
+    size = objective.shape[0]
+    return np.arange(-1 if objective.fit_intercept else 0, size - 1) % size
 
 
 def _places(objective: Objective, others: ndarray) -> ndarray:
     """Where each estimate is in theta.ravel()."""
     n_outputs = objective.shape[1]
-    return (_terms(objective) * n_outputs + others[:, None].clip(max=n_outputs - 1)).ravel()
+    return (_terms(objective) * n_outputs + np.minimum(others, n_outputs - 1)[:, None]).ravel()
 
 
 def _assembled(grams: ndarray, objective: Objective, others: ndarray) -> ndarray:
     """The matrix that a Gram matrix for each pair of classes makes."""
     [upper] = algebra[FLOAT64].assemble(grams, objective.shape[1], 0, False)
-    places = _places(objective, others)
-    return _symmetric(upper)[np.ix_(places, places)]
+    return _part(_symmetric(upper), _places(objective, others))
 
 
 def _to_users_terms(objective: Objective) -> ndarray:
@@ -213,8 +249,7 @@ def _to_users_terms(objective: Objective) -> ndarray:
     matrix = objective.as_move(np.eye(objective.shape[0]))
     if objective.shift is not None:
         matrix[-1] -= np.einsum("j,jk->k", objective.shift, matrix[:-1])
-    terms = _terms(objective)
-    return matrix[np.ix_(terms, terms)]
+    return _part(matrix, _terms(objective))
 
 
 def _transformed(cov: ndarray, matrix: ndarray) -> ndarray:
@@ -233,6 +268,10 @@ def _product(a: ndarray, b: ndarray) -> ndarray:
 
 def _sandwich(bread: ndarray, filling: ndarray) -> ndarray:
     return _product(_product(bread, filling), bread)
+
+
+def _part(matrix: ndarray, lines: ndarray) -> ndarray:
+    return matrix.take(lines, 0).take(lines, 1)
 
 
 def _symmetric(upper: ndarray) -> ndarray:

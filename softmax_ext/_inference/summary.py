@@ -7,15 +7,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._classifier import SoftmaxClassifier
-from .._compiled import FLOAT64, linear
+from .._classifier import SoftmaxClassifier, check_start
 from .._data import Shard
 from .._frames import columns_of, is_frame, to_array
 from .._inputs import weigh_classes
 from .._labels import check_y, in_class_order, make_targets, number_labels
-from .._solver import Problem, Solution, describe, trouble
+from .._solver import Model, Problem, describe, trouble
 from .._targets import Targets
-from .covariance import covariance, independent_basis
+from .covariance import Curvature, covariance, independent_basis
 from .report import Summary
 
 MAX_PARAMETERS = 6000
@@ -81,13 +80,25 @@ def summary(
     terms = ["intercept"] * fit_intercept + [str(name) for name in names]
     problem = Problem(data, masses, fit_intercept)
     objective = independent_basis(problem.objective(0), rows, terms)
-    solution = _polish(problem, data, model, names)
-    coef, intercept = solution.model()
-    theta, others = problem.to_theta((coef, intercept), False), np.delete(range(len(classes)), base)
+    coef, intercept, _ = model._layer()
+    coef = check_start(coef, "coef_", coef.shape)
+    start = coef, check_start(intercept, "intercept_", intercept.shape)
+    others = np.flatnonzero(np.arange(len(classes)) != base)
+    near = Curvature(objective, problem.to_theta(start, False), others)
+    if not near.is_at_optimum():
+        theta = problem.to_theta(_polish(problem, start, names, classes), False)
+        loss, near = near.point.loss, Curvature(objective, theta, others)
+        if not (excess := loss / near.point.loss - 1) <= 1e-4:
+            raise ValueError(
+                f"The model is {excess:.2g} from the optimum for this data, so it was fitted to "
+                "other data or weights, or stopped early. Pass the X, y and sample_weight that it "
+                "was fitted to, or fit it again."
+            )
     robust = kind == "robust"
     counts = robust and _holds_counts(data.targets)
-    cov = covariance(objective, theta, others, terms, robust=robust, counts=counts)
+    cov = covariance(near, terms, robust=robust, counts=counts)
 
+    coef, intercept = problem.to_model(near.optimum())
     table = np.c_[intercept, coef] if fit_intercept else coef
     table = np.vstack([0 * table, table]) if len(classes) == 2 else table
     mass = float(masses.sum())
@@ -100,7 +111,7 @@ def summary(
         terms,
         kind,
         n_rows,
-        -solution.objectives[-1] / mass * n_rows,
+        -near.point.loss / problem.mass * n_rows,
         float((shares * np.log(shares)).sum()) * n_rows,
     )
 
@@ -160,32 +171,20 @@ def _declared_categories(labels: Any) -> ArrayLike:
     return []
 
 
-def _polish(
-    problem: Problem, data: Shard, model: SoftmaxClassifier, names: Sequence[str]
-) -> Solution:
-    """The optimum next to the model's coefficients."""
-    coef, intercept, n_classes = model._layer()
-    solution = problem.solve(
-        math.inf, 0, 1e-14, 200, (coef, intercept), lambda latest: latest.separation is not None
-    )
+def _polish(problem: Problem, start: Model, names: Sequence[str], classes: np.ndarray) -> Model:
+    """The optimum next to the start."""
+    solution = problem.solve(math.inf, 0, 1e-14, 200, start, lambda s: s.separation is not None)
     if solution.separation is not None:
         raise ValueError(
-            f"The classes are separated: {describe(solution.separation, names, model.classes_)}. "
+            f"The classes are separated: {describe(solution.separation, names, classes)}. "
             "So some coefficients have no finite estimate or standard error. Drop or merge those "
             "columns or classes, or use a finite C without a summary."
         )
     # Rounding may put 1e-14 beyond proof. This leaves about a hundredth of a standard error.
-    if solution.gap > min(1e-8, 1e-4 / data.n_rows):
-        cause = trouble(solution, names, model.classes_)
+    if solution.gap > min(1e-8, 1e-4 / problem.data.n_rows):
+        cause = trouble(solution, names, classes)
         raise ValueError(f"The fit cannot be made precise enough for a summary: {cause}")
-    loss = linear[FLOAT64].loss(data.rows, data.targets, coef, intercept, n_classes)[0]
-    if not loss <= (least := solution.objectives[-1]) * (1 + 1e-4):
-        raise ValueError(
-            f"The model is {loss / least - 1:.2g} from the optimum for this data, so it was fitted "
-            "to other data or weights, or stopped early. Pass the X, y and sample_weight that it "
-            "was fitted to, or fit it again."
-        )
-    return solution
+    return solution.model()
 
 
 def _holds_counts(targets: Targets) -> bool:

@@ -122,6 +122,23 @@ def test_refusals():
         sx.summary(fit(X, y), X, y, reference="x")
 
 
+def test_a_rough_fit_is_polished():
+    X, y = blobs(300, 3, spread=0.4)
+    model = fit(X, y)
+    expected = sx.summary(model, X, y, errors="robust")
+    model.coef_ = 1.005 * model.coef_
+    assert_same_figures(sx.summary(model, X, y, errors="robust"), expected)
+
+
+@pytest.mark.parametrize("coef", [20, 45, 700])
+def test_a_vanishing_gradient_is_not_taken_for_an_optimum(coef):
+    X, y = np.c_[[0, 0, 0, 0, 1]], [0, 1, 0, 1, 1]
+    model = sx.SoftmaxRegression(1e6).fit(X, y).set_params(C=np.inf)
+    model.coef_, model.intercept_ = np.array([[coef]]), np.zeros(1)
+    with pytest.raises(ValueError, match="separated: column 'x0'"):
+        sx.summary(model, X, y)
+
+
 def test_separation_is_refused_by_name():
     X, y = blobs(300, 2, spread=0.4)
     X = pd.DataFrame(X, columns=["a", "b"]).assign(rare=np.arange(300) == np.argmax(y == 2))
@@ -179,11 +196,13 @@ def test_no_robust_figure_depends_on_the_unit_of_the_weights(unit):
 def test_a_variance_that_the_data_cannot_estimate_is_refused():
     rng = np.random.default_rng(0)
     X, shares = rng.normal(size=(60, 2)), rng.dirichlet([3, 3, 3], 60)
+    exact = sx.softmax(X @ rng.normal(size=(2, 3)))
     for features, table, culprits in [
         ([[0], [1]], shares[:2], "intercept, x0"),  # saturated
         (X[:5], shares[:5], "intercept, x0, x1"),  # fewer rows than coefficients
         (np.c_[X, np.arange(60) == 9], shares, "x2"),
-        (X, sx.softmax(X @ rng.normal(size=(2, 3))), "intercept, x0, x1"),  # no residuals
+        (X, exact, "intercept, x0, x1"),
+        (X, exact.astype(np.float32), "intercept, x0, x1"),
     ]:
         with pytest.raises(ValueError, match=f"cannot estimate the variance .* of {culprits}:"):
             summarise(features, table, errors="robust")

@@ -26,7 +26,7 @@ from .report import printable
 SINGULAR = 1e-12  # that can be told from rounding errors
 COMFORTABLE = 1e-8  # that leaves the inverse seven digits, with no need of a better basis
 
-NEAR = 1e-5  # a bound on the logits' errors, and so on the standard errors' relative ones
+NEAR = 1e-5  # the most that any logit may be off; standard errors then keep about seven digits
 
 
 def independent_basis(objective: Objective, rows: Rows, names: Sequence[str]) -> Objective:
@@ -120,7 +120,8 @@ class Curvature:
         freedom.put(self.places, np.sqrt(self.inverse.diagonal()))
         sizes = objective.sizes(self.point, measured=False)
         distance = math.sqrt(self.decrement) + dot(sizes.errors, freedom.sum(axis=1))
-        return distance * dot(sizes.extent, freedom.max(axis=1)) < NEAR
+        bound = distance * dot(sizes.extent, freedom.max(axis=1))
+        return bound < NEAR or (bound < 0.1 and objective.response(self.point, self.step)[1] < NEAR)
 
     def optimum(self) -> ndarray:
         return self.point.theta + self.objective.as_move(self.step)
@@ -134,8 +135,9 @@ def covariance(near: Curvature, names: Sequence[str], *, robust: bool, counts: b
     if not robust:
         return _transformed(objective.scale * near.inverse, _to_users_terms(objective))
     products = objective.data.gather(_score_products, objective, near.point, near.others, counts)
-    # Where rows are fitted exactly, their scores are only what is left of the gradient.
-    noise = (10 * near.decrement + 1e-20) * hessian
+    # Where rows are fitted exactly, their scores are only what is left of the gradient, and the
+    # rounding of proportions, which may be float32's.
+    noise = (10 * near.decrement + (0 if counts else 1e-13)) * hessian
     if not _is_definite(products - noise, SINGULAR):
         raise _inestimable(products, noise + SINGULAR * hessian, objective, names)
     return _transformed(_sandwich(near.inverse, products), _to_users_terms(objective))

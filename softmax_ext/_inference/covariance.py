@@ -4,7 +4,6 @@ Sums over rows are taken in the objective's basis, where no column nearly repeat
 the result is put in the user's terms. Matrices go class by class, each with its intercept first.
 """
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import compress
@@ -26,7 +25,7 @@ from .report import printable
 SINGULAR = 1e-12  # that can be told from rounding errors
 COMFORTABLE = 1e-8  # that leaves the inverse seven digits, with no need of a better basis
 
-NEAR = 1e-5  # the most that any logit may be off; standard errors then keep about seven digits
+NEAR = 1e-4  # the most that a logit may be off; standard errors moved by 1/30 of that in trials
 
 
 def independent_basis(objective: Objective, rows: Rows, names: Sequence[str]) -> Objective:
@@ -119,9 +118,8 @@ class Curvature:
         objective, freedom = self.objective, np.zeros(self.objective.shape)
         freedom.put(self.places, np.sqrt(self.inverse.diagonal()))
         sizes = objective.sizes(self.point, measured=False)
-        distance = math.sqrt(self.decrement) + dot(sizes.errors, freedom.sum(axis=1))
-        bound = distance * dot(sizes.extent, freedom.max(axis=1))
-        return bound < NEAR or (bound < 0.1 and objective.response(self.point, self.step)[1] < NEAR)
+        hidden = dot(sizes.errors, freedom.sum(axis=1)) * dot(sizes.extent, freedom.max(axis=1))
+        return objective.response(self.point, self.step)[1] + hidden < NEAR
 
     def optimum(self) -> ndarray:
         return self.point.theta + self.objective.as_move(self.step)

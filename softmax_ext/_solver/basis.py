@@ -17,6 +17,7 @@ from .._rows import rows_of
 from .vectors import EPSILON
 
 EXPLAINED = 1e-4  # the share of its square that a column must keep in order to stay
+FEW_TERMS = 4  # a mixture of so few columns is no accident, however few rows have weight
 ROUNDS = 4  # each takes at least eight digits off what is left of a column
 REPEATS = 16 * EPSILON  # what rounding can leave of a column that was computed from others
 
@@ -109,10 +110,25 @@ def find_shears(
         largest_first = np.argsort(-gram.diagonal()[:-1], kind="stable")
         order = np.r_[len(features), largest_first]
         targets, sources, factors = _regress(gram + np.triu(gram, 1).T, order[free[order, 0]])
-        if not len(factors):
+        simple = np.ones(len(targets), bool)
+        if ridge:
+            # Any column is a mixture of as many others as there are rows. To replace it for
+            # that would only tangle the penalty.
+            total, square = data.gather(_weight_sums)
+            simple = np.bincount(targets)[targets] <= max(total**2 / square / 2, FEW_TERMS)
+        if not simple.any():
             break
-        shears = shears.then(Shears(lines[targets], lines[sources], factors))
+        shears = shears.then(
+            Shears(lines[targets[simple]], lines[sources[simple]], factors[simple])
+        )
     return shears
+
+
+def _weight_sums(shard: Shard) -> tuple[float, float]:
+    weights = (
+        np.ones(shard.n_rows) if shard.row_weights is None else shard.in_use(shard.row_weights)
+    )
+    return float(weights.sum()), float((weights**2).sum()) + 1e-300
 
 
 def _sheared_gram(shard: Shard, features: np.ndarray, shears: Shears) -> np.ndarray:

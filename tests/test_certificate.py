@@ -175,3 +175,16 @@ def test_float32_rows_whose_large_columns_cancel(n_classes, hold):
     assert_allclose(model.predict_proba(hold(X[:1])), exact[:1], atol=1e-5)
     assert_array_equal(model.predict(hold(X)), exact.argmax(axis=1))
     assert model.score(hold(X), y) == (exact.argmax(axis=1) == y).mean()
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("with_times", [False, True])
+def test_spectra_with_far_more_columns_than_rows(n_classes, with_times):
+    rng = np.random.default_rng(0)
+    amounts, y = blobs(70, 20, n_classes, spread=0.2)
+    peaks = np.exp(-((np.linspace(0, 1, 2500) - rng.random((20, 1))) ** 2) / 0.002)
+    X = 1e5 * (4 + amounts) @ peaks + rng.standard_normal((70, 2500))
+    X[1] = X[0]
+    if with_times:
+        X = np.c_[X, 1e9 * np.transpose(KINDS["times"](rng, lambda: rng.standard_normal(70)))]
+    assert checked_fit(X, y).gap_ <= 1e-6

@@ -41,12 +41,16 @@ Lookout = Callable[[Objective, Point, int, bool], bool]
 
 
 def minimise(
-    objective: Objective, point: Point, tol: float, separable: Lookout | None = None
+    objective: Objective,
+    point: Point,
+    tol: float,
+    separable: Lookout | None = None,
+    allowance: float = math.inf,
 ) -> Iterates:
-    """Yield each new point, until one has a gap within tol."""
+    """Yield each new point, until one has a gap within tol or CG has cost the allowance."""
     # People quote unpenalised coefficients to many digits, which takes one more step.
     aim = tol if objective.penalty.strength else min(tol, 1e-10)
-    ladder = Ladder(objective, objective.step_precision(point))
+    ladder = Ladder(objective, objective.step_precision(point), allowance)
     certificate, watch = Certificate(objective, tol), Stagnation()
     while True:
         ladder.update(point)
@@ -75,11 +79,11 @@ def minimise(
             yield Iterate(point.theta, point.value, gap)
             if relative(gap, point.value) <= tol:
                 return Outcome.PROVEN
-        if watch.is_stuck(point.value, step):
+        if watch.is_stuck(point.value, step) or ladder.allowance < 0:
             return Outcome.STALLED
         if watch.is_time_to_look(tried) and (other := objective.untangled(point)) is not objective:
             objective, point = other, other.evaluate(point.theta)
-            ladder, certificate = Ladder(other, FLOAT64), Certificate(other, tol)
+            ladder, certificate = Ladder(other, FLOAT64, ladder.allowance), Certificate(other, tol)
 
 
 class Stagnation:

@@ -85,6 +85,14 @@ class Objective:
             self.scale, self.mass, self.penalty, self.budget,
         ).untangled()  # fmt: skip
 
+    def on(self, data: Data) -> "Objective":
+        """The same loss and penalty for other columns."""
+        _, columns = data.gather(Shard.moments, merge=merge_moments)
+        return Objective(
+            data, columns, None, self.shape[1], self.fit_intercept, self.scale, self.mass,
+            self.penalty, self.budget,
+        ).untangled()  # fmt: skip
+
     # The basis.
 
     def features_above(self, square: float, most: int) -> np.ndarray:

@@ -214,6 +214,14 @@ def pass_cost(objective: Objective, dtype: np.dtype) -> float:
     )
 
 
+def dominant_features(objective: Objective) -> np.ndarray:
+    """Those that dwarf both the usual column and the penalty."""
+    least = 1e5 * objective.penalty.strength / objective.mass
+    if objective.squares.max() > least:
+        least = max(least, DOMINANT * np.median(objective.squares[objective.squares > 0]))
+    return objective.features_above(least, MOST_DOMINANT)
+
+
 class Climb:
     """Rungs from the cheapest up, and what has been spent since one was last built."""
 
@@ -256,7 +264,8 @@ class Ladder:
     columns, or along one whose size is all in a few outliers, by any factor.
     """
 
-    def __init__(self, objective: Objective, dtype: np.dtype) -> None:
+    def __init__(self, objective: Objective, dtype: np.dtype, allowance: float = math.inf) -> None:
+        self.allowance = allowance  # what CG may yet cost before the caller has a better way
         self.objective, self.dtype, self.pass_cost = objective, dtype, pass_cost(objective, dtype)
         rungs: list[Diagonal | Blocks] = [Whole(objective, dtype, exact=True)]
         if rungs[0].cost > SMALL:
@@ -264,7 +273,7 @@ class Ladder:
         self.main = Climb(rungs, self.pass_cost)
         self.dominant: Climb | None = None
         near = any(type(rung) is Whole and rung.cost < 30 * self.pass_cost for rung in rungs)
-        if not near and len(features := self._dominant_features()):
+        if not near and len(features := dominant_features(objective)):
             self.dominant = Climb(self._matrices(features), self.pass_cost)
 
     def _matrices(self, features: Features) -> list[Blocks]:
@@ -273,13 +282,6 @@ class Ladder:
         rungs += [Whole(objective, dtype, exact, features) for exact in (False, True)]
         budget = objective.budget if features is None else max(objective.budget, 2**25)
         return [rung for rung in rungs if rung.memory <= budget]
-
-    def _dominant_features(self) -> np.ndarray:
-        objective = self.objective
-        least = 1e5 * objective.penalty.strength / objective.mass
-        if objective.squares.max() > least:
-            least = max(least, DOMINANT * np.median(objective.squares[objective.squares > 0]))
-        return objective.features_above(least, MOST_DOMINANT)
 
     def update(self, point: Point) -> None:
         self.main.update(point)
@@ -305,10 +307,11 @@ class Ladder:
     def patience(self) -> int:
         """The products to allow one solve before it is better to stop and climb."""
         cost = min(self.main.next_cost, self.dominant.next_cost if self.dominant else math.inf)
-        return int(min(1000, 10 + cost / self.pass_cost))
+        return int(min(1000, 10 + max(min(cost, self.allowance), 0) / self.pass_cost))
 
     def charge(self) -> None:
         """For one product with the Hessian."""
+        self.allowance -= self.pass_cost
         self.main.spent += self.pass_cost
         if self.dominant is not None:
             self.dominant.spent += self.pass_cost

@@ -16,6 +16,7 @@ from .newton import Iterate, Iterates, Outcome, best_effort, minimise
 from .objective import Objective, Point
 from .penalty import Penalty
 from .ridge_path import ridge_path
+from .row_span import minimise_l2
 from .separation import Lookout, Separation, simplest
 from .steps import FIRST_DAMPING
 from .vectors import norm
@@ -92,7 +93,7 @@ class Problem:
         if objective.penalty.lasso:
             iterates = minimise_l1(objective, point, tol)
         elif objective.penalty.ridge:
-            iterates = minimise(objective, point, tol)
+            iterates = minimise_l2(objective, point, tol)
         else:
             iterates = self._minimise_loss(objective, point, tol, lookout)
 

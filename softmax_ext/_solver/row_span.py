@@ -1,0 +1,107 @@
+"""An L2 penalty on far fewer rows than columns, where CG proves slow, as it does on spectra.
+
+The optimum lies in the span of the rows. Rotated onto that, X has no more columns than rows, and
+the upper rungs of the ladder are within reach. The proof there is carried back to X itself.
+"""
+
+import math
+
+import numpy as np
+
+from .._compiled import FLOAT64, linear
+from .._data import Shard
+from .._rows import rows_of
+from .newton import Iterate, Iterates, minimise
+from .objective import FIRST_LOOK, Objective, Point
+from .preconditioners import MULTIPLY_ADD, dominant_features
+from .vectors import EPSILON, norm, row_norms
+
+BATCH = 32  # rows to orthogonalise against all earlier ones at once
+
+
+def minimise_l2(objective: Objective, point: Point, tol: float) -> Iterates:
+    """`minimise`, moving to the rows' span once CG has cost as much as that would."""
+    data = objective.given[0]
+    n_values = data.n_rows * data.n_features
+    wide = 2 * data.n_rows <= data.n_features and 32 * n_values <= objective.budget
+    if wide and isinstance(data, Shard) and not data.sparse:
+        theta, cost = point.theta, 200 * MULTIPLY_ADD * n_values * (data.n_rows + 200)
+        for iterate in minimise(objective, point, tol, allowance=cost):
+            theta = iterate.theta
+            yield iterate
+        span = RowSpan(objective, data)
+        point, floor = span.objective.evaluate(span.rotated(theta)), 0.0
+        for iterate in minimise(span.objective, point, tol / 2):
+            theta, floor = span.unrotated(iterate.theta), span.floor(iterate)
+            if floor <= 0:
+                yield Iterate(theta, iterate.value)
+        point = objective.evaluate(theta)
+        gap = max(point.value - floor, 0) + objective.value_error(point)
+        yield Iterate(theta, point.value, gap)
+    return (yield from minimise(objective, point, tol))
+
+
+class RowSpan:
+    """X as Z Q + E, where Q has orthonormal rows and E is rounding. Dominant columns stay out."""
+
+    def __init__(self, objective: Objective, data: Shard) -> None:
+        self.shape, self.ridge = objective.shape, objective.penalty.ridge
+        self.kept = dominant_features(objective)
+        if objective.basis is not None and len(objective.basis.features) < FIRST_LOOK:
+            self.kept = np.union1d(self.kept, objective.basis.features)
+        self.others = np.setdiff1d(np.arange(data.n_features), self.kept)
+        X = data.rows.take(slice(None), self.others)
+        self.axes = _orthonormal(X)
+        Z = _product(X, self.axes.T)
+        self.skew = norm(_product(self.axes, self.axes.T) - np.eye(len(self.axes)))
+        lost = row_norms(X - _product(Z, self.axes)) + 2 * EPSILON * row_norms(X)
+        self.lost = float(lost.max())  # the longest row of E
+        values = np.zeros((data.rows._replace(chosen=None).n_rows, len(self.kept) + Z.shape[1]))
+        stored = slice(None) if data.rows.chosen is None else data.rows.chosen
+        values[stored] = np.c_[data.rows.take(slice(None), self.kept), Z]
+        rows = rows_of(values)._replace(chosen=data.rows.chosen)
+        self.objective = objective.on(data.with_rows(rows))
+
+    def rotated(self, theta: np.ndarray) -> np.ndarray:
+        return np.r_[theta[self.kept], _product(self.axes, theta[self.others]), theta[-1:]]
+
+    def unrotated(self, rotated: np.ndarray) -> np.ndarray:
+        theta, n_kept = np.empty(self.shape), len(self.kept)
+        theta[self.kept], theta[-1] = rotated[:n_kept], rotated[-1]
+        theta[self.others] = _product(self.axes.T, rotated[n_kept:-1])
+        return theta
+
+    def floor(self, iterate: Iterate) -> float:
+        """What a proof in the span says of the least value on X itself."""
+        # Moving a row's logits by at most t changes its loss by a factor of at most exp(2 t).
+        moved = self.lost * math.sqrt(2 * iterate.value / self.ridge)
+        return max(iterate.value - iterate.gap, 0) * max(1 - 2 * moved - self.skew, 0)
+
+
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    out = np.zeros((len(a), b.shape[1]))
+    return linear[FLOAT64].matmul(a, b, out) if out.size else out
+
+
+def _orthonormal(X: np.ndarray) -> np.ndarray:
+    """Orthonormal rows that span X's, by Gram-Schmidt in batches, each done twice."""
+    axes, count = np.empty_like(X), 0
+    for start in range(0, len(X), BATCH):
+        batch = X[start : start + BATCH]
+        for least in 0, 0.5:  # a unit vector that loses half its length again was only rounding
+            batch = batch - _product(_product(batch, axes[:count].T), axes[:count])
+            batch = _orthonormal_few(batch, least)
+        axes[count : count + len(batch)] = batch
+        count += len(batch)
+    return axes[:count]
+
+
+def _orthonormal_few(batch: np.ndarray, least: float) -> np.ndarray:
+    count = 0
+    for row in batch.copy():
+        for _ in range(2):
+            row -= np.einsum("i,ij->j", np.einsum("ij,j->i", batch[:count], row), batch[:count])
+        if (length := norm(row)) > least:
+            batch[count] = row / length
+            count += 1
+    return batch[:count]

@@ -14,11 +14,13 @@ def trouble(solution: Solution, names: Sequence[object] | None, classes: np.ndar
     proven = "nothing is proven"
     if solution.gap < np.inf:
         proven = f"it is proven only to within {solution.gap:.2g}"
-    if solution.outcome is Outcome.SEPARABLE and solution.separation is not None:
+    if solution.separation is not None and solution.outcome is not Outcome.STOPPED:
+        model = "The model is that of a weak L2 penalty. Set C to a finite number."
+        if solution.outcome is Outcome.OUT_OF_STEPS:
+            model = "max_iter was reached before a good model. Set C to a finite number."
         return (
-            f"{describe(solution.separation, names, classes)}. The classes are separable, wholly "
-            "or in part, so without a penalty the coefficients would grow without end. The model "
-            "is that of a very weak L2 penalty. Set C to a finite number."
+            f"{describe(solution.separation, names, classes)}. The classes are separable, so "
+            f"without a penalty the coefficients would grow without end. {model}"
         )
     return {
         Outcome.OUT_OF_STEPS: f"max_iter was reached before tol, and {proven}. Raise max_iter.",
@@ -34,16 +36,23 @@ def trouble(solution: Solution, names: Sequence[object] | None, classes: np.ndar
 
 
 def describe(separation: Separation, names: Sequence[object] | None, classes: np.ndarray) -> str:
-    columns = [int(j) if names is None else str(names[j]) for j in separation.features]
+    features = separation.features
+    features = np.sort(features) if len(features) <= 2 * FEW else features
+    columns = _listed(
+        "column", "columns", [int(j) if names is None else str(names[j]) for j in features]
+    )
+    if len(features) == 1:
+        verb = "separates"
+    else:
+        verb = "together separate" if separation.n_wins else "each separate"
     parted = _listed("class", "classes", classes[separation.classes].tolist())
-    others = "" if len(separation.classes) == len(classes) else " from others"
-    if not columns:
-        return f"the intercept separates {parted}{others}"
-    verb = "separates" if len(columns) == 1 else "separate"
-    return f"{_listed('column', 'columns', columns)} {verb} {parted}{others}, in some rows or all"
+    if len(separation.classes) < len(classes):
+        parted += " from others"
+    return f"{columns} {verb} {parted}, in some rows or all"
 
 
 def _listed(one: str, many: str, items: list[object]) -> str:
+    """`repr` escapes whatever a terminal would act on."""
     if len(items) == 1:
         return f"{one} {items[0]!r}"
     if len(items) > 2 * FEW:

@@ -1,38 +1,88 @@
 """The model to return where there is no optimum: the end of a path of ever weaker ridges.
 
 Newton's method runs off along whichever direction separates the classes first, and that fits new
-rows badly. A vanishing ridge tends to the separation with the widest margin.
+rows badly. A vanishing ridge tends to the separation with the widest margin. New rows gain nothing
+from the far end of that path, so it stops once each row is either right or as near as it will get.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 
+from .._compiled import FLOAT64
+from .._data import Shard
+from .._softmax import softmax
+from .margins import scored_blocks
 from .newton import Iterate, minimise
 from .objective import Objective
-from .steps import FIRST_DAMPING
+from .preconditioners import Ladder
+from .steps import FIRST_DAMPING, conjugate_gradients, never_enough
 
-WEAKENING = 30  # from one ridge to the next
-LONGEST = 12  # ridges on a path
+LONGEST = 30  # ridges on a path
+# Losses are in units of a row of average weight.
+NEGLIGIBLE = 0.003
 
 
-def ridge_path(ridged: Callable[[float], Objective], theta: np.ndarray) -> Iterator[Iterate]:
-    """From the featureless model, the solution at each ridge, with its loss as its value."""
-    plain = ridged(1.0)
-    variance = plain.given[1].spread(plain.fit_intercept)[1]
-    ridge = 1e-3 * plain.mass * float(np.median(variance[variance > 0]))
-    # The loss to leave: a small share of the whole, but under half of a row's if it is large.
-    spare = min(max(1e-5 * plain.mass, 0.01), 0.5) * plain.mass / plain.data.n_rows
+def ridge_path(
+    ridged: Callable[[float], Objective], plain: Objective, theta: np.ndarray
+) -> Iterator[Iterate]:
+    """Each step from the featureless model, with its loss as its value. `plain` has no ridge."""
+    variances = plain.given[1].spread(plain.fit_intercept)[1]
+    ridge = 1e-3 * plain.mass * float(np.median(variances[variances > 0]))
     for stage in range(LONGEST):
-        objective = ridged(ridge).untangled()
+        objective, start = ridged(ridge).untangled(), theta
         point = objective.evaluate(theta, 0 if stage else FIRST_DAMPING)
-        for iterate in minimise(objective, point, min(spare / point.value, 0.01)):
-            theta = iterate.theta
-            yield Iterate(theta, iterate.value - objective.penalty.value(theta[:-1]))
-        point = objective.evaluate(theta)
-        # A separated row's loss is a fraction of the penalty. A small column may not have begun.
-        curvatures = np.outer(variance, point.variances) + 1e-300
-        unused = float(((ridge * theta[:-1]) ** 2 / curvatures)[variance > 0].sum())
-        if max((point.value - point.loss) / 4, min(unused, point.loss)) < spare:
+        value, penalty = point.value, point.value - point.loss
+        for theta, lower, _ in islice(minimise(objective, point, min(1e-6, 1e-4 / value)), 25):
+            fall, value, penalty = value - lower, lower, objective.penalty.value(theta[:-1])
+            yield Iterate(theta, value - penalty)
+            if fall < max(penalty, NEGLIGIBLE) / 30:
+                break
+        # A few separated rows may as well be sure. Many would be learnt by heart.
+        sure = 1 - min(max(penalty / 30, 0.01), 0.5)
+        n_unsure, moved = _unsure_rows(plain, theta, theta - start, sure)
+        can_learn_anything = theta.size > plain.data.n_rows and sure == 0.5
+        if n_unsure <= (plain.data.n_rows / 100 if can_learn_anything else 0):
             return
-        ridge /= WEAKENING
+        resting = moved < 0.3 or penalty < NEGLIGIBLE
+        if resting and not _has_more_to_learn(plain, theta, sure):
+            return
+        if moved < 0.3:  # until the ridge lets small columns in
+            ridge /= 1000
+        else:
+            ridge /= 8 if penalty > value / 10 else 50
+
+
+def _has_more_to_learn(plain: Objective, theta: np.ndarray, sure: float) -> bool:
+    """Whether a step with no ridge at all would move a row that is not yet sure."""
+    point, ladder = plain.evaluate(theta), Ladder(plain, FLOAT64)
+    ladder.main.spent = 10 * ladder.pass_cost
+    ladder.update(point)
+    ridges = 1e-12 * np.outer(np.append(plain.squares, 1), point.variances)
+    step = conjugate_gradients(plain, point, ladder, ladder.inverse(ridges), 0, never_enough, 1e-3)
+    if step.gain < NEGLIGIBLE:
+        return False
+    return _unsure_rows(plain, theta, plain.as_move(step.direction), sure)[1] > 0.03
+
+
+def _unsure_rows(
+    plain: Objective, theta: np.ndarray, move: np.ndarray, sure: float
+) -> tuple[int, float]:
+    """How many own classes are less than `sure`, and the most that a move changes their log."""
+    return plain.given[0].gather(
+        _unsure_in_shard, theta, move, sure, merge=lambda a, b: (a[0] + b[0], max(a[1], b[1]))
+    )
+
+
+def _unsure_in_shard(
+    shard: Shard, theta: np.ndarray, move: np.ndarray, sure: float
+) -> tuple[int, float]:
+    count, largest = 0, 0.0
+    blocks = zip(scored_blocks(shard, theta), scored_blocks(shard, move), strict=True)
+    for (_, logits, own), (_, changes, _) in blocks:
+        shares = softmax(logits)
+        changes -= (shares * changes).sum(axis=1, keepdims=True)
+        unsure = changes[own & (shares < sure)]
+        count, largest = count + len(unsure), np.abs(unsure).max(initial=largest)
+    return count, largest

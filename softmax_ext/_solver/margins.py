@@ -1,0 +1,179 @@
+"""Judges a direction by its margins: how far it puts each row's own class above each other class.
+
+If no margin is negative and one is positive, the unpenalised loss falls along it for ever. Only
+which classes a row has matters to that, and not their weights.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .._compiled import FLOAT64, linear
+from .._data import Data, Shard, merge_moments
+from .._rows import Rows
+from .._targets import Targets
+from .objective import Objective
+from .penalty import Penalty
+from .vectors import EPSILON, norm
+
+TIE = 32 * EPSILON  # the share of a logit's |terms| that rounding may have made or lost
+WIN = 1e4  # times the largest tie
+LOGITS = 0  # the kernels' mode
+
+
+class Trial(NamedTuple):
+    """A direction, and what it takes to tell its ties."""
+
+    direction: np.ndarray
+    slack: float  # a margin this small is a tie in any row
+
+
+class Judge:
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+
+    @cached_property
+    def usual(self) -> np.ndarray:
+        """The size of each column's values, whatever its zeros and outliers; and then 1."""
+        if self.objective.basis is None:
+            return self.usual_as_given
+        return _usual_sizes(self.objective.data, self.objective.columns.extent)
+
+    @cached_property
+    def usual_as_given(self) -> np.ndarray:
+        data, columns = self.objective.given
+        return _usual_sizes(data, columns.extent)
+
+    def effects(self, direction: np.ndarray) -> np.ndarray:
+        """How far each line of a direction parts the classes, in a usual row that has it."""
+        return spans(direction) * self.usual
+
+    def trial(self, direction: np.ndarray) -> Trial:
+        terms = spans(self.objective.as_move(direction)) * self.usual_as_given
+        return Trial(direction, TIE * norm(terms))
+
+    def wins(self, direction: np.ndarray) -> np.ndarray | None:
+        """[k, m] counts the rows of class k that beat class m. None unless that is a separation.
+
+        The columns are the user's: one that was computed from others has their rounding errors.
+        """
+        trial = self.trial(direction)._replace(direction=self.objective.as_move(direction))
+        wins = self.objective.given[0].gather(_wins, trial)
+        return wins if wins is not None and wins.any() else None
+
+
+def loss_of(data: Data, like: Objective) -> Objective:
+    """The unpenalised loss of other targets for an objective's rows."""
+    mass, columns = data.gather(Shard.moments, merge=merge_moments)
+    n_outputs = like.shape[1] if data.n_classes == like.data.n_classes else 1
+    return Objective(
+        data, columns, like.shift, n_outputs, like.fit_intercept, 1.0, mass, Penalty(0, 0),
+        like.budget,
+    )  # fmt: skip
+
+
+def spans(direction: np.ndarray) -> np.ndarray:
+    return np.abs(direction[:, 0]) if direction.shape[1] == 1 else np.ptp(direction, axis=1)
+
+
+def _usual_sizes(data: Data, extent: np.ndarray) -> np.ndarray:
+    exponents, counts = data.gather(_sampled_exponents)
+    return np.append(np.where(counts, 2 ** (exponents / counts.clip(1)), extent), 1)
+
+
+def _sampled_exponents(shard: Shard) -> np.ndarray:
+    """For each column, the sum of the exponents of some values that are not 0, and their count."""
+    stored = weighted_rows(shard)
+    sample = shard.rows._replace(chosen=stored[:: 1 + len(stored) // 200])
+    values = values_of(sample)
+    rows, columns = values.nonzero()
+    exponents = np.frexp(values[rows, columns])[1] if len(rows) else None
+    return np.stack([np.bincount(columns, each, shard.n_features) for each in (exponents, None)])
+
+
+# Blocks of rows.
+
+
+def weighted_rows(shard: Shard) -> np.ndarray:
+    """The positions, among the stored rows, of those in use that have some weight."""
+    stored = np.arange(shard.n_rows) if shard.rows.chosen is None else shard.rows.chosen
+    if shard.row_weights is not None:
+        stored = stored[shard.row_weights[stored] > 0]
+    labels = shard.targets.labels
+    return stored if labels is None else stored[labels[stored] >= 0]
+
+
+def row_blocks(shard: Shard, stored: np.ndarray) -> Iterator[Rows]:
+    step = 1 + 2**17 // int(shard.per_row + shard.n_classes)
+    for start in range(0, len(stored), step):
+        yield shard.rows._replace(chosen=stored[start : start + step], by_column=None)
+
+
+def values_of(rows: Rows) -> np.ndarray:
+    """A float64 copy of a block, which for sparse rows is a sparse array."""
+    return rows.matrix()[rows.chosen].astype(FLOAT64) if rows.sparse else rows.take(slice(None))
+
+
+def weighted_sums(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """values @ factors, without starting the BLAS's threads."""
+    if isinstance(values, np.ndarray):
+        return np.einsum("ij,j->i", values, factors)
+    return values @ factors
+
+
+def own_classes(shard: Shard, stored: np.ndarray) -> np.ndarray:
+    """Which classes have weight in each of these rows."""
+    labels, table, _, class_weight, *_ = shard.targets
+    if labels is not None:
+        return labels[stored, None] == np.arange(shard.n_classes)
+    assert table is not None
+    return (table[stored] > 0) & (True if class_weight is None else class_weight > 0)
+
+
+def with_own_classes(shard: Shard, alone: int | None = None) -> Shard:
+    """The same rows, with a weight of 1 for each of their classes that has any.
+
+    Given a class to stand `alone`, there are two: all of the others, and that one.
+    """
+    stored, n_stored = weighted_rows(shard), shard.rows._replace(chosen=None).n_rows
+    own = own_classes(shard, stored)
+    if alone is not None:
+        own = np.c_[own.sum(axis=1) > own[:, alone], own[:, alone]]
+    table = np.zeros((n_stored, own.shape[1]), bool)
+    table[stored] = own
+    return Shard(shard.rows, Targets(None, table), own.shape[1], shard.budget)
+
+
+def scored_blocks(shard: Shard, theta: np.ndarray) -> Iterator[tuple[Rows, np.ndarray, np.ndarray]]:
+    """Rows that have weight, their logits, and their own classes."""
+    for rows in row_blocks(shard, weighted_rows(shard)):
+        logits = np.zeros((rows.n_rows, shard.n_classes))
+        outputs = logits[:, -theta.shape[1] :]
+        linear[FLOAT64].predict(LOGITS, rows, theta[:-1].T, theta[-1], shard.n_classes, outputs)
+        assert rows.chosen is not None
+        yield rows, logits, own_classes(shard, rows.chosen)
+
+
+def margin_blocks(
+    shard: Shard, trial: Trial
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+    """Positions of stored rows, their margins, the largest tie in each, and their own classes."""
+    sizes = np.abs(trial.direction).max(axis=1)
+    for rows, logits, own in scored_blocks(shard, trial.direction):
+        terms = weighted_sums(abs(values_of(rows)), sizes[:-1]) + sizes[-1]
+        margins = logits.min(axis=1, where=own, initial=math.inf, keepdims=True) - logits
+        assert rows.chosen is not None
+        yield rows.chosen, margins, TIE * terms[:, None] + trial.slack, own
+
+
+def _wins(shard: Shard, trial: Trial) -> np.ndarray | None:
+    wins = np.zeros(shard.n_classes**2, np.int64)
+    for _, margins, tie, own in margin_blocks(shard, trial):
+        if not (margins >= -tie).all():
+            return None
+        rows, losers = np.nonzero(margins > WIN * tie)
+        wins += np.bincount(own.argmax(axis=1)[rows] * shard.n_classes + losers, None, len(wins))
+    return wins.reshape(shard.n_classes, -1)

@@ -28,7 +28,7 @@ class Solution(NamedTuple):
     objectives: list[float]  # after each iteration
     gap: float = math.inf  # a proven bound on the model's relative distance to the optimum
     outcome: Outcome = Outcome.STOPPED
-    separation: Separation | None = None
+    separation: Separation | None = None  # from when it is found, whatever the outcome
 
 
 class Problem:
@@ -98,7 +98,8 @@ class Problem:
 
         best, values, outcome = Iterate(point.theta, point.value), list[float](), None
         while outcome is None:
-            if observe and observe(Solution(partial(self.to_model, best.theta), values[:])):
+            model = partial(self.to_model, best.theta)
+            if observe and observe(Solution(model, values[:], separation=lookout.found)):
                 outcome = Outcome.STOPPED
             elif relative(best.gap, best.value) <= tol:
                 outcome = Outcome.PROVEN
@@ -114,11 +115,8 @@ class Problem:
 
         values = values or [best.value / self.scale]
         if lookout.found:
-            separation = self._in_users_terms(simplest(objective, self._origin(), lookout.found))
-            outcome = outcome if outcome is Outcome.STOPPED else Outcome.SEPARABLE
-            return Solution(
-                partial(self.to_model, best.theta), values, math.inf, outcome, separation
-            )
+            outcome = Outcome.SEPARABLE if outcome is Outcome.STALLED else outcome
+            return Solution(model, values, math.inf, outcome, lookout.found)
         return self._conclude(objective, best, values, outcome, tol)
 
     def _conclude(
@@ -143,8 +141,9 @@ class Problem:
         self, objective: Objective, point: Point, tol: float, lookout: Lookout
     ) -> Iterates:
         outcome = yield from minimise(objective, point, tol, lookout)
-        if outcome is Outcome.SEPARABLE:
-            yield from ridge_path(self.objective, self._origin())
+        if lookout.found:
+            lookout.found = self._in_users_terms(simplest(objective, lookout.found))
+            yield from ridge_path(self.objective, objective, self._origin())
         return outcome
 
     def _origin(self) -> np.ndarray:
@@ -163,7 +162,7 @@ class Problem:
 
     def _in_users_terms(self, found: Separation) -> Separation:
         features = found.features if self.features is None else self.features[found.features]
-        return Separation(features, np.flatnonzero(self.live)[found.classes])
+        return found._replace(features=features, classes=np.flatnonzero(self.live)[found.classes])
 
     def to_theta(self, model: Model, centred: bool) -> np.ndarray:
         coef, intercept = model

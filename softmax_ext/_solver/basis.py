@@ -6,6 +6,7 @@ others nearly explain is replaced by what they leave of it, worked out in twice 
 The coefficients and their penalty stay the user's. Gradients and steps are in the new basis.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,12 +15,14 @@ import numpy as np
 from .._compiled import FLOAT64, algebra, vectors
 from .._data import Data, Shard
 from .._rows import rows_of
+from .._targets import INT64, Targets
 from .vectors import EPSILON
 
 EXPLAINED = 1e-4  # the share of its square that a column must keep in order to stay
 FEW_TERMS = 4  # a mixture of so few columns is no accident, however few rows have weight
 ROUNDS = 4  # each takes at least eight digits off what is left of a column
 REPEATS = 16 * EPSILON  # what rounding can leave of a column that was computed from others
+SUSPECT = 1e-10  # and what the errors of the factors can add to that
 
 
 class Shears(NamedTuple):
@@ -145,8 +148,8 @@ def _sheared_gram(shard: Shard, features: np.ndarray, shears: Shears) -> np.ndar
     return np.triu(total)
 
 
-def _regress(gram: np.ndarray, order: np.ndarray) -> Shears:
-    """Gram-Schmidt in this order, and shears for the columns that earlier ones explain."""
+def _regress(gram: np.ndarray, order: np.ndarray, n_forced: int = 0) -> Shears:
+    """Gram-Schmidt in order, and shears for columns that earlier ones explain, and the last few."""
     lengths = np.sqrt(gram.diagonal()[order])
     cosines = gram[np.ix_(order, order)] / lengths / lengths[:, None]
     units, n_kept = np.zeros_like(cosines), 0  # orthonormal combinations of the columns that stay
@@ -155,7 +158,7 @@ def _regress(gram: np.ndarray, order: np.ndarray) -> Shears:
         earlier = units[:n_kept, :j]
         along = np.einsum("ij,j->i", earlier, cosines[j, :j])
         shares, left = np.einsum("i,ij->j", along, earlier), 1 - float((along**2).sum())
-        if left > EXPLAINED * (1 + float((shares**2).sum())):
+        if left > EXPLAINED * (1 + float((shares**2).sum())) and j < len(order) - n_forced:
             units[n_kept, : j + 1] = np.append(-shares, 1) / left**0.5
             n_kept += 1
             continue
@@ -166,19 +169,60 @@ def _regress(gram: np.ndarray, order: np.ndarray) -> Shears:
     return Shears(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def mere_repeats(shard: Shard, basis: Basis, shift: np.ndarray | None) -> np.ndarray:
-    """For each replaced column, whether all that is left of it is the rounding of X's values."""
+def find_repeats(
+    data: Data, basis: Basis, shift: np.ndarray | None, fit_intercept: bool
+) -> tuple[Basis, np.ndarray]:
+    """For each replaced column, whether all that is left of it is the rounding of X's values.
+
+    One that nearly is may be hidden by the factors' errors, so the basis is refined to tell.
+    """
+    left = data.gather(_leftovers, basis, shift, merge=np.maximum)
+    suspects = basis.replaced[(left > REPEATS) & (left < SUSPECT)]
+    if len(suspects):
+        even = data.map(_with_even_errors, basis, shift)
+        gram = even.gather(_sheared_gram, basis.features, basis.shears)
+        sound = (gram.diagonal() > 0) & ~np.isin(basis.lines, basis.replaced[left < SUSPECT])
+        sound[-1] = fit_intercept
+        order = np.r_[np.flatnonzero(sound)[::-1], basis.lines.searchsorted(suspects)]
+        targets, sources, factors = _regress(gram + np.triu(gram, 1).T, order, len(suspects))
+        more = Shears(basis.lines[targets], basis.lines[sources], factors)
+        more = Shears(*(field[np.isin(more.targets, suspects)] for field in more))
+        basis = Basis(basis.shears.then(more), data.n_features)
+        left = data.gather(_leftovers, basis, shift, merge=np.maximum)
+    return basis, left <= REPEATS
+
+
+def _leftovers(shard: Shard, basis: Basis, shift: np.ndarray | None) -> np.ndarray:
+    """For each replaced column, the most that a row keeps of it, as a share of its terms."""
+    blocks = _remains(shard, basis, shift)
+    return np.max([(left / terms).max(axis=1, initial=0) for _, left, terms in blocks], axis=0)
+
+
+def _with_even_errors(shard: Shard, basis: Basis, shift: np.ndarray | None) -> Shard:
+    """Weighted so that no row's rounding errors count for more than another's."""
+    weights = np.zeros(shard.rows._replace(chosen=None).n_rows)
+    for stored, _, terms in _remains(shard, basis, shift):
+        least = terms.min(axis=1, keepdims=True, initial=np.inf)
+        weights[stored] = (least / terms).min(axis=0) ** 2
+    return Shard(shard.rows, Targets(np.zeros(len(weights), INT64), None, weights), shard.n_classes)
+
+
+def _remains(
+    shard: Shard, basis: Basis, shift: np.ndarray | None
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Positions of rows with weight, the sizes of their replaced columns, and of those's terms."""
     places = basis.lines.searchsorted(basis.replaced)
-    weights, repeats = shard.in_use(shard.row_weights), np.ones(len(places), bool)
+    positions = np.arange(shard.n_rows) if shard.rows.chosen is None else shard.rows.chosen
     for block, values in shard.rows.blocks(basis.features):
-        values = values if weights is None else values[weights[block] > 0]
-        left = np.abs(basis.new_columns(values)[places])
+        stored = positions[block]
+        if shard.row_weights is not None:
+            used = shard.row_weights[stored] > 0
+            stored, values = stored[used], values[used]
         sizes = np.abs(values if shift is None else values + shift[basis.features])
         # The factors' own errors reach every row, even one whose terms are all 0.
         exponents = np.frexp(sizes)[1].sum(axis=0) / np.count_nonzero(sizes, axis=0).clip(1)
         terms = np.einsum("jk,ik->ji", basis.recipes[places, :-1], sizes + 2**exponents)
-        repeats &= (left <= REPEATS * terms).all(axis=1)
-    return repeats
+        yield stored, np.abs(basis.new_columns(values)[places]), terms
 
 
 def in_basis(shard: Shard, basis: Basis, emptied: np.ndarray) -> Shard:

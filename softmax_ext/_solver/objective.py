@@ -9,7 +9,7 @@ import numpy as np
 
 from .._compiled import FLOAT32, FLOAT64
 from .._data import Columns, Data, Position, Shard, merge_moments
-from .basis import NO_SHEARS, Basis, find_shears, in_basis, mere_repeats
+from .basis import NO_SHEARS, Basis, find_repeats, find_shears, in_basis
 from .penalty import Penalty
 from .vectors import EPSILON, combine, dot, row_norms
 
@@ -121,7 +121,7 @@ class Objective:
         )
         data, emptied = self.given[0], np.zeros(len(basis.replaced), bool)
         if not self.penalty.strength:  # nothing would keep it from fitting rounding errors
-            emptied = data.gather(mere_repeats, basis, self.shift, merge=np.logical_and)
+            basis, emptied = find_repeats(data, basis, self.shift, self.fit_intercept)
         data = data.map(in_basis, basis, emptied)
         other = copy.copy(self)
         other.basis = basis
@@ -158,9 +158,6 @@ class Objective:
     def value(self, theta: np.ndarray) -> float:
         at = Position(self.as_direction(theta), self.scale)
         return self.data.gather(Shard.loss, at) + self.penalty.value(theta[:-1])
-
-    def evaluate_in_basis(self, theta: np.ndarray, damping: float) -> Point:
-        return self._evaluate(self.as_move(theta), Position(theta, self.scale, damping))
 
     def relaxed(self, point: Point, cutoff: float) -> Point:
         """The point on a loss without its least likely classes, which is nowhere above this one."""

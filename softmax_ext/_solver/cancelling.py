@@ -123,7 +123,8 @@ class Block:
     def forgiving(self) -> Correction | None:
         """For a Hessian that float64 cannot tell from a singular one. It leaves what that hides."""
         hidden = self.margin * self.curvatures + self.errors * self.extent[:, None]
-        if (solved := self._solve(self.curvatures * (self.held + 1) + hidden)) is None:
+        idle = (hidden == 0) & (self.unwanted == 0)  # a column that no row in doubt has
+        if (solved := self._solve(self.curvatures * (self.held + 1) + hidden + idle)) is None:
             return None
         move, distance, freedom = solved
         theta, length = np.abs(self.point.at.theta[self.lines]), np.abs(move)

@@ -76,7 +76,8 @@ def minimise(
             if relative(gap, point.value) <= tol:
                 return Outcome.PROVEN
         if watch.is_stuck(point.value, step):
-            return Outcome.STALLED
+            found = separable and separable(objective, point, watch.n_steps, True)
+            return Outcome.SEPARABLE if found else Outcome.STALLED
         if watch.is_time_to_look(tried) and (other := objective.untangled(point)) is not objective:
             objective, point = other, other.evaluate(point.theta)
             ladder, certificate = Ladder(other, FLOAT64), Certificate(other, tol)
@@ -130,7 +131,7 @@ def _prove_by_step(
         proof = certificate.prove(point, step.direction, forgiving=forgiving)
     if relative(proof.gap, point.value) > certificate.tol and step.gain < ROUNDING * point.value:
         proof = min(proof, certificate.prove(point, forgiving=forgiving))  # the step may be noise
-    if proof is NO_PROOF and certificate.objective.penalty.strength:
+    if proof is NO_PROOF and forgiving:
         proof = prove_relaxed(certificate, point, partial(_prove_smooth, certificate, ladder))
     return proof
 

@@ -271,7 +271,7 @@ class Ladder:
         objective, dtype = self.objective, self.dtype
         rungs = [Blocks(objective, dtype, features)] if objective.shape[1] > 1 else []
         rungs += [Whole(objective, dtype, exact, features) for exact in (False, True)]
-        budget = objective.budget if features is None else max(objective.budget, 2**25)
+        budget = max(objective.budget, 2**20 if features is None else 2**25)
         return [rung for rung in rungs if rung.memory <= budget]
 
     def _dominant_features(self) -> np.ndarray:

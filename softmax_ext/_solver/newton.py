@@ -58,7 +58,7 @@ def minimise(
         # After an exact step the gradient alone usually gives a proof, so it needs no checking.
         hasty = ladder.exact and certificate.plain and watch.n_steps < 20 and not watch.n_near
         step = _newton_step(certificate, ladder, point, 0 if hasty else target / 2)
-        near = step.gain <= target / 3 and not point.at.damping
+        near = step.gain <= 0.45 * target and not point.at.damping
         watch.n_near += near
         tried, proof = near and not hasty, NO_PROOF
         if tried:

@@ -66,7 +66,7 @@ def conjugate_gradients(
             if complete and (gain or size <= 0):
                 break
         # Newton's error falls with the square of the gain, so solve to match.
-        wanted = min(0.05, 10 * gain / point.value) if accuracy is None else accuracy
+        wanted = min(0.05, 50 * gain / point.value) if accuracy is None else accuracy
         if gain > 2 * enough and size <= wanted * first_size:
             break
         product = objective.hessian_times(point, search)
@@ -90,7 +90,7 @@ def line_search(objective: Smooth, start: Point, step: Step, longest: float) -> 
     if not step.slope < 0:
         return None
     progress = step.gain / start.value
-    wanted = min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 1e-4 else 0.0
+    wanted = min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 3e-3 else 0.0
     noise, move = ROUNDING * start.value, objective.as_move(step.direction)
     best, length = None, 1.0
     low, high = (0.0, start.value, step.slope), None  # (length, value, slope) around the minimum

@@ -7,6 +7,7 @@ Environment:
 
 import os
 import re
+import shutil
 import sys
 import sysconfig
 import tempfile
@@ -20,6 +21,7 @@ from setuptools.errors import CCompilerError
 
 PACKAGE = "softmax_ext._compiled"
 KERNEL_MODULES = ["linear", "functions", "algebra", "vectors"]  # slowest to compile first
+BOUNDARY_MODULES = ["descriptors", "checks"]  # built once
 GENERATED = Path("build/generated")
 WINDOWS = sys.platform == "win32"
 
@@ -55,18 +57,20 @@ def gnu(flags: list[str]) -> list[str]:
     return [f"/clang:{flag}" for flag in flags] if WINDOWS else flags
 
 
-def translate(module: str) -> Path:
-    """The C file for src/<module>.pyx, made again only if its sources have changed."""
+def translate(module: str, folder: str) -> Path:
+    """The C file for src/<folder>/<module>.pyx, made again only if its sources have changed."""
     [extension] = cythonize(
-        Extension(f"{PACKAGE}.{module}", [f"src/{module}.pyx"]),
+        Extension(f"{PACKAGE}.{module}", [f"src/{folder}/{module}.pyx"]),
         build_dir=str(GENERATED),
-        include_path=["src"],
+        include_path=["src", str(GENERATED)],
         compiler_directives={
             "language_level": 3,
             "boundscheck": False,
             "wraparound": False,
             "cdivision": True,
             "binding": False,
+            "embedsignature": True,  # for the test of the stubs
+            "embedsignature.format": "clinic",
         },
     )
     return Path(extension.sources[0])
@@ -112,7 +116,8 @@ def variant(module: str, c_file: Path, tier: str, bits: int) -> Extension:
 def threads_extension() -> Extension:
     """It also records which tiers were built, so that one left out is not taken for broken."""
     macros: dict[str, object] = {"BUILT_TIERS": f'"{" ".join(TIERS)}"'}
-    return extension("threads", translate("threads"), macros, [] if WINDOWS else [*FLAGS])
+    c_file = translate("threads", "threads")
+    return extension("threads", c_file, macros, [] if WINDOWS else [*FLAGS])
 
 
 class BuildKernels(build_ext):
@@ -156,7 +161,9 @@ class BuildKernels(build_ext):
         threads.extra_link_args += link_flags
 
 
-c_files = {module: force_inlining(translate(module)) for module in KERNEL_MODULES}
+# Cython looks for a compiled module's .pxd under the module's full name.
+shutil.copytree("src/boundary", GENERATED.joinpath(*PACKAGE.split(".")), dirs_exist_ok=True)
+c_files = {module: force_inlining(translate(module, module)) for module in KERNEL_MODULES}
 setup(
     ext_modules=[
         *(
@@ -164,6 +171,10 @@ setup(
             for source in c_files.items()
             for tier in TIERS
             for bits in (32, 64)
+        ),
+        *(
+            extension(name, translate(name, "boundary"), {}, gnu(FLAGS))
+            for name in BOUNDARY_MODULES
         ),
         threads_extension(),
     ],

@@ -1,17 +1,18 @@
 """Argument checks for arrays, axes and numbers, shared with the NumPy reference."""
 
 import math
-import numbers
-import operator
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
-from numpy.exceptions import AxisError
 from numpy.typing import ArrayLike
 
 from ._compiled import COMPUTED_IN, FLOAT32
+from ._compiled.checks import check_integer as check_integer
+from ._compiled.checks import check_number as check_number
+from ._compiled.checks import is_readable
 from ._frames import frame_values, is_frame, to_array
 
 Axes = int | tuple[int, ...] | None
@@ -19,16 +20,18 @@ Axes = int | tuple[int, ...] | None
 TO_FLOATS = "convert it to an array of float32 or float64"
 
 
-def is_dask(value: Any) -> bool:
+def is_dask(value: object) -> bool:
     return type(value).__module__.startswith("dask")
 
 
-def is_masked_array(value: Any) -> bool:
+def is_masked_array(value: object) -> bool:
     return "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray)  # slow to import
 
 
 def as_numbers(value: ArrayLike, name: str, cure: str = TO_FLOATS) -> ndarray:
     """The value as an array that the kernels can read, copied only if they could not."""
+    if is_readable(value):
+        return value
     array: Any = value
     if type(array) is not ndarray:
         if is_dask(array):
@@ -42,8 +45,8 @@ def as_numbers(value: ArrayLike, name: str, cure: str = TO_FLOATS) -> ndarray:
             array = to_array(array)
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array: {error}") from None
-    if array.dtype in COMPUTED_IN and array.flags.aligned:
-        return array
+        if is_readable(array):
+            return array
     if is_frame(value) and array.dtype.kind not in "biuf":  # as mixed or nullable numbers are
         values = frame_values(value, name)
         return values if isinstance(values, ndarray) else values.toarray()
@@ -76,78 +79,20 @@ def as_logits(
     return x, mask if shown is None else mask & shown
 
 
-def check_integer(value: Any, name: str, lowest: float = -math.inf) -> int:
-    if type(value) is not int:
-        if isinstance(value, bool) or not hasattr(value, "__index__"):
-            raise TypeError(f"{name} must be an integer, not {value!r}")
-        value = operator.index(value)
-    if value < lowest:
-        raise ValueError(f"{name} must be at least {lowest}, not {value}")
-    return value
-
-
-def check_number(
-    value: Any, name: str, *, positive: bool = False, below: float = math.inf
-) -> float:
-    """A number from 0 (unless it must be positive) up to, but not including, `below`."""
-    if type(value) is not float:
-        if not isinstance(value, numbers.Real) and getattr(value, "shape", None) != ():
-            raise TypeError(f"{name} must be a number, not {value!r}")
-        value = float(value)
-    if not 0 <= value < below or (positive and value == 0):
-        sign = "positive" if positive else "non-negative"
-        limit = "finite" if below == math.inf else f"below {below:g}"
-        raise ValueError(f"{name} must be {sign} and {limit}, not {value}")
-    return value
-
-
-def check_switch(value: Any, name: str) -> bool:
+def check_switch(value: object, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
 
-def check_fraction(value: Any, name: str) -> float:
-    value = check_number(value, name)
-    if value > 1:
-        raise ValueError(f"{name} must be between 0 and 1, not {value}")
-    return value
+def check_fraction(value: object, name: str) -> float:
+    fraction = check_number(value, name)
+    if fraction > 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {fraction}")
+    return fraction
 
 
-def check_temperature(temperature: Any, dtype: np.dtype) -> float:
-    temperature = check_number(temperature, "temperature", positive=True)
-    limit = 1e35 if COMPUTED_IN[dtype] is FLOAT32 else 1e300
-    if not 1 / limit <= temperature <= limit:
-        raise ValueError(
-            f"temperature must be between {1 / limit:g} and {limit:g} for "
-            f"{COMPUTED_IN[dtype]} results, not {temperature}"
-        )
-    return temperature
-
-
-def check_axis(axis: Any, ndim: int) -> int:
-    """The axis, counted from the front. A scalar is taken as one row of one entry."""
-    if type(axis) is not int:
-        axis = check_integer(axis, "axis")
-    span = ndim or 1
-    if not -span <= axis < span:
-        raise AxisError(axis, ndim)
-    return axis % span
-
-
-def axis_bits(axis: Axes, ndim: int) -> int:
-    """The axes as a set of bits."""
-    if axis is None:
-        return (1 << ndim) - 1
-    if not isinstance(axis, tuple):
-        return 1 << check_axis(axis, ndim)
-    bits = {1 << check_axis(each, ndim) for each in axis}
-    if len(bits) < len(axis):
-        raise ValueError(f"axis {axis} names an axis twice")
-    return sum(bits)
-
-
-def check_writable(array: Any, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+def check_writable(array: object, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
     if not isinstance(array, ndarray):
         raise TypeError(
             f"{name} is written in place, so it must be a NumPy array, not {type(array).__name__}"
@@ -174,7 +119,7 @@ def check_pair(grad: ArrayLike, result: ArrayLike, name: str) -> tuple[ndarray, 
     return grad, result, COMPUTED_IN[result.dtype] if dtype is FLOAT32 else dtype
 
 
-def first_entry(array: ndarray, bad: ndarray, column_names: list[Any] | None = None) -> str:
+def first_entry(array: ndarray, bad: ndarray, column_names: Sequence[object] | None = None) -> str:
     """Words for the value and position of the first bad entry."""
     position = tuple(int(i) for i in np.unravel_index(np.argmax(bad), bad.shape))
     if column_names is not None:
@@ -182,7 +127,9 @@ def first_entry(array: ndarray, bad: ndarray, column_names: list[Any] | None = N
     return f"{array[position]} at position {position[0] if len(position) == 1 else position}"
 
 
-def check_non_negative(array: ndarray, name: str, column_names: list[Any] | None = None) -> float:
+def check_non_negative(
+    array: ndarray, name: str, column_names: Sequence[object] | None = None
+) -> float:
     """Returns the largest entry."""
     if not array.size:
         return 0.0

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy import ndarray
@@ -12,15 +12,22 @@ from sklearn.exceptions import NotFittedError
 
 from ._checks import as_numbers, check_switch, is_dask
 from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
+from ._compiled.descriptors import Layer, Prediction, Targets
 from ._frames import names_if_frame
 from ._inputs import rows_like
 from ._labels import check_y, make_targets
 from ._rows import Rows, refuse_non_finite
-from ._targets import INT64, Targets, in_range
+from ._targets import INT64, in_range
 
 Callback = Callable[[Any], Any]
 
-_LOGITS, _PROBABILITIES, _LOG_PROBABILITIES, _CLASSES = range(4)
+# To look up a member of an enum is slow beside the prediction of one row.
+_LOGITS, _CLASSES = Prediction.LOGITS, Prediction.CLASSES
+
+
+class Measures(NamedTuple):
+    loss: float  # the mean
+    accuracy: float
 
 
 class NotSaved:
@@ -63,11 +70,11 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> ndarray:
         """The probabilities, of shape (samples, classes), in the order of `classes_`."""
-        return self._predict(X, _PROBABILITIES)
+        return self._predict(X, Prediction.PROBABILITIES)
 
     def predict_log_proba(self, X: Any) -> ndarray:
         """The logarithms of the probabilities, finite even where those round to 0."""
-        return self._predict(X, _LOG_PROBABILITIES)
+        return self._predict(X, Prediction.LOG_PROBABILITIES)
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy; for a table `y`, the share of its weight on the predicted class."""
@@ -75,13 +82,13 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         targets = make_targets(
             y, check_y(y, rows.n_rows), self.classes_, sample_weight, allow_unknown=True
         )
-        return measure(rows, targets, *self._layer(), X=X)[1]
+        return measure(rows, targets, *self._layer(), X=X).accuracy
 
     def loss(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean cross-entropy, without the penalty or the class weights."""
         rows = self._rows(X, scan=False)
         targets = make_targets(y, check_y(y, rows.n_rows), self.classes_, sample_weight)
-        return measure(rows, targets, *self._layer(), FLOAT64, X=X)[0]
+        return measure(rows, targets, *self._layer(), FLOAT64, X=X).loss
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, as an archive that `softmax_ext.load` reads."""
@@ -99,7 +106,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         if not hasattr(self, "coef_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
-    def _check_before_fit(self, callback: Any) -> None:
+    def _check_before_fit(self, callback: object) -> None:
         for name, value in vars(self).items():
             if type(value) is NotSaved:
                 raise ValueError(
@@ -111,7 +118,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         for name in ("fit_intercept", "warm_start"):
             check_switch(getattr(self, name, False), name)
 
-    def _publish(self, features: dict[str, Any], **fitted: Any) -> None:
+    def _publish(self, features: dict[str, Any], **fitted: object) -> None:
         """Replace the fitted state in one step, so that Ctrl-C cannot leave half of it."""
         kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
         self.__dict__ = kept | features | fitted
@@ -148,25 +155,25 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         coef = check_start(self.coef_, "coef_", shape)
         return coef, check_start(intercept, "intercept_", shape[:1])
 
-    def _predict(self, X: Any, mode: int) -> Any:
+    def _predict(self, X: Any, what: Prediction) -> Any:
         if type(X) is not ndarray and is_dask(X):
             from ._dask import predict_lazily
 
             self._check_fitted()
-            return predict_lazily(self, X, mode)
+            return predict_lazily(self, X, what)
         rows = self._rows(X, scan=False)
         coef, intercept, n_classes = self._layer()
         n_rows = rows.n_rows
-        if mode == _CLASSES:
+        if what is _CLASSES:
             out = np.empty(n_rows, INT64)
         else:
-            out = np.empty((n_rows, len(coef) if mode == _LOGITS else n_classes), rows.dtype)
+            out = np.empty((n_rows, len(coef) if what is _LOGITS else n_classes), rows.dtype)
         for dtype in _precisions(rows, coef):
-            if linear[dtype].predict(mode, rows, coef, intercept, n_classes, out):
+            if linear[dtype].predict(rows, Layer(coef, intercept), n_classes, what=what, out=out):
                 break
         else:
             _refuse_logits(rows, X)
-        if mode == _CLASSES:
+        if what is _CLASSES:
             return np.asarray(self.classes_).take(out)
         return out[:, 0] if out.shape[-1] == 1 else out
 
@@ -198,21 +205,20 @@ def measure(
     dtype: np.dtype | None = None,
     *,
     X: object = None,
-) -> tuple[float, float]:
-    """The mean loss and the accuracy. X, the source of the rows, names a column in an error."""
+) -> Measures:
+    """X, the source of the rows, names a column in an error."""
     if (weights := targets.sample_weight) is not None:
         targets = targets._replace(sample_weight=in_range(weights, weights.max())[0])
+    layer = Layer(coef, intercept)
     for tried in _precisions(rows, coef) if dtype is None else (dtype,):
-        loss, correct, mass, sound = linear[tried].loss(
-            rows, targets, coef, intercept, n_classes, accuracy=True
-        )
-        if sound:
+        totals = linear[tried].loss(rows, targets, layer, n_classes, accuracy=True)
+        if totals.sound:
             break
     else:
         _refuse_logits(rows, X)
-    if not mass:
+    if not totals.mass:
         raise ValueError("All weights are zero: sample_weight or y must have a non-zero entry")
-    return loss / mass, correct / mass
+    return Measures(totals.loss / totals.mass, totals.correct / totals.mass)
 
 
 def _refuse_logits(rows: Rows, X: object) -> NoReturn:

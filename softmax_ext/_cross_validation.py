@@ -163,7 +163,7 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
     def _split(
         self, X: Any, data: Shard, classes: np.ndarray, groups: Any
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        labels, table = data.targets[:2]
+        labels, table = data.targets.labels, data.targets.table
         numbers = labels if table is None else table.argmax(axis=1)
         if hasattr(self.cv, "__index__"):
             n_folds = check_integer(self.cv, "cv", 2)

@@ -13,6 +13,7 @@ from dask.delayed import Delayed
 
 from ._checks import is_dask
 from ._chunks import Chunks, cut_alike
+from ._compiled.descriptors import Prediction
 from ._data import Shard
 from ._frames import column_names, frame_values, is_frame
 from ._inputs import MULTI_LABEL, check_names, check_X, refuse_too_many_classes
@@ -169,7 +170,7 @@ def distributed_training_set(X: Any, y: Any, sample_weight: Any) -> tuple[DaskDa
     return DaskData(shards, chunks.starts).describe(), classes
 
 
-def predict_lazily(model: Any, X: Any, mode: int) -> da.Array:
+def predict_lazily(model: Any, X: Any, what: Prediction) -> da.Array:
     """One of the model's predictions for each chunk of rows, computed when asked for."""
     names = _check_X(X)
     is_array = names is None
@@ -178,8 +179,8 @@ def predict_lazily(model: Any, X: Any, mode: int) -> da.Array:
     check_names(model, sample if is_array else X._meta)
     model = copy.deepcopy(model)  # a later fit must not change what is computed
     vars(model).pop("feature_names_in_", None)
-    meta = model._predict(sample, mode)[:0]
-    predict = functools.partial(_predict_chunk, model, mode, meta, names)
+    meta = model._predict(sample, what)[:0]
+    predict = functools.partial(_predict_chunk, model, what, meta, names)
     if not is_array:
         return X.map_partitions(predict, meta=meta)
     return X.rechunk({1: -1}).map_blocks(
@@ -188,11 +189,11 @@ def predict_lazily(model: Any, X: Any, mode: int) -> da.Array:
 
 
 def _predict_chunk(
-    model: Any, mode: int, empty: np.ndarray, names: list[Any] | None, X: Any
+    model: Any, what: Prediction, empty: np.ndarray, names: list[Any] | None, X: Any
 ) -> np.ndarray:
     if not X.shape[0]:
         return empty
     if is_frame(X):
         _require_columns(X, names)
         X = check_X(X)
-    return model._predict(X, mode)
+    return model._predict(X, what)

@@ -6,16 +6,18 @@ Coefficients are `theta`, of shape (features + 1, outputs) with the intercept la
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, algebra, linear
-from ._rows import Replaced, Rows, refuse_non_finite, rows_of
-from ._targets import INT64, Targets, table_masses
+from ._compiled.descriptors import CACHED_TOTALS, GROUP, Layer, Replaced, Targets, Totals
+from ._rows import Rows, refuse_non_finite, rows_of
+from ._targets import INT64, table_masses
 
-GROUP = 16  # rows in a group of the kernels' curvature cache
 FAR = 16  # standard deviations from 0 at which a column's offset starts to cost precision
+
+PerRow = TypeVar("PerRow", np.ndarray, np.ndarray | None)
 
 
 class Columns(NamedTuple):
@@ -51,6 +53,14 @@ class Position(NamedTuple):
     damping: float = 0.0  # how far towards the targets the Hessian's probabilities are moved
     cutoff: float = 0.0  # if not 0, a class this far below a row's peak is closed, unless its own
 
+    def same_as(self, other: "Position | None") -> bool:
+        return other is self or (
+            other is not None
+            and (self.scale, self.damping, self.cutoff)
+            == (other.scale, other.damping, other.cutoff)
+            and np.array_equal(self.theta, other.theta)
+        )
+
 
 class Data(Protocol):
     """Rows in one `Shard`, or in many on other machines."""
@@ -85,6 +95,7 @@ class Shard:
         self.per_row = float(self.n_features)
         if rows.sparse and rows.starts is not None:
             self.per_row = len(rows.values) / (len(rows.starts) - 1)
+        self._cache_row_bytes = FLOAT32.itemsize * (n_classes + CACHED_TOTALS)
         self._cache: np.ndarray | None = None
         self._cached_at: Position | None = None
         self._norms: np.ndarray | None = None
@@ -118,7 +129,11 @@ class Shard:
 
     def with_classes(self, kept: np.ndarray) -> "Shard":
         """Without the classes that have no weight."""
-        labels, table, _, class_weight, *_ = self.targets
+        labels, table, class_weight = (
+            self.targets.labels,
+            self.targets.table,
+            self.targets.class_weight,
+        )
         numbers = np.where(kept, np.cumsum(kept) - 1, -1)
         targets = self.targets._replace(
             labels=None if labels is None else numbers[labels],
@@ -168,35 +183,35 @@ class Shard:
         No class's residual in a row is larger, and nor is its curvature.
         """
         losses = np.empty(self.n_rows)
-        layer = *_layer(at.theta), self.n_classes, at.scale
-        linear[FLOAT64].loss(self.rows, self.targets, *layer, row_losses=losses, cutoff=at.cutoff)
+        self._loss(self.rows, at, row_losses=losses)
         doubts = np.zeros(self.rows._replace(chosen=None).n_rows)
         doubts[slice(None) if self.rows.chosen is None else self.rows.chosen] = losses
         masses = 1 if self.row_weights is None else self.row_weights
         doubts = doubts.clip(max=at.scale * masses) ** power
-        return Shard(self.rows, Targets(np.zeros(len(doubts), INT64), None, doubts), self.n_classes)
+        targets = Targets(labels=np.zeros(len(doubts), INT64), sample_weight=doubts)
+        return Shard(self.rows, targets, self.n_classes)
 
     # Sums that do not depend on theta.
 
     @cached_property
     def row_weights(self) -> np.ndarray | None:
         """Of every stored row, or None if all are 1."""
-        labels, table, sample_weight, class_weight, *_ = self.targets
-        weights = None
-        if table is not None:
-            weights = table_masses(table, 1, "C", class_weight)
-        elif class_weight is not None:
-            weights = class_weight[labels]
+        targets, sample_weight, weights = self.targets, self.targets.sample_weight, None
+        if targets.table is not None:
+            weights = table_masses(targets.table, 1, "C", targets.class_weight)
+        elif targets.class_weight is not None:
+            weights = targets.class_weight[targets.labels]
         if weights is None or sample_weight is None:
             return sample_weight if weights is None else weights
         return weights * sample_weight
 
-    def in_use(self, array: Any) -> Any:
+    def in_use(self, array: PerRow) -> PerRow:
         return array if array is None or self.rows.chosen is None else array[self.rows.chosen]
 
     def class_masses(self) -> np.ndarray:
-        labels, table, weights = map(self.in_use, self.targets[:3])
+        table, weights = self.in_use(self.targets.table), self.in_use(self.targets.sample_weight)
         if table is None:
+            labels = np.asarray(self.in_use(self.targets.labels))
             masses = np.bincount(labels, weights, self.n_classes).astype(FLOAT64)
         else:
             weights = np.ones(len(table)) if weights is None else weights
@@ -205,10 +220,9 @@ class Shard:
 
     def lightest_target(self) -> float:
         """A lower bound on the weight of any target that has some."""
-        factors = [array for array in self.targets[1:4] if array is not None]
-        return (
-            math.prod(float(np.min(a, initial=a.max(), where=a > 0)) for a in factors) or math.inf
-        )
+        factors = self.targets.table, self.targets.sample_weight, self.targets.class_weight
+        least = [float(np.min(a, initial=a.max(), where=a > 0)) for a in factors if a is not None]
+        return math.prod(least) or math.inf
 
     def moments(self) -> tuple[float, Columns]:
         weights = self.in_use(self.row_weights)
@@ -216,26 +230,23 @@ class Shard:
         # Sums about one of the rows keep their precision, whatever the columns' offsets.
         origin = np.zeros(self.n_features)
         if not self.sparse:
-            origin = self.rows.take(slice(i := 0 if weights is None else weights.argmax(), i + 1))[
-                0
-            ]
+            heaviest = 0 if weights is None else weights.argmax()
+            [origin] = self.rows.take(slice(heaviest, heaviest + 1))
         sums = algebra[FLOAT64].column_sums(self.rows, self.row_weights, origin)
         with np.errstate(all="ignore"):
-            mean, square = sums[:, :2].sum(axis=0) / (mass or 1)
+            mean, square = sums.total / (mass or 1), sums.squares / (mass or 1)
             variance = np.maximum(square - mean**2, 0)
             if not math.isfinite((variance + origin**2).sum() * max(mass, 1)):
                 refuse_non_finite(self.rows)
                 raise ValueError("X has values so large that their squares overflow; scale it")
-        low, high = sums[:, 2].min(axis=0), sums[:, 3].max(axis=0)
-        return mass, Columns(origin + mean, variance, origin + low, origin + high)
+        return mass, Columns(origin + mean, variance, origin + sums.low, origin + sums.high)
 
     def gram(
         self, standard: tuple[np.ndarray, np.ndarray] | None = None, share: float = 1
     ) -> np.ndarray:
         """The weighted Gram matrix of [X, 1]; from a share of the rows, as in `grams`, if given."""
         norms = None if standard is None or share >= 1 else self.row_norms(standard, FLOAT64)
-        pair = np.zeros((1, 2), np.int64)
-        [upper] = algebra[FLOAT64].grams(self.rows, self.row_weights, 0, pair, norms, share)
+        upper = algebra[FLOAT64].gram(self.rows, self.row_weights, norms=norms, row_share=share)
         return np.triu(upper) + np.triu(upper, 1).T
 
     def row_norms(self, standard: tuple[np.ndarray, np.ndarray], dtype: np.dtype) -> np.ndarray:
@@ -254,18 +265,15 @@ class Shard:
 
     def evaluate(self, at: Position) -> tuple[float, np.ndarray, np.ndarray]:
         """The summed loss times scale, its gradient, and each class's sum of p (1 - p)."""
-        if self._cache is None and 4 * (self.n_classes + 2) * self.n_rows <= self.budget:
+        if self._cache is None and self._cache_row_bytes * self.n_rows <= self.budget:
             self._cache = self._new_cache(self.n_rows)
         gradient, variances = np.empty_like(at.theta), np.empty(self.n_classes)
         self._cached_at = None
-        loss, _, _, finite = linear[FLOAT64].loss(
-            self.rows, self.targets, *_layer(at.theta), self.n_classes, at.scale,
-            *_layer(gradient), None, None, self._cache, variances, at.damping, at.cutoff,
-        )  # fmt: skip
+        totals = self._loss(self.rows, at, _layer(gradient), cache=self._cache, variances=variances)
         self._cached_at = at
-        if not finite:
+        if not totals.sound:
             refuse_non_finite(self.rows)
-        return loss, gradient, variances
+        return totals.loss, gradient, variances
 
     def curvature(self, at: Position, direction: np.ndarray) -> np.ndarray:
         """The Hessian times a direction, in the direction's type."""
@@ -304,10 +312,29 @@ class Shard:
         columns = columns and columns._replace(values=columns.values**2)
         return self.with_rows(rows._replace(values=rows.values**2, by_column=columns))
 
-    def _second_order(self, at: Position, dtype: np.dtype, direction: Any, out: Any) -> float:
+    def _loss(
+        self,
+        rows: Rows,
+        at: Position,
+        gradient: Layer | None = None,
+        *,
+        row_losses: np.ndarray | None = None,
+        cache: np.ndarray | None = None,
+        variances: np.ndarray | None = None,
+    ) -> Totals:
+        return linear[FLOAT64].loss(
+            rows, self.targets, _layer(at.theta), self.n_classes,
+            scale=at.scale, damping=at.damping, cutoff=at.cutoff,
+            gradient=gradient, row_losses=row_losses, cache=cache, variances=variances,
+        )  # fmt: skip
+
+    def _second_order(
+        self, at: Position, dtype: np.dtype, direction: np.ndarray | None, out: np.ndarray
+    ) -> float:
         return linear[dtype].curvature(
-            self.rows, self.targets, *_layer(at.theta), self.n_classes, at.scale,
-            at.damping, at.cutoff, self._cache_at(at), *_layer(direction), *_layer(out),
+            self.rows, self.targets, _layer(at.theta), self.n_classes,
+            scale=at.scale, damping=at.damping, cutoff=at.cutoff, cache=self._cache_at(at),
+            direction=None if direction is None else _layer(direction), out=_layer(out),
         )  # fmt: skip
 
     def grams(
@@ -333,19 +360,16 @@ class Shard:
                 norms = kernels.row_norms(rows, *standard, np.empty(rows.n_rows, dtype))
             elif share < 1 and self._norms is not None:
                 norms = self._norms[block]
-            part = kernels.grams(rows, cache, self.n_classes, pairs, norms, share)
+            part = kernels.grams(rows, cache, pairs, norms=norms, row_share=share)
             total = part if total is None else np.add(total, part, out=total)
         assert total is not None
         return total
 
     def _new_cache(self, n_rows: int) -> np.ndarray:
-        return np.zeros((-(-n_rows // GROUP), self.n_classes + 2, GROUP), FLOAT32)
+        return np.zeros((-(-n_rows // GROUP), self.n_classes + CACHED_TOTALS, GROUP), FLOAT32)
 
     def _cache_at(self, at: Position) -> np.ndarray | None:
-        last = self._cached_at
-        if last is not at and not (
-            last and last[1:] == at[1:] and np.array_equal(last.theta, at.theta)
-        ):
+        if not at.same_as(self._cached_at):
             self.evaluate(at)
         return self._cache
 
@@ -357,32 +381,21 @@ class Shard:
                 for part, values in rows.blocks(features):
                     yield block, rows_of(values), cache[part.start // GROUP : part.stop // GROUP]
             return
-        if (cache := self._cache_at(at)) is not None:
-            yield slice(None), self.rows, cache
+        if (whole := self._cache_at(at)) is not None:
+            yield slice(None), self.rows, whole
             return
-        step = max(int(min(self.budget, 2**27) / (4 * (self.n_classes + 2))), 1024)
+        step = max(int(min(self.budget, 2**27) / self._cache_row_bytes), 1024)
         for start in range(0, self.n_rows, step):
             positions = np.arange(start, min(start + step, self.n_rows))
             chosen = positions if self.rows.chosen is None else self.rows.chosen[positions]
-            rows, cache = (
-                self.rows._replace(chosen=chosen, by_column=None),
-                self._new_cache(len(chosen)),
-            )
-            linear[FLOAT64].loss(
-                rows,
-                self.targets,
-                *_layer(at.theta),
-                self.n_classes,
-                at.scale,
-                cache=cache,
-                damping=at.damping,
-                cutoff=at.cutoff,
-            )
+            rows = self.rows._replace(chosen=chosen, by_column=None)
+            cache = self._new_cache(len(chosen))
+            self._loss(rows, at, cache=cache)
             yield slice(start, start + step), rows, cache
 
 
-def _layer(theta: np.ndarray | None) -> tuple[Any, Any]:
-    return (None, None) if theta is None else (theta[:-1].T, theta[-1])
+def _layer(theta: np.ndarray) -> Layer:
+    return Layer(theta[:-1].T, theta[-1])
 
 
 def merge_moments(a: tuple[float, Columns], b: tuple[float, Columns]) -> tuple[float, Columns]:

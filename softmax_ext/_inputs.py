@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from ._checks import as_numbers, is_dask, is_masked_array
-from ._compiled import COMPUTED_IN, FLOAT64
+from ._compiled import FLOAT64
+from ._compiled.checks import is_readable
 from ._data import Shard
 from ._frames import column_names, frame_values, is_frame, known_to_sklearn, names_if_frame
 from ._labels import (
@@ -54,7 +55,7 @@ def check_X(X: Any, name: str = "X", *, scan: bool = True) -> Any:
             return values
         elif is_masked_array(X):
             X = as_numbers(X, name)
-    if type(X) is ndarray and X.ndim == 2 and X.size and X.dtype in COMPUTED_IN and X.flags.aligned:
+    if is_readable(X) and X.ndim == 2 and X.size:
         return X
     X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=name)
     if is_sparse(X):

@@ -191,8 +191,8 @@ def make_targets(
                     f"{name} has the label {first_entry(checked, labels < 0)}, which is not one of "
                     f"the classes {np.array2string(classes, threshold=20)}"
                 )
-        return Targets(labels, None, sample_weight)
-    return Targets(None, in_class_order(y, checked, classes, name), sample_weight)
+        return Targets(labels=labels, sample_weight=sample_weight)
+    return Targets(table=in_class_order(y, checked, classes, name), sample_weight=sample_weight)
 
 
 def in_class_order(y: Any, table: ndarray, classes: ndarray, name: str = "y") -> ndarray:

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from ._checks import as_numbers
 from ._compiled import COMPUTED_IN, FLOAT32, functions, linear
+from ._compiled.descriptors import Layer, Targets
 from ._rows import Rows, as_matrix, rows_of
-from ._targets import Reduction, Targets, check_targets
+from ._targets import Reduction, check_targets
 
 LARGE_LAYER = 4 << 20  # bytes of coef, past which each thread cannot have a gradient of its own
 LOGIT_BYTES = 76 << 20  # of logits held at once for a large layer
@@ -79,13 +80,14 @@ def linear_cross_entropy(
     )
     total = 0.0
     if n_rows and n_classes:
-        large = (
-            rows.starts is None and n_classes * max(n_features * dtype.itemsize, 1024) > LARGE_LAYER
-        )
-        total = (_by_blocks if large else _fused)(
-            rows, coef, intercept, targets, scale, dtype, result
-        )
-    return result if reduction == "none" else LinearCrossEntropy(dtype.type(total), *result[1:])
+        coef_bytes = n_classes * max(n_features * dtype.itemsize, 1024)
+        run = _by_blocks if rows.starts is None and coef_bytes > LARGE_LAYER else _fused
+        total = run(rows, Layer(coef, intercept), targets, scale, dtype, result)
+    if reduction == "none":
+        return result
+    return LinearCrossEntropy(
+        dtype.type(total), result.grad_coef, result.grad_intercept, result.grad_X
+    )
 
 
 def check_layer(
@@ -114,35 +116,46 @@ def _counted(targets: Targets) -> np.ndarray:
     return counted if targets.sample_weight is None else counted & (targets.sample_weight > 0)
 
 
+def _of_rows(targets: Targets, rows: slice) -> Targets:
+    arrays = {
+        name: getattr(targets, name) for name in ("labels", "table", "sample_weight", "row_sums")
+    }
+    return targets._replace(**{name: a[rows] for name, a in arrays.items() if a is not None})
+
+
 def _fused(
     rows: Rows,
-    coef: np.ndarray,
-    intercept: np.ndarray | None,
+    layer: Layer,
     targets: Targets,
     scale: float,
     dtype: np.dtype,
     out: LinearCrossEntropy,
 ) -> float:
-    run, layer = linear[dtype].loss, (targets, coef, intercept, len(coef), scale)
-    total, _, _, finite = run(rows, *layer, *out[1:], out.loss)
-    if not finite and out.grad_coef is not None:
+    loss, n_classes = linear[dtype].loss, len(layer.coef)
+    gradient = None if out.grad_coef is None else Layer(out.grad_coef, out.grad_intercept)
+    totals = loss(
+        rows, targets, layer, n_classes,
+        scale=scale, gradient=gradient, grad_X=out.grad_X, row_losses=out.loss,
+    )  # fmt: skip
+    if not totals.sound and gradient is not None:
         # An ignored row's gradient is 0, but 0 times its NaN is not: go again without it.
-        out.grad_coef[...] = 0
+        gradient.coef[...] = 0
         if len(chosen := np.flatnonzero(_counted(targets))):
-            run(rows._replace(chosen=chosen), *layer, out.grad_coef)
-    return total
+            counted = rows._replace(chosen=chosen)
+            loss(counted, targets, layer, n_classes, scale=scale, gradient=Layer(gradient.coef))
+    return totals.loss
 
 
 def _by_blocks(
     rows: Rows,
-    coef: np.ndarray,
-    intercept: np.ndarray | None,
+    layer: Layer,
     targets: Targets,
     scale: float,
     dtype: np.dtype,
     out: LinearCrossEntropy,
 ) -> float:
     """Three matrix products for each block of rows, with the threads sharing out the classes."""
+    coef, intercept = layer.coef, layer.intercept
     matmul, counted, total = linear[dtype].matmul, _counted(targets), 0.0
     step = min(max(LOGIT_BYTES // (len(coef) * dtype.itemsize), 1), 384)
     buffer = np.empty((min(step, rows.n_rows), len(coef)), dtype)
@@ -155,13 +168,12 @@ def _by_blocks(
         if intercept is not None:
             logits[...] = intercept
         matmul(X, coef.T, logits, intercept is not None)
-        wanted = out.grad_coef is not None or out.grad_X is not None
-        total += float(
-            functions[dtype].loss(
-                logits, 1, False, 1.0, None, targets.of_rows(block), scale,
-                None if out.loss is None else out.loss[block], logits if wanted else None,
-            )
-        )  # fmt: skip
+        gradient = None if out.grad_coef is None and out.grad_X is None else logits
+        losses = None if out.loss is None else out.loss[block]
+        loss = functions[dtype].loss(
+            logits, _of_rows(targets, block), 1, scale=scale, row_losses=losses, gradient=gradient
+        )
+        total += float(loss)
         if out.grad_coef is not None:
             matmul(logits.T, X, out.grad_coef, start > 0)
         if out.grad_intercept is not None:

@@ -6,17 +6,14 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike, DTypeLike
 
-from ._checks import as_logits, check_axis, check_temperature
-from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, functions, vectors
+from ._checks import as_logits
+from ._compiled import COMPUTED_IN, FLOAT64, functions, vectors
+from ._compiled.checks import check_axis, is_readable
 from ._softmax import deliver, usable_output
 from ._targets import Order, Reduction, check_labels, check_targets
 
-# A short cut for the usual small call, which the full checks would outlast.
-_PLAIN = functions[FLOAT32].plain_loss, functions[FLOAT64].plain_loss
-_DEFAULTS = -1, 1.0, 0.0, -100, "mean"
-_LOSS, _GRADIENT, _NLL = range(3)
-
-_fill_one_hot = vectors[FLOAT64].one_hot
+_IGNORED = -100
+_DEFAULTS = -1, 1.0, 0.0, _IGNORED, "mean"
 
 
 def cross_entropy(
@@ -64,7 +61,7 @@ def cross_entropy(
     array([0.12692801, 0.69314718])
     """
     return _loss(
-        _LOSS, logits, target, axis, temperature, None,
+        logits, target, axis, temperature, None,
         class_weight, sample_weight, label_smoothing, ignore_index, reduction,
     )  # fmt: skip
 
@@ -103,8 +100,8 @@ def cross_entropy_grad(
     (0.6931, array([[ 0.5, -0.5]]))
     """
     return _loss(
-        _GRADIENT, logits, target, axis, temperature, out,
-        class_weight, sample_weight, label_smoothing, ignore_index, reduction,
+        logits, target, axis, temperature, out,
+        class_weight, sample_weight, label_smoothing, ignore_index, reduction, with_gradient=True,
     )  # fmt: skip
 
 
@@ -138,8 +135,8 @@ def nll_loss(
     1.25
     """
     return _loss(
-        _NLL, log_probs, target, axis, 1.0, None,
-        class_weight, sample_weight, label_smoothing, ignore_index, reduction,
+        log_probs, target, axis, 1.0, None,
+        class_weight, sample_weight, label_smoothing, ignore_index, reduction, x_is_log=True,
     )  # fmt: skip
 
 
@@ -172,12 +169,11 @@ def one_hot(
     one = np.array(1, dtype)
     if one.dtype.kind not in "biufc":
         raise TypeError(f"dtype must be numeric or boolean, not {one.dtype}")
-    return _fill_one_hot(labels, one, np.empty((*labels.shape, n_classes), one.dtype))
+    return vectors[FLOAT64].one_hot(labels, one, np.empty((*labels.shape, n_classes), one.dtype))
 
 
 def _loss(
-    operation: int,
-    x: Any,
+    x: ArrayLike,
     target: ArrayLike,
     axis: int,
     temperature: float,
@@ -187,19 +183,22 @@ def _loss(
     smoothing: float,
     ignore_index: int,
     reduction: str,
+    x_is_log: bool = False,
+    with_gradient: bool = False,
 ) -> Any:
     if (
-        type(x) is ndarray
-        and out is class_weight is sample_weight is None
+        out is class_weight is sample_weight is None
         and (axis, temperature, smoothing, ignore_index, reduction) == _DEFAULTS
-        and (result := _PLAIN[x.itemsize == 8](x, target, operation)) is not None
-    ):
-        return result
-    x, where = as_logits(x, "log_probs" if operation == _NLL else "logits")
+        and is_readable(x)
+    ):  # a short cut for the usual small call, which the full checks would outlast
+        result = functions[x.dtype].try_mean_loss(
+            x, target, _IGNORED, x_is_log=x_is_log, with_gradient=with_gradient
+        )
+        if result is not None:
+            return result
+    x, where = as_logits(x, "log_probs" if x_is_log else "logits")
     shape, dtype = x.shape, COMPUTED_IN[x.dtype]
     axis = check_axis(axis, len(shape))
-    if type(temperature) is not float or temperature != 1.0:
-        temperature = check_temperature(temperature, dtype)
     order: Order = "F" if x.flags.fnc else "C"
     targets, scale = check_targets(
         target, shape, axis, order, dtype,
@@ -209,11 +208,13 @@ def _loss(
     if reduction == "none":
         row_losses = np.zeros(shape[:axis] + shape[axis + 1 :], dtype, order)
     if out is not None:
-        gradient = usable_output(out, dtype, (x,), targets[:4])
-    if operation == _GRADIENT and gradient is None:
+        needed = targets.labels, targets.table, targets.sample_weight, targets.class_weight
+        gradient = usable_output(out, dtype, (x,), needed)
+    if with_gradient and gradient is None:
         gradient = np.empty_like(x, dtype, "C" if 0 in x.strides and order == "C" else "K")
     total = functions[dtype].loss(
-        x, axis, operation == _NLL, temperature, where, targets, scale, row_losses, gradient
-    )
+        x, targets, axis, scale=scale, temperature=temperature, x_is_log=x_is_log, where=where,
+        row_losses=row_losses, gradient=gradient,
+    )  # fmt: skip
     loss = total if row_losses is None else row_losses[()]
     return loss if gradient is None else (loss, deliver(gradient, out))

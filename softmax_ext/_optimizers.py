@@ -1,7 +1,7 @@
 """In-place SGD and Adam updates."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -9,22 +9,8 @@ from numpy.typing import ArrayLike
 
 from ._checks import as_numbers, check_integer, check_number, check_writable
 from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, vectors
-
-_TRY_STEP = vectors[FLOAT32].try_step, vectors[FLOAT64].try_step
-
-
-class Rule(NamedTuple):
-    """An optimiser's settings, in the order that the kernels read them."""
-
-    adam: bool
-    rate: float
-    weight_decay: float = 0.0
-    momentum: float = 0.9  # beta1 for Adam
-    nesterov: bool = False
-    beta2: float = 0.999
-    eps: float = 1e-8
-    decoupled: bool = False
-    step: int = 1
+from ._compiled.checks import is_readable
+from ._compiled.descriptors import Rule
 
 
 def sgd_step(
@@ -64,10 +50,8 @@ def sgd_step(
     array([0.9, 2.1])
     """
     rule = sgd_rule(lr, velocity, momentum, nesterov, weight_decay)
-    if velocity is None:
-        _step(rule, (param, grad), ())
-    else:
-        _step(rule, (param, grad, velocity), ("velocity",))
+    if not (is_readable(param) and vectors[param.dtype].try_step(rule, param, grad, velocity)):
+        _step(rule, param, grad, {} if velocity is None else {"velocity": velocity})
 
 
 def adam_step(
@@ -111,47 +95,44 @@ def adam_step(
     >>> param
     array([0.9, 1.1])
     """
-    _step(adam_rule(step, lr, betas, eps, weight_decay, decoupled), (param, grad, m, v), ("m", "v"))
+    rule = adam_rule(step, lr, betas, eps, weight_decay, decoupled)
+    if not (is_readable(param) and vectors[param.dtype].try_step(rule, param, grad, m, v)):
+        _step(rule, param, grad, {"m": m, "v": v})
 
 
-# These two give a Rule's fields as a plain tuple, which is several times quicker to make.
-
-
-def sgd_rule(lr: Any, velocity: Any, momentum: Any, nesterov: bool, decay: Any) -> tuple[Any, ...]:
+def sgd_rule(lr: float, velocity: object, momentum: float, nesterov: bool, decay: float) -> Rule:
     lr, decay = check_number(lr, "lr"), check_number(decay, "weight_decay")
     momentum = check_number(momentum, "momentum")
     if momentum and velocity is None:
         raise ValueError("momentum needs velocity: pass np.zeros_like(param), and keep it")
     if nesterov and not momentum:
         raise ValueError("nesterov needs a positive momentum")
-    return False, lr, decay, momentum, nesterov, 0.0, 0.0, False, 1
+    return Rule(adam=False, rate=lr, weight_decay=decay, momentum=momentum, nesterov=nesterov)
 
 
 def adam_rule(
-    step: Any, lr: Any, betas: Any, eps: Any, decay: Any, decoupled: bool
-) -> tuple[Any, ...]:
+    step: int, lr: float, betas: tuple[float, float], eps: float, decay: float, decoupled: bool
+) -> Rule:
     if not hasattr(betas, "__len__") or len(betas) != 2:
         raise ValueError(f"betas must be a pair of numbers, not {betas!r}")
-    return (
-        True,
-        check_number(lr, "lr"),
-        check_number(decay, "weight_decay"),
-        check_number(betas[0], "betas[0]", below=1),
-        False,
-        check_number(betas[1], "betas[1]", below=1),
-        check_number(eps, "eps"),
-        decoupled,
-        check_integer(step, "step", 1),
+    return Rule(
+        adam=True,
+        rate=check_number(lr, "lr"),
+        weight_decay=check_number(decay, "weight_decay"),
+        momentum=check_number(betas[0], "betas[0]", below=1),
+        beta2=check_number(betas[1], "betas[1]", below=1),
+        eps=check_number(eps, "eps"),
+        decoupled=decoupled,
+        step=check_integer(step, "step", 1),
     )
 
 
-def check_step(arrays: tuple[Any, ...], state_names: tuple[str, ...]) -> ndarray:
-    """Check (param, grad, *state), and return grad in param's type."""
-    param, grad, *state = arrays
+def check_step(param: ndarray, grad: ArrayLike, moments: dict[str, ndarray]) -> ndarray:
+    """Check the arrays of a step, and return grad in param's type."""
     dtype = getattr(param, "dtype", FLOAT64)
     if isinstance(param, ndarray) and dtype not in (FLOAT32, FLOAT64):
         raise TypeError(f"param has dtype {dtype}; convert it to float32 or float64")
-    written = list(zip(("param", *state_names), (param, *state), strict=True))
+    written = [("param", param), *moments.items()]
     for name, array in written:
         check_writable(array, name, getattr(param, "shape", ()), dtype)
     for (name, array), (other_name, other) in itertools.combinations(written, 2):
@@ -163,23 +144,20 @@ def check_step(arrays: tuple[Any, ...], state_names: tuple[str, ...]) -> ndarray
     return grad.astype(dtype, copy=False)
 
 
-def _step(rule: tuple[Any, ...], arrays: tuple[Any, ...], state_names: tuple[str, ...]) -> None:
-    param = arrays[0]
-    if type(param) is ndarray and _TRY_STEP[param.itemsize == 8](arrays, rule):
-        return
-    grad = check_step(arrays, state_names)
-    written = (param, *arrays[2:])
-    if any(np.may_share_memory(grad, array) for array in written):
+def _step(rule: Rule, param: ndarray, grad: ArrayLike, moments: dict[str, ndarray]) -> None:
+    """A step on arrays that the kernel cannot take as they are."""
+    grad = check_step(param, grad, moments)
+    if any(np.may_share_memory(grad, array) for array in (param, *moments.values())):
         grad = grad.copy()
-    modes: Any = [["readwrite", "contig", "aligned"] for _ in arrays]
-    modes[1][0] = "readonly"
+    arrays = param, grad, *moments.values()
+    modes: Any = [["readonly" if a is grad else "readwrite", "contig", "aligned"] for a in arrays]
     # The iterator lines the arrays up a cached chunk at a time, and writes each one back.
     # The views make float64 of a 64-bit longdouble, which the kernel would pass over.
     with np.nditer(
-        [np.asarray(a).view(COMPUTED_IN[a.dtype]) for a in (param, grad, *written[1:])],
+        [np.asarray(a).view(COMPUTED_IN[a.dtype]) for a in arrays],
         ["external_loop", "buffered", "zerosize_ok"],
         modes,
         buffersize=16384,
     ) as chunks:
         for chunk in chunks:
-            _TRY_STEP[param.itemsize == 8](chunk, rule)
+            vectors[param.dtype].try_step(rule, *chunk)

@@ -2,39 +2,24 @@
 
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from ._checks import as_numbers, is_dask
-from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64
+from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, descriptors
 from ._frames import frame_values, is_frame
 from ._sparse import as_csr, csr_arrays, is_sparse
 
-# Below this width, or above this density, sparse rows multiply faster as small dense tiles.
+# Below this width, or above this density, sparse rows multiply faster as small dense copies.
 NARROW, CROWDED = 64, 0.25
 
 
-class Replaced(NamedTuple):
-    """Values to read in place of some columns."""
+class Rows(descriptors.Rows):
+    """A dense matrix, or the three arrays of a CSR one, with what Python needs to know of them."""
 
-    features: ndarray
-    values: ndarray  # float64, (stored rows, features)
-
-
-class Rows(NamedTuple):
-    """A dense matrix, or the three arrays of a CSR one."""
-
-    values: ndarray
-    columns: ndarray | None
-    starts: ndarray | None
-    n_features: int
-    sparse: bool = False  # whether products visit the stored values alone
-    chosen: ndarray | None = None  # the rows in use, if not all
-    shift: ndarray | None = None  # taken from each row as it is read, unless sparse
-    by_column: Any = None  # the stacked transposes of runs of rows, for a faster gradient
-    replaced: Replaced | None = None  # not shifted; and not for sparse products
+    __slots__ = ()
 
     @property
     def n_rows(self) -> int:
@@ -67,7 +52,8 @@ class Rows(NamedTuple):
             part, done = (X if run >= n_rows else X[first : first + run]).tocsc(), starts[-1][-1]
             values[done : done + part.nnz], places[done : done + part.nnz] = part.data, part.indices
             starts.append(part.indptr[1:].astype(kind) + done)
-        return self._replace(by_column=Rows(values, places, np.concatenate(starts), run, True))
+        by_column = Rows(values, run, columns=places, starts=np.concatenate(starts), sparse=True)
+        return self._replace(by_column=by_column)
 
     def take(self, positions: slice | ndarray, features: ndarray | None = None) -> ndarray:
         """A few rows as the kernels see them, in a dense float64 array; features are ascending."""
@@ -128,14 +114,14 @@ def as_matrix(X: Any, name: str = "X") -> Any:
 def rows_of(X: Any, name: str = "X") -> Rows:
     """The rows of an array or a CSR matrix."""
     if isinstance(X, ndarray):
-        return tuple.__new__(Rows, (X, None, None, X.shape[1], False, None, None, None, None))
+        return Rows(X, X.shape[1])
     n_rows, n_features = X.shape
     values, columns, starts = csr_arrays(X, name)
     values = as_numbers(values, name)
     if values.dtype not in (FLOAT32, FLOAT64) or not values.flags.c_contiguous:
         values = values.astype(COMPUTED_IN[values.dtype])
     sparse = n_features > NARROW and len(values) < CROWDED * n_rows * n_features
-    return Rows(values, columns, starts, n_features, sparse)
+    return Rows(values, n_features, columns=columns, starts=starts, sparse=sparse)
 
 
 def lasting_rows(rows: Rows, copy_sparse: bool) -> Rows:
@@ -144,9 +130,11 @@ def lasting_rows(rows: Rows, copy_sparse: bool) -> Rows:
     Sparse rows then need a copy: `resize`, `sum_duplicates` and others rewrite them in place.
     """
     if rows.columns is None or rows.starts is None:
-        return Rows(pinned(rows.values), *rows[1:])
+        return rows._replace(values=pinned(rows.values))
     keep = np.copy if copy_sparse else pinned
-    return Rows(keep(rows.values), keep(rows.columns), keep(rows.starts), *rows[3:])
+    return rows._replace(
+        values=keep(rows.values), columns=keep(rows.columns), starts=keep(rows.starts)
+    )
 
 
 def refuse_non_finite(

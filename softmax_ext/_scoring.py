@@ -12,7 +12,7 @@ from numpy import ndarray
 from sklearn.metrics import average_precision_score, get_scorer, make_scorer
 
 from ._classifier import SoftmaxClassifier, measure
-from ._compiled import FLOAT64, linear
+from ._compiled import FLOAT64, descriptors, linear
 from ._data import Shard
 from ._frames import take_rows
 
@@ -85,10 +85,11 @@ class FoldScorer:
             return math.nan
         if self.scoring == "neg_log_loss":
             losses = np.empty(len(test))
-            linear[FLOAT64].loss(rows, data.targets, *layer, n_classes, row_losses=losses)
+            fitted = descriptors.Layer(*layer)
+            linear[FLOAT64].loss(rows, data.targets, fitted, n_classes, row_losses=losses)
             return -np.minimum(losses, WORST_LOSS * masses).sum() / masses.sum()
         if self.scorer is None:
-            return measure(rows, data.targets, *layer, n_classes)[1]
+            return measure(rows, data.targets, *layer, n_classes).accuracy
         test, y, weights = self._examples(test if self.takes_weights else test[masses > 0])
         X = data.rows.matrix()[test] if self.frame is None else take_rows(self.frame, test)
         model = as_estimator(classes_=self.classes, coef_=layer[0], intercept_=layer[1])

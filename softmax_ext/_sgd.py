@@ -13,11 +13,11 @@ from sklearn.utils import check_random_state
 from . import _stream
 from ._checks import check_fraction, check_integer, check_number, check_switch
 from ._classifier import Callback, SoftmaxClassifier, check_start
+from ._compiled.descriptors import Rule
 from ._data import Shard, recentre
 from ._epochs import Epochs
 from ._inputs import check_X, describe_features, rows_like, training_set, weigh_classes
 from ._labels import check_y, class_weights, make_targets
-from ._optimizers import Rule
 from ._progress import Progress
 from ._rows import Rows, refuse_non_finite, rows_of
 from ._step_size import choose_metric
@@ -255,7 +255,7 @@ class SoftmaxSGD(SoftmaxClassifier):
                     history_={"loss": np.empty(0), "accuracy": np.empty(0)}, _progression=past,
                 )  # fmt: skip
             return self
-        past = Progression(*past[:4], past.rows_seen + n_rows, past.mass_seen + mass)
+        past = past.with_more(n_rows, mass)
 
         # A sparse step touches few coefficients, so save those rather than copy them all.
         in_place = (
@@ -305,8 +305,9 @@ class SoftmaxSGD(SoftmaxClassifier):
         momentum = check_number(self.momentum, "momentum", below=1)
         if adam and momentum:
             raise ValueError('momentum is for optimizer="sgd"; Adam has its own')
+        alpha = check_number(self.alpha, "alpha")
         settings = Settings(
-            Rule(adam, rate, check_number(self.alpha, "alpha"), 0.9 if adam else momentum),
+            Rule(adam=adam, rate=rate, weight_decay=alpha, momentum=0.9 if adam else momentum),
             automatic,
             2 if adam else int(momentum > 0),
             ALL_ROWS

@@ -6,21 +6,11 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from ._checks import (
-    Axes,
-    as_logits,
-    axis_bits,
-    check_axis,
-    check_pair,
-    check_temperature,
-    check_writable,
-)
-from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, functions
+from ._checks import Axes, as_logits, check_pair, check_writable
+from ._compiled import COMPUTED_IN, functions
+from ._compiled.checks import is_like, is_readable
 
-# These take an ndarray of their own type, an int axis and a float temperature straight to the
-# kernel, and return None for anything else. The full checks would outlast a small call.
-_PLAIN = functions[FLOAT32].plain, functions[FLOAT64].plain
-_SOFTMAX, _LOG_SOFTMAX, _LOGSUMEXP = range(3)
+# Each function hands a usual call straight to its kernel, which checks the axis and temperature.
 
 
 def softmax(
@@ -58,7 +48,9 @@ def softmax(
     >>> sx.softmax([1.0, 5.0, 1.0], where=[True, False, True])
     array([0.5, 0. , 0.5])
     """
-    return _normalise(_SOFTMAX, x, axis, temperature, where, out)
+    if where is None and out is None and is_readable(x):
+        return functions[x.dtype].softmax(x, axis, temperature)
+    return _normalise(x, axis, temperature, where, out, log=False)
 
 
 def log_softmax(
@@ -86,7 +78,9 @@ def log_softmax(
     >>> sx.log_softmax([0.0, -40.0])
     array([-4.24835426e-18, -4.00000000e+01])
     """
-    return _normalise(_LOG_SOFTMAX, x, axis, temperature, where, out)
+    if where is None and out is None and is_readable(x):
+        return functions[x.dtype].softmax(x, axis, temperature, log=True)
+    return _normalise(x, axis, temperature, where, out, log=True)
 
 
 def logsumexp(
@@ -111,16 +105,10 @@ def logsumexp(
     >>> sx.logsumexp([[0.0, 0.0], [1000.0, 0.0]]).round(4).tolist()
     [0.6931, 1000.0]
     """
-    if where is None and not keepdims and type(x) is ndarray:
-        result = _PLAIN[x.itemsize == 8](_LOGSUMEXP, x, None, axis, 1.0)
-        if result is not None:
-            return result
+    if where is None and is_readable(x):
+        return functions[x.dtype].logsumexp(x, axis, keepdims=keepdims)
     x, where = as_logits(x, "x", where)
-    reduced = axis_bits(axis, x.ndim)
-    result = functions[x.dtype].logsumexp(x, reduced, where)
-    if keepdims:
-        return result.reshape([1 if reduced >> i & 1 else n for i, n in enumerate(x.shape)])
-    return result
+    return functions[x.dtype].logsumexp(x, axis, keepdims=keepdims, where=where)
 
 
 def softmax_backward(
@@ -154,7 +142,9 @@ def softmax_backward(
     >>> sx.softmax_backward([1.0, 0.0], [0.5, 0.5])
     array([ 0.25, -0.25])
     """
-    return _backward(grad, probs, "probs", axis, False, temperature, out)
+    if out is None and is_readable(grad) and is_like(probs, grad):
+        return functions[grad.dtype].backward(grad, probs, axis, temperature)
+    return _backward(grad, probs, axis, temperature, out, log=False)
 
 
 def log_softmax_backward(
@@ -186,38 +176,38 @@ def log_softmax_backward(
     >>> sx.log_softmax_backward([1.0, 0.0], sx.log_softmax([3.0, 3.0]))
     array([ 0.5, -0.5])
     """
-    return _backward(grad, log_probs, "log_probs", axis, True, temperature, out)
+    if out is None and is_readable(grad) and is_like(log_probs, grad):
+        return functions[grad.dtype].backward(grad, log_probs, axis, temperature, log=True)
+    return _backward(grad, log_probs, axis, temperature, out, log=True)
 
 
 def _normalise(
-    operation: int, x: Any, axis: Axes, temperature: float, where: Any, out: ndarray | None
+    x: ArrayLike,
+    axis: Axes,
+    temperature: float,
+    where: ArrayLike | None,
+    out: ndarray | None,
+    log: bool,
 ) -> ndarray:
-    if where is None and out is None and type(x) is ndarray:
-        result: ndarray = _PLAIN[x.itemsize == 8](operation, x, None, axis, temperature)
-        if result is not None:
-            return result
     x, where = as_logits(x, "x", where)
-    reduced, temperature = axis_bits(axis, x.ndim), check_temperature(temperature, x.dtype)
     direct = usable_output(out, COMPUTED_IN[x.dtype], (x,), (where,))
-    result = functions[x.dtype].softmax(x, reduced, operation, temperature, where, direct)
+    result = functions[x.dtype].softmax(x, axis, temperature, log=log, where=where, out=direct)
     return deliver(result, out)
 
 
 def _backward(
-    grad: Any, y: Any, name: str, axis: int, log: bool, temperature: float, out: ndarray | None
+    grad: ArrayLike, y: ArrayLike, axis: int, temperature: float, out: ndarray | None, log: bool
 ) -> ndarray:
-    if out is None and type(grad) is type(y) is ndarray:
-        result: ndarray = _PLAIN[grad.itemsize == 8](log, grad, y, axis, temperature)
-        if result is not None:
-            return result
-    grad, y, dtype = check_pair(grad, y, name)
-    axis, temperature = check_axis(axis, y.ndim), check_temperature(temperature, dtype)
+    grad, y, dtype = check_pair(grad, y, "log_probs" if log else "probs")
     direct = usable_output(out, dtype, (grad, y), ())
-    return deliver(functions[dtype].backward(grad, y, axis, log, temperature, direct), out)
+    return deliver(functions[dtype].backward(grad, y, axis, temperature, log=log, out=direct), out)
 
 
 def usable_output(
-    out: ndarray | None, dtype: np.dtype, replaceable: tuple[Any, ...], needed: tuple[Any, ...]
+    out: ndarray | None,
+    dtype: np.dtype,
+    replaceable: tuple[ndarray, ...],
+    needed: tuple[ndarray | None, ...],
 ) -> ndarray | None:
     """Check `out`, and return it if a kernel may write there as it goes.
 

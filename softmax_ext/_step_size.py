@@ -6,9 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from ._compiled import FLOAT64, algebra
+from ._compiled.descriptors import Metric
 from ._data import Columns, Position, Shard
 from ._targets import INT64, Targets
-from ._trainer import Metric, Settings, Trainer
+from ._trainer import Settings, Trainer
 
 NARROW, WIDEST = 128, 1024  # features that are always decorrelated, and that can be
 ADAM_RATE = 0.1
@@ -32,7 +33,7 @@ def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
     mass = rows.n_rows if weights is None else data.with_rows(rows).class_masses().sum()
     # With two classes and no coefficients, the Hessian is a quarter of that matrix.
     labels = np.zeros(data.n_rows if weights is None else len(weights), INT64)
-    probe = Shard(rows, Targets(labels, None, weights), 2, math.inf)
+    probe = Shard(rows, Targets(labels=labels, sample_weight=weights), 2, math.inf)
     origin, largest = Position(np.zeros((data.n_features + 1, 1)), 4 / (mass or 1)), 0.0
     vector = np.random.default_rng(0).standard_normal(len(origin.theta)) + 0.5
     for _ in range(n_rounds):
@@ -47,7 +48,7 @@ def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
 
 def correlation(data: Shard, metric: Metric) -> np.ndarray:
     """The mean square of the standardised rows, from a sample if they are many."""
-    gram = data.gram(metric[:2], (8 * data.n_features + 4096) / data.n_rows)
+    gram = data.gram((metric.mean, metric.scale), (8 * data.n_features + 4096) / data.n_rows)
     gram /= gram[-1, -1]
     drift = np.outer(metric.mean, gram[-1, :-1] - metric.mean / 2)
     return (gram[:-1, :-1] - drift - drift.T) * metric.scale * metric.scale[:, None]

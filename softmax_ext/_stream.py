@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from ._compiled import FLOAT64
+from ._compiled.descriptors import Metric
 from ._data import Columns, Shard, far_offsets, merge_moments
 from ._frames import names_if_frame
 from ._inputs import refuse_too_many_classes
 from ._labels import distinct_labels, find_classes
 from ._rows import Rows
 from ._step_size import even_batch, first_rate, sharpness, standardise
-from ._trainer import Metric, Settings, Trainer
+from ._trainer import Settings, Trainer
 
 Moments = tuple[float, Columns]  # the weight of the rows so far, and their statistics
 
@@ -68,10 +69,8 @@ def follow(
 
 def _rate(data: Shard, metric: Metric, settings: Settings, rows_before: int) -> float:
     """A step that is stable on these rows, and shorter with experience."""
-    length, batch = (
-        float(data.row_norms(metric[:2], FLOAT64).mean()),
-        even_batch(settings, data.n_rows),
-    )
+    length = float(data.row_norms((metric.mean, metric.scale), FLOAT64).mean())
+    batch = even_batch(settings, data.n_rows)
     curvature = sharpness(data, metric, 3) if batch > 8 else length * (1 - 1 / batch)
     # Noise falls with the batch, and the floor lets the model follow a drifting stream.
     floor = min(0.1 * math.sqrt(batch), 1)

@@ -1,18 +1,19 @@
 """Checks a loss's targets and weights, and puts them in the form that the kernels read."""
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ._checks import as_numbers, check_fraction, check_integer, check_non_negative, first_entry
 from ._compiled import FLOAT64, functions, vectors
+from ._compiled.descriptors import NO_LABEL
+from ._compiled.descriptors import Targets as Targets
 
 Reduction = Literal["mean", "sum", "none"]
 Order = Literal["C", "F"]
 
-NO_LABEL = -(2**63)  # an ignore_index that ignores nothing
 INT64 = np.dtype(np.int64)
 
 _TO_INDICES = (
@@ -23,23 +24,6 @@ _FOR_BINARY_LOSS = (
     "For a binary loss on scores z and targets y, pass np.stack([np.zeros_like(z), z], axis=-1) "
     "and np.stack([1 - y, y], axis=-1)."
 )
-
-
-class Targets(NamedTuple):
-    """Either labels or a table. Arrays with an entry for each row are contiguous."""
-
-    labels: np.ndarray | None
-    table: np.ndarray | None
-    sample_weight: np.ndarray | None = None
-    class_weight: np.ndarray | None = None
-    row_sums: np.ndarray | None = None  # of the table, which only smoothing needs
-    smoothing: float = 0.0
-    ignore_index: int = NO_LABEL
-
-    def of_rows(self, rows: slice) -> "Targets":
-        fields = "labels", "table", "sample_weight", "row_sums"
-        arrays = {field: getattr(self, field) for field in fields}
-        return self._replace(**{k: v[rows] for k, v in arrays.items() if v is not None})
 
 
 def as_labels(labels: np.ndarray, name: str, order: Order = "C") -> np.ndarray:
@@ -61,20 +45,12 @@ def as_labels(labels: np.ndarray, name: str, order: Order = "C") -> np.ndarray:
     return whole
 
 
-def label_mass(
-    labels: np.ndarray,
-    name: str,
-    n_classes: int,
-    ignore_index: int = NO_LABEL,
-    sample_weight: np.ndarray | None = None,
-    class_weight: np.ndarray | None = None,
-) -> float:
+def label_mass(targets: Targets, name: str, n_classes: int) -> float:
     """The total weight of the labels, all of which must be in range."""
-    mass: float = vectors[FLOAT64].label_mass(
-        labels, n_classes, ignore_index, sample_weight, class_weight
-    )
+    mass = vectors[FLOAT64].label_mass(targets, n_classes)
     if not mass < math.inf:
-        bad = ((labels < 0) | (labels >= n_classes)) & (labels != ignore_index)
+        labels = np.asarray(targets.labels)
+        bad = ((labels < 0) | (labels >= n_classes)) & (labels != targets.ignore_index)
         raise ValueError(
             f"{name} has {first_entry(labels, bad)}, which is out of range for {n_classes} classes"
         )
@@ -90,7 +66,8 @@ def check_labels(labels: ArrayLike, n_classes: int | None) -> tuple[np.ndarray, 
     if n_classes is None:
         n_classes = max(int(labels.max()) + 1, 0) if labels.size else 0
     n_classes = check_integer(n_classes, "n_classes", 0)
-    label_mass(labels, "labels", n_classes, 0 if n_classes else NO_LABEL)  # ignore only a valid one
+    ignored = 0 if n_classes else NO_LABEL  # only a valid one
+    label_mass(Targets(labels=labels, ignore_index=ignored), "labels", n_classes)
     return labels, n_classes
 
 
@@ -120,7 +97,7 @@ def table_masses(
     """Each row's weighted sum, or NaN for a row with a negative entry."""
     table_order: Order = "F" if table.flags.fnc else "C"
     masses = np.zeros(table.shape[:axis] + table.shape[axis + 1 :], dtype, table_order)
-    functions[dtype].table_mass(table, axis, None, class_weight, masses)
+    functions[dtype].table_mass(table, axis, class_weight=class_weight, row_masses=masses)
     return np.asarray(masses, order=order)
 
 
@@ -130,8 +107,8 @@ def check_targets(
     axis: int,
     order: Order,
     dtype: np.dtype,
-    class_weight: Any,
-    sample_weight: Any,
+    class_weight: ArrayLike | None,
+    sample_weight: ArrayLike | None,
     smoothing: float,
     ignore_index: int,
     reduction: str,
@@ -141,29 +118,25 @@ def check_targets(
         raise ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
     if type(smoothing) is not float or smoothing:
         smoothing = check_fraction(smoothing, "label_smoothing")
-    if type(ignore_index) is not int:
-        ignore_index = check_integer(ignore_index, "ignore_index")
+    ignore_index = check_integer(ignore_index, "ignore_index")
     if not shape or shape[axis] == 1:
         raise ValueError(
             f"the logits have shape {shape}, with a single class, whose loss is always 0. "
             + _FOR_BINARY_LOSS
         )
     n_classes, rows = shape[axis], shape[:axis] + shape[axis + 1 :]
+    by_class = by_row = None
     class_unit = sample_unit = 1.0
     if class_weight is not None:
-        class_weight, class_unit = in_range(
-            *check_weights(class_weight, "class_weight", (n_classes,))
-        )
+        by_class, class_unit = in_range(*check_weights(class_weight, "class_weight", (n_classes,)))
     if sample_weight is not None:
-        sample_weight, sample_unit = in_range(
-            *check_weights(sample_weight, "sample_weight", rows, order)
-        )
+        by_row, sample_unit = in_range(*check_weights(sample_weight, "sample_weight", rows, order))
 
     target = as_numbers(target, "target", _TO_INDICES)
-    labels = table = row_sums = None
+    labels = table = row_sums = mass = None
     if target.shape == shape:
         table = target
-        mass = _table_mass(table, axis, dtype, sample_weight, class_weight)
+        mass = _table_mass(table, axis, dtype, by_row, by_class)
         if smoothing:
             row_sums = table_masses(table, axis, order, None, dtype)
     else:
@@ -175,10 +148,15 @@ def check_targets(
                 )
             target = target.reshape(rows)
         labels = as_labels(target, "target", order)
-        mass = label_mass(labels, "target", n_classes, ignore_index, sample_weight, class_weight)
-    targets = (labels, table, sample_weight, class_weight, row_sums, smoothing, ignore_index)
-    scale = class_unit * sample_unit if reduction != "mean" else 1 / mass if mass else 0.0
-    return tuple.__new__(Targets, targets), scale  # Targets(...) would add a third to a small call
+    targets = Targets(
+        labels=labels, table=table, sample_weight=by_row, class_weight=by_class, row_sums=row_sums,
+        smoothing=smoothing, ignore_index=ignore_index,
+    )  # fmt: skip
+    if mass is None:
+        mass = label_mass(targets, "target", n_classes)
+    if reduction != "mean":
+        return targets, class_unit * sample_unit
+    return targets, 1 / mass if mass else 0.0
 
 
 def _table_mass(
@@ -197,7 +175,9 @@ def _table_mass(
         )
     if sample_weight is not None:
         sample_weight = np.asarray(sample_weight, order="F" if table.flags.fnc else "C")
-    mass: float = functions[dtype].table_mass(table, axis, sample_weight, class_weight, None)
+    mass = functions[dtype].table_mass(
+        table, axis, sample_weight=sample_weight, class_weight=class_weight
+    )
     if not mass < math.inf:
         check_non_negative(table, "target")
         raise ValueError(f"target and its weights overflow {dtype} when added up; scale them")

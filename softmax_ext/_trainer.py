@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ._compiled import FLOAT64, linear
-from ._optimizers import Rule
+from ._compiled.descriptors import Layer, Metric, Rule, Targets
 from ._rows import Rows, refuse_non_finite
-from ._targets import INT64, Targets
+from ._targets import INT64
 
 
 class Settings(NamedTuple):
@@ -32,13 +32,9 @@ class Progression(NamedTuple):
     rows_seen: int
     mass_seen: float  # their total weight
 
-
-class Metric(NamedTuple):
-    """The coordinates in which steps are taken."""
-
-    mean: np.ndarray
-    scale: np.ndarray
-    decorrelate: np.ndarray | None = None
+    def with_more(self, n_rows: int, mass: float) -> "Progression":
+        n_rows, mass = self.rows_seen + n_rows, self.mass_seen + mass
+        return Progression(self.moments, self.by_feature, self.steps, self.seed, n_rows, mass)
 
 
 class Trainer:
@@ -88,7 +84,10 @@ class Trainer:
         return self.coef, self.intercept - np.einsum("kj,j->k", self.coef, self.shift)  # float64
 
     def progression(self) -> Progression:
-        return Progression(self.moments, self.by_feature, self.steps.item(), *self.past[3:])
+        past, steps = self.past, self.steps.item()
+        return Progression(
+            self.moments, self.by_feature, steps, past.seed, past.rows_seen, past.mass_seen
+        )
 
     def run(
         self, rows: Rows, targets: Targets, history: np.ndarray, rate: float | None = None
@@ -96,17 +95,19 @@ class Trainer:
         """An epoch for each row of history. Says whether the loss stayed finite."""
         settings, past = self.settings, self.past
         return linear[self.coef.dtype].train(
-            rows, targets, self.n_classes, past.rows_seen / (past.mass_seen or 1),
-            self.coef, self.intercept, settings.fit_intercept, self.moments,
-            settings.rule if rate is None else settings.rule._replace(rate=rate), self.metric,
-            settings.batch_size, past.seed if settings.shuffle else None, history, self.steps,
+            rows, targets, Layer(self.coef, self.intercept), self.n_classes,
+            rule=settings.rule if rate is None else settings.rule._replace(rate=rate),
+            metric=self.metric, moments=self.moments, steps=self.steps,
+            weight_scale=past.rows_seen / (past.mass_seen or 1),
+            fit_intercept=settings.fit_intercept, batch_size=settings.batch_size,
+            seed=past.seed if settings.shuffle else None, history=history,
         )  # fmt: skip
 
     def loss(self, rows: Rows, targets: Targets) -> float:
         """The training loss of the coefficients as they stand."""
         scale = self.past.rows_seen / self.past.mass_seen / rows.n_rows
-        kernel = linear[self.coef.dtype].loss
-        return kernel(rows, targets, self.coef, self.intercept, self.n_classes, scale)[0]
+        layer = Layer(self.coef, self.intercept)
+        return linear[self.coef.dtype].loss(rows, targets, layer, self.n_classes, scale=scale).loss
 
     def penalty(self) -> float:
         alpha = self.settings.rule.weight_decay

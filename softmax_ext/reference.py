@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import _checks, _linear_loss, _optimizers, _targets
 from ._checks import Axes
 from ._compiled import COMPUTED_IN, FLOAT64
+from ._compiled.checks import axis_bits, check_axis, check_temperature
 from ._rows import rows_of
 from ._softmax import deliver
 
@@ -25,7 +26,7 @@ def _logits(x: Any, name: str, where: Any = None) -> tuple[np.ndarray, np.dtype]
 
 
 def _axes(axis: Axes, ndim: int) -> tuple[int, ...]:
-    bits = _checks.axis_bits(axis, ndim)
+    bits = axis_bits(axis, ndim)
     return tuple(i for i in range(ndim) if bits >> i & 1)
 
 
@@ -46,7 +47,7 @@ def _split(x: np.ndarray, axes: tuple[int, ...], temperature: float) -> tuple[An
 
 
 def _log_probabilities(x: np.ndarray, axis: Axes, temperature: float, dtype: np.dtype) -> Any:
-    temperature = _checks.check_temperature(temperature, dtype)
+    temperature = check_temperature(temperature, dtype.itemsize)
     peak, gap, log_total = _split(x, _axes(axis, x.ndim), temperature)
     return np.where(peak == -np.inf, -np.inf, gap - log_total)
 
@@ -81,8 +82,8 @@ def softmax_backward(
     grad: Any, probs: Any, axis: int = -1, *, temperature: float = 1.0, out: Any = None
 ) -> np.ndarray:
     grad, probs, dtype = _checks.check_pair(grad, probs, "probs")
-    grad = grad.astype(FLOAT64) / _checks.check_temperature(temperature, dtype)
-    mean = (grad * probs).sum(_checks.check_axis(axis, grad.ndim), keepdims=True)
+    grad = grad.astype(FLOAT64) / check_temperature(temperature, dtype.itemsize)
+    mean = (grad * probs).sum(check_axis(axis, grad.ndim), keepdims=True)
     return _result(probs * (grad - mean), dtype, out)
 
 
@@ -91,8 +92,8 @@ def log_softmax_backward(
     grad: Any, log_probs: Any, axis: int = -1, *, temperature: float = 1.0, out: Any = None
 ) -> np.ndarray:
     grad, log_probs, dtype = _checks.check_pair(grad, log_probs, "log_probs")
-    grad = grad.astype(FLOAT64) / _checks.check_temperature(temperature, dtype)
-    total = grad.sum(_checks.check_axis(axis, grad.ndim), keepdims=True)
+    grad = grad.astype(FLOAT64) / check_temperature(temperature, dtype.itemsize)
+    total = grad.sum(check_axis(axis, grad.ndim), keepdims=True)
     return _result(grad - np.exp(log_probs, dtype=FLOAT64) * total, dtype, out)
 
 
@@ -134,7 +135,7 @@ def _weighted_targets(
 
 
 def _loss(log_probs: Any, target: Any, axis: int, dtype: np.dtype, options: Any) -> tuple[Any, Any]:
-    axis = _checks.check_axis(axis, log_probs.ndim)
+    axis = check_axis(axis, log_probs.ndim)
     table = _weighted_targets(target, log_probs.shape, axis, **options)
     losses = np.where(table == 0, 0, -table * log_probs).sum(axis)
     return np.asarray(losses if options.get("reduction") == "none" else losses.sum(), dtype)[
@@ -206,7 +207,7 @@ def sgd_step(
 ) -> None:
     _optimizers.sgd_rule(lr, velocity, momentum, nesterov, weight_decay)
     state = {} if velocity is None else {"velocity": velocity}
-    grad = _optimizers.check_step((param, grad, *state.values()), tuple(state))
+    grad = _optimizers.check_step(param, grad, state)
     grad = grad + weight_decay * param if weight_decay else grad.copy()
     if velocity is not None:
         velocity[...] = momentum * velocity + grad
@@ -228,7 +229,7 @@ def adam_step(
     decoupled: bool = False,
 ) -> None:
     _optimizers.adam_rule(step, lr, betas, eps, weight_decay, decoupled)
-    grad = _optimizers.check_step((param, grad, m, v), ("m", "v")).copy()
+    grad = _optimizers.check_step(param, grad, {"m": m, "v": v}).copy()
     if decoupled:
         param *= 1 - lr * weight_decay
     elif weight_decay:

@@ -4,12 +4,19 @@ import importlib
 import math
 import os
 import sys
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__
 
 from .host import cpu_quota, inherited_openmp
+
+if TYPE_CHECKING:
+    from . import threads
+    from .kernels import Algebra, Functions, Linear, Vectors
+
+Module = TypeVar("Module")
 
 # Run from a checkout, this folder hides the installed one, which holds the binaries.
 __path__ += [
@@ -44,7 +51,7 @@ def _choose_tier() -> str:
     return allowed[-1]
 
 
-def _load(name: str) -> Any:
+def _load(name: str) -> ModuleType:
     try:
         return importlib.import_module(f"{__name__}.{name}")
     except ImportError as error:
@@ -53,14 +60,14 @@ def _load(name: str) -> Any:
         ) from error
 
 
-class Kernels(dict[np.dtype, Any]):
+class Kernels(dict[np.dtype, Module]):
     """One kernel module's builds, by the type of the data. Each loads on first use."""
 
     def __init__(self, module: str) -> None:
         self.module = module
 
-    def __missing__(self, dtype: np.dtype) -> Any:
-        self[dtype] = _load(f"{self.module}_{TIER}_{8 * COMPUTED_IN[dtype].itemsize}")
+    def __missing__(self, dtype: np.dtype) -> Module:
+        self[dtype] = cast(Module, _load(f"{self.module}_{TIER}_{8 * COMPUTED_IN[dtype].itemsize}"))
         return self[dtype]
 
 
@@ -81,7 +88,7 @@ def config() -> dict[str, Any]:
     return {"simd": TIER, "openmp": threads.OPENMP, "threads": threads.count()}
 
 
-def _load_threads() -> Any:
+def _load_threads() -> ModuleType:
     inherited = inherited_openmp()  # before the module can load a runtime of its own
     module = _load("threads")
     if any(module.RUNTIME_ADDRESS in addresses for addresses in inherited):
@@ -93,7 +100,10 @@ def _load_threads() -> Any:
     return module
 
 
-threads = _load_threads()
+if not TYPE_CHECKING:
+    threads = _load_threads()
+for _name in ("descriptors", "checks"):
+    _load(_name)  # so that a broken build says what to do
 
 #: The tiers that were built and that this processor can run, slowest first.
 SUPPORTED_TIERS = [
@@ -103,5 +113,7 @@ SUPPORTED_TIERS = [
 ]
 TIER = _choose_tier()
 
-functions, vectors = Kernels("functions"), Kernels("vectors")
-linear, algebra = Kernels("linear"), Kernels("algebra")
+functions: "Kernels[Functions]" = Kernels("functions")
+linear: "Kernels[Linear]" = Kernels("linear")
+algebra: "Kernels[Algebra]" = Kernels("algebra")
+vectors: "Kernels[Vectors]" = Kernels("vectors")

@@ -136,7 +136,7 @@ def _weight_sums(shard: Shard) -> tuple[float, float]:
 
 def _sheared_gram(shard: Shard, features: np.ndarray, shears: Shears) -> np.ndarray:
     """The upper triangle of the weighted Gram matrix of some columns and the intercept's."""
-    weights, pair = shard.in_use(shard.row_weights), np.zeros((1, 2), np.int64)
+    weights = shard.in_use(shard.row_weights)
     basis = Basis(shears, shard.n_features) if len(shears.factors) else None
     total = np.zeros((len(features) + 1,) * 2)
     for block, values in shard.rows.blocks(features):
@@ -144,7 +144,7 @@ def _sheared_gram(shard: Shard, features: np.ndarray, shears: Shears) -> np.ndar
             places = features.searchsorted(basis.features)
             values[:, places] = basis.new_columns(values[:, places])[:-1].T
         part = None if weights is None else weights[block]
-        total += algebra[FLOAT64].grams(rows_of(values), part, 0, pair, None, 1)[0]
+        total += algebra[FLOAT64].gram(rows_of(values), part)
     return np.triu(total)
 
 

@@ -61,9 +61,11 @@ class Diagonal:
             if self.diagonal is None:
                 self.diagonal = objective.diagonal(self.point, self.terms[0])
             diagonal = self.diagonal + ridges[:-1] + 1e-300
+        centroids, variance, curvature = self.terms
         return partial(
-            kernel, *self.terms, objective.penalty.ridge, diagonal, objective.sums_to_zero
-        )
+            kernel, centroids=centroids, variance=variance, curvature=curvature,
+            ridge=objective.penalty.ridge, diagonal=diagonal, centred=objective.sums_to_zero,
+        )  # fmt: skip
 
 
 class Blocks:

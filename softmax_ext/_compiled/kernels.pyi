@@ -1,0 +1,176 @@
+# What each kernel module offers, in all of its builds. Only type checkers can import this.
+
+from typing import Protocol, overload
+
+from numpy import floating, ndarray
+
+from .descriptors import ColumnSums, Layer, Metric, Prediction, Rows, Rule, Targets, Totals
+
+class Functions(Protocol):
+    def softmax(
+        self,
+        x: ndarray,
+        axis: object,
+        temperature: object,
+        *,
+        log: bool = ...,
+        where: ndarray | None = ...,
+        out: ndarray | None = ...,
+    ) -> ndarray: ...
+    def logsumexp(
+        self, x: ndarray, axis: object, *, keepdims: bool = ..., where: ndarray | None = ...
+    ) -> ndarray | floating: ...
+    def backward(
+        self,
+        grad: ndarray,
+        result: ndarray,
+        axis: object,
+        temperature: object,
+        *,
+        log: bool = ...,
+        out: ndarray | None = ...,
+    ) -> ndarray: ...
+    def loss(
+        self,
+        x: ndarray,
+        targets: Targets,
+        axis: int,
+        *,
+        scale: float,
+        temperature: object = ...,
+        x_is_log: bool = ...,
+        where: ndarray | None = ...,
+        row_losses: ndarray | None = ...,
+        gradient: ndarray | None = ...,
+    ) -> floating: ...
+    def try_mean_loss(
+        self, x: ndarray, labels: object, ignore_index: int, *, x_is_log: bool, with_gradient: bool
+    ) -> floating | tuple[floating, ndarray] | None: ...
+    def table_mass(
+        self,
+        table: ndarray,
+        axis: int,
+        *,
+        sample_weight: ndarray | None = ...,
+        class_weight: ndarray | None = ...,
+        row_masses: ndarray | None = ...,
+    ) -> float: ...
+
+class Linear(Protocol):
+    def predict(
+        self, rows: Rows, layer: Layer, n_classes: int, *, what: Prediction, out: ndarray
+    ) -> bool: ...
+    def loss(
+        self,
+        rows: Rows,
+        targets: Targets,
+        layer: Layer,
+        n_classes: int,
+        *,
+        scale: float = ...,
+        damping: float = ...,
+        cutoff: float = ...,
+        accuracy: bool = ...,
+        gradient: Layer | None = ...,
+        grad_X: ndarray | None = ...,
+        row_losses: ndarray | None = ...,
+        cache: ndarray | None = ...,
+        variances: ndarray | None = ...,
+    ) -> Totals: ...
+    def curvature(
+        self,
+        rows: Rows,
+        targets: Targets,
+        layer: Layer,
+        n_classes: int,
+        *,
+        scale: float,
+        damping: float,
+        cutoff: float,
+        cache: ndarray | None,
+        direction: Layer | None,
+        out: Layer | None,
+    ) -> float: ...
+    def train(
+        self,
+        rows: Rows,
+        targets: Targets,
+        layer: Layer,
+        n_classes: int,
+        *,
+        rule: Rule,
+        metric: Metric | None,
+        moments: ndarray,
+        steps: ndarray,
+        weight_scale: float,
+        fit_intercept: bool,
+        batch_size: int,
+        seed: int | None,
+        history: ndarray,
+    ) -> bool: ...
+    def matmul(self, left: ndarray, right: ndarray, out: ndarray, add: bool = ...) -> ndarray: ...
+
+class Algebra(Protocol):
+    def column_sums(self, rows: Rows, weights: ndarray | None, origin: ndarray) -> ColumnSums: ...
+    def row_norms(self, rows: Rows, centre: ndarray, scale: ndarray, out: ndarray) -> ndarray: ...
+    def grams(
+        self,
+        rows: Rows,
+        cache: ndarray,
+        pairs: ndarray,
+        *,
+        norms: ndarray | None = ...,
+        row_share: float = ...,
+    ) -> ndarray: ...
+    def gram(
+        self,
+        rows: Rows,
+        weights: ndarray | None,
+        *,
+        norms: ndarray | None = ...,
+        row_share: float = ...,
+    ) -> ndarray: ...
+    def class_links(self, cache: ndarray, n_classes: int) -> ndarray: ...
+    def assemble(
+        self, pair_grams: ndarray, n_outputs: int, ridge: float, centred: bool
+    ) -> ndarray: ...
+    @overload
+    def factor(
+        self, matrices: ndarray, ridge: ndarray | None, free: ndarray, jitter: float
+    ) -> ndarray: ...
+    @overload
+    def factor(
+        self,
+        matrices: ndarray,
+        ridge: ndarray | None,
+        free: ndarray,
+        jitter: float,
+        strict: bool = ...,
+    ) -> ndarray | None: ...
+    def solve(self, factors: ndarray, free: ndarray, centred: bool, right: ndarray) -> ndarray: ...
+    def inverse(self, matrix: ndarray) -> ndarray: ...
+    def solve_diagonal(
+        self,
+        right: ndarray,
+        *,
+        centroids: ndarray,
+        variance: ndarray,
+        curvature: ndarray,
+        ridge: float,
+        diagonal: ndarray | None,
+        centred: bool,
+    ) -> ndarray: ...
+
+class Vectors(Protocol):
+    def try_step(
+        self, rule: Rule, param: ndarray, grad: object, first: object = ..., second: object = ...
+    ) -> bool: ...
+    def label_mass(self, targets: Targets, n_classes: int) -> float: ...
+    def one_hot(self, labels: ndarray, one: ndarray, out: ndarray) -> ndarray: ...
+    def dot(self, left: ndarray, right: ndarray) -> float: ...
+    def combine(
+        self, alpha: float, left: ndarray, beta: float, right: ndarray, out: ndarray
+    ) -> ndarray: ...
+    def shear(
+        self, lines: ndarray, targets: ndarray, sources: ndarray, factors: ndarray
+    ) -> ndarray: ...

@@ -1,0 +1,9 @@
+TEAM: object
+OPENMP: bool
+N_PROCESSORS: int
+RUNTIME_ADDRESS: int
+TIERS: list[str]
+
+def count() -> int: ...
+def limit_default(n_threads: int) -> None: ...
+def after_fork() -> None: ...

@@ -1,0 +1,63 @@
+# Whole Hessians: the intercept's from the cache, and every coefficient's from Gram matrices.
+# Needs: common, cache.
+
+def class_links(cnp.ndarray cache, Py_ssize_t n_classes):
+    """links[k, m] sums mass * p[k] * p[m] over the rows whose likeliest class is k.
+
+    Off the diagonal, that is the larger part of the intercept's Hessian, at 1/classes of its cost.
+    """
+    cdef cnp.npy_intp[2] shape = [n_classes, n_classes]
+    out = cnp.PyArray_ZEROS(2, shape, REAL_TYPE, 0)
+    cdef real* links = <real*>data_of(out)
+    cdef float* groups = <float*>data_of(cache)
+    cdef Py_ssize_t row, i, k, n_rows = length(cache, 0) * GROUP
+    cdef const float* cached
+    cdef real* line
+    cdef vec p, peak, likeliest, weight
+    with nogil:
+        for row from 0 <= row < n_rows by LANES:
+            cached, peak, likeliest = cached_at(groups, n_classes, row), splat(0), splat(0)
+            for k in range(n_classes):
+                p = cached_probability(cached, k)
+                likeliest, peak = choose(less(peak, p), splat(k), likeliest), larger(peak, p)
+            weight = peak * cached_mass(cached, n_classes)
+            for i in range(LANES):
+                if lane(&weight, i) > 0:
+                    line = links + <Py_ssize_t>lane(&likeliest, i) * n_classes
+                    for k in range(n_classes):
+                        line[k] += lane(&weight, i) * cached[k * GROUP + i]
+    return out
+
+
+def assemble(cnp.ndarray pair_grams, Py_ssize_t n_outputs, double ridge, bint centred):
+    """The upper triangle of the Hessian for a flattened (features + 1, outputs), as (1, n, n).
+
+    pair_grams has the pairs k < m in order. Each adds to blocks (k, k) and (m, m), and is taken
+    from (k, m) and (m, k). With `centred`, the ridge is on coefficients less their mean over the
+    classes, so that holding one class at 0 can stand for centring them.
+    """
+    cdef Py_ssize_t size = length(pair_grams, 1), width = size * n_outputs, i, j, k, m
+    cdef const real* gram
+    cdef real* block
+    cdef real value, own, shared = <real>(ridge / n_outputs if centred else 0)
+    if n_outputs == 1:
+        for i in range(size - 1):
+            (<real*>data_of(pair_grams))[i * (size + 1)] += <real>ridge
+        return pair_grams
+    cdef cnp.npy_intp[3] shape = [1, width, width]
+    out = cnp.PyArray_EMPTY(3, shape, REAL_TYPE, 0)
+    for i in range(size):
+        for j in range(i, size):
+            block = <real*>data_of(out) + (i * width + j) * n_outputs
+            gram = <real*>data_of(pair_grams) + i * size + j
+            own = i == j < size - 1  # 1 on the diagonal, but for the intercept
+            for k in range(n_outputs):
+                block[k * width + k] = own * (<real>ridge - shared)
+            for k in range(n_outputs):
+                for m in range(k + 1, n_outputs):
+                    value = gram[0]
+                    gram += size * size
+                    block[k * width + k] += value
+                    block[m * width + m] += value
+                    block[k * width + m] = block[m * width + k] = -value - own * shared
+    return out

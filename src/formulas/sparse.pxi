@@ -1,0 +1,79 @@
+# Products with CSR rows. The coefficients lie feature by feature, so that each stored value
+# meets one short contiguous run of them. Columns may come in any order, and may repeat.
+#
+# Needs: common, rows.
+
+cdef enum:
+    RUN_VECTORS = 6  # classes handled on one visit to a row
+    # Rows to look ahead. A row's bounds must have arrived before its values can be asked for.
+    BOUNDS_AHEAD = 12
+    VALUES_AHEAD = 5
+
+
+cdef inline void _gather(
+    const CRows* x, Py_ssize_t start, Py_ssize_t stop, const real* coef, Py_ssize_t stride,
+    const real* bias, real* out, Py_ssize_t n, int width,
+) noexcept nogil:
+    cdef vec sums[RUN_VECTORS]
+    cdef vec value
+    cdef const real* line
+    cdef Py_ssize_t p, count, last = n - (width - 1) * LANES
+    cdef int j
+    for j in range(width):
+        sums[j] = splat(0) if bias == NULL else load_part(bias + j * LANES, n - j * LANES, 0)
+    for p in range(start, stop):
+        value, line = splat(value_at(x, p)), coef + column_at(x, p) * stride
+        for j in range(width):
+            count = LANES if j < width - 1 else last
+            sums[j] = sums[j] + value * load_part(line + j * LANES, count, 0)
+    for j in range(width):
+        store_part(out + j * LANES, sums[j], LANES if j < width - 1 else last)
+
+
+cdef inline void prefetch_stored(const CRows* x, Py_ssize_t i) noexcept nogil:
+    """Shuffled rows come in no order that the processor could guess."""
+    cdef Py_ssize_t p, start, stop, index_size = 8 if x.wide else 4
+    cdef Py_ssize_t value_size = 4 if x.values.type == Stored.FLOAT32 else 8
+    if i + BOUNDS_AHEAD < x.n_rows:
+        prefetch(<size_t>x.starts + x.index[i + BOUNDS_AHEAD] * index_size)
+        start, stop = stored_range(x, i + VALUES_AHEAD)
+        for p in range(start, min(stop + 7, start + 48), 8):
+            prefetch(<size_t>x.columns + p * index_size)
+            prefetch(<size_t>x.values.data + p * value_size)
+
+
+cdef void sparse_multiply(
+    const CRows* rows, Py_ssize_t first, Py_ssize_t n_rows, const real* coef, Py_ssize_t step,
+    const real* biases, Py_ssize_t bias_step, Py_ssize_t n, real* out, Py_ssize_t stride,
+) noexcept nogil:
+    """out[i] = biases[i] + row i times coef, (features, n), whose rows are `step` apart."""
+    cdef CRows x = rows[0]
+    cdef Py_ssize_t i, k, p, start, stop, width
+    cdef real total
+    cdef real* bias
+    cdef const real* b
+    for i in range(n_rows):
+        if x.index != NULL:
+            prefetch_stored(&x, first + i)
+        start, stop = stored_range(&x, first + i)
+        bias = advanced(<real*>biases, i * bias_step)
+        if n == 1:
+            total = 0 if bias == NULL else bias[0]
+            for p in range(start, stop):
+                total += value_at(&x, p) * coef[column_at(&x, p) * step]
+            out[i * stride] = total
+            continue
+        for k from 0 <= k < n by RUN_VECTORS * LANES:
+            width, b = ceil_div(n - k, LANES), advanced(bias, k)
+            if width == 1:
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 1)
+            elif width == 2:
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 2)
+            elif width == 3:
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 3)
+            elif width == 4:
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 4)
+            elif width == 5:
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 5)
+            else:
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 6)

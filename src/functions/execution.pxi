@@ -1,0 +1,164 @@
+# Sharing out a job's panels and pieces among the threads.
+# Needs: common, copying, layout, exponentials, targets, job, panels, operations.
+
+cdef inline Summary* summaries_of(const Job* job, Py_ssize_t slot, Py_ssize_t piece) noexcept nogil:
+    """Those of a piece, or for piece n_pieces, of the whole rows."""
+    return job.summaries + (slot * (job.n_pieces + 1) + piece) * job.panel_tiles
+
+
+cdef void survey_piece(
+    const Job* job, Py_ssize_t number, Py_ssize_t piece, Py_ssize_t slot, int thread
+) noexcept nogil:
+    cdef Panel panel
+    panel.scratch = job.scratch + thread * N_OPERANDS * job.view_size
+    open_panel(job, &panel, number, piece, False)
+    survey(job, &panel, summaries_of(job, slot, piece))
+    if job.n_pieces == 1 and panel.out.data != NULL:
+        finish(job, &panel, summaries_of(job, slot, 0), summaries_of(job, slot, 0))
+    elif keeps_exponentials(job.operation):
+        close_panel(job, &panel)
+
+
+cdef void finish_piece(
+    const Job* job, Py_ssize_t number, Py_ssize_t piece, Py_ssize_t slot, int thread
+) noexcept nogil:
+    cdef Panel panel
+    panel.scratch = job.scratch + thread * N_OPERANDS * job.view_size
+    open_panel(job, &panel, number, piece, True)
+    finish(job, &panel, summaries_of(job, slot, piece), summaries_of(job, slot, job.n_pieces))
+
+
+cdef void merge_pieces(
+    const Job* job, Py_ssize_t number, Py_ssize_t slot, Sum* total
+) noexcept nogil:
+    cdef Summary* whole = summaries_of(job, slot, job.n_pieces if job.n_pieces > 1 else 0)
+    cdef Py_ssize_t t, n_rows = min(job.panel_rows, job.layout.rows.size - number * job.panel_rows)
+    if job.n_pieces > 1:
+        for t in range(ceil_div(n_rows, LANES)):
+            whole[t] = merge(
+                summaries_of(job, slot, 0) + t, job.n_pieces, job.panel_tiles,
+                job.temperature, has_peak(job.operation),
+            )
+    report(job, number, whole, total)
+
+
+cdef void whole_rows_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Job* job = <Job*>shared
+    cdef Sum total = empty_sum()
+    cdef Py_ssize_t number, piece
+    for number in range(
+        share(job.n_panels, task, job.n_tasks), share(job.n_panels, task + 1, job.n_tasks)
+    ):
+        for piece in range(job.n_pieces):
+            survey_piece(job, number, piece, thread, thread)
+        merge_pieces(job, number, thread, &total)
+        if job.n_pieces > 1 and job.layout.operands[OUT].data != NULL:
+            for piece in range(job.n_pieces - 1, -1, -1):  # the latest are still in cache
+                finish_piece(job, number, piece, thread, thread)
+    job.totals[task] = total
+
+
+# With too few rows to go round, threads share the pieces, in three rounds.
+
+cdef void survey_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Job* job = <Job*>shared
+    survey_piece(job, task // job.n_pieces, task % job.n_pieces, task // job.n_pieces, thread)
+
+
+cdef void merge_task(void* shared, Py_ssize_t number, int thread) noexcept nogil:
+    cdef const Job* job = <Job*>shared
+    job.totals[number] = empty_sum()
+    merge_pieces(job, number, number, job.totals + number)
+
+
+cdef void finish_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Job* job = <Job*>shared
+    finish_piece(job, task // job.n_pieces, task % job.n_pieces, task // job.n_pieces, thread)
+
+
+cdef void pick_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+    """nll_loss for one-hot targets, which reads one entry of each row and nothing else."""
+    cdef const Job* job = <Job*>shared
+    cdef Summary summaries[MAX_TILES]
+    cdef Sum total = empty_sum()
+    cdef PanelTargets q
+    cdef Py_ssize_t number, i, n_rows, first
+    cdef Matrix entry, x = job.layout.operands[X]
+    cdef const int64_t* labels = job.targets.labels
+    cdef bint is_matrix = job.layout.rows.count == 1
+    for number in range(
+        share(job.n_panels, task, job.n_tasks), share(job.n_panels, task + 1, job.n_tasks)
+    ):
+        first = number * job.panel_rows
+        n_rows = min(job.panel_rows, job.layout.rows.size - first)
+        read_panel_targets(&job.targets, first, NULL, n_rows, 0, job.targets.n_classes, &q)
+        for i in range(n_rows):
+            if q.weights[i] != 0:
+                entry = (
+                    corner(x, first + i, labels[first + i]) if is_matrix
+                    else locate(&job.layout, X, first + i, labels[first + i])
+                )
+                q.weights[i] *= -(<real*>entry.data)[0]
+        for i from 0 <= i < n_rows by LANES:
+            summaries[i // LANES].dot = load(q.weights + i)
+        report(job, number, summaries, &total)
+    job.totals[task] = total
+
+
+cdef double execute(
+    Job* job, Operation operation, x, other, where, out, uint64_t reduced, double temperature,
+    row_results,
+) except? -1:
+    """Run an operation on arrays that are not empty. Returns the sum of its row results.
+
+    The caller sets job.targets, if the operation has any.
+    """
+    cdef Sum totals[MAX_TASKS]
+    cdef Sum total = empty_sum()
+    cdef vec small_scratch[512]  # to allocate takes as long as a small call does
+    cdef Py_ssize_t task
+    cdef list owner
+    describe(&job.layout, (x, other, where, out), reduced)
+    job.operation, job.temperature = operation, make_temperature(temperature)
+    job.row_results, job.totals = <real*>data_of(row_results), totals
+    cut(job)
+
+    cdef double nanoseconds = SOFTMAX_COST * job.layout.rows.size * (
+        job.layout.classes.size + ROW_OVERHEAD
+    )
+    cdef bint pick = (
+        operation == NLL_LOSS and job.targets.one_hot
+        and holds_reals(job.layout.operands[X]) and where is None
+    )
+    if pick:
+        nanoseconds = PICK_COST * job.layout.rows.size
+        cut_rows(job, MAX_TILES * LANES)
+    cdef Py_ssize_t n_pieces = job.n_panels * job.n_pieces
+    cdef int n_threads = team.size(nanoseconds, n_pieces)
+    job.split = (
+        n_threads > 1 and not pick and job.n_pieces > 1 and job.n_panels % n_threads != 0
+        and job.n_panels < min(EVEN_PANELS * n_threads, <int>MAX_TASKS)
+    )
+    cdef Py_ssize_t view_bytes = n_threads * N_OPERANDS * job.view_size * REAL_SIZE
+    cdef Py_ssize_t n_bytes = view_bytes + sizeof(Summary) * (
+        (job.n_panels if job.split else n_threads) * (job.n_pieces + 1) * job.panel_tiles
+    )
+    job.scratch = <real*>small_scratch
+    if n_bytes > <Py_ssize_t>sizeof(small_scratch):
+        owner = []
+        job.scratch = <real*>allocate(owner, n_bytes)
+    job.summaries = <Summary*>(<char*>job.scratch + view_bytes)
+
+    with nogil:
+        if pick:
+            team.run(pick_task, job, job.n_tasks, n_threads, nanoseconds)
+        elif job.split:
+            team.run(survey_task, job, n_pieces, n_threads, nanoseconds)
+            team.run(merge_task, job, job.n_panels, 1, 0)
+            if job.layout.operands[OUT].data != NULL:
+                team.run(finish_task, job, n_pieces, n_threads, nanoseconds)
+        else:
+            team.run(whole_rows_task, job, job.n_tasks, n_threads, nanoseconds)
+    for task in range(job.n_tasks):
+        add_to(&total, value_of(totals[task]))
+    return sum_lanes(value_of(total))

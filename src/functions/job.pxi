@@ -1,0 +1,92 @@
+# One call of a function: what it is to do, and how its rows are cut.
+# Needs: common, copying, layout, exponentials, targets.
+
+cdef enum Operation:
+    SOFTMAX
+    LOG_SOFTMAX
+    LOGSUMEXP
+    CROSS_ENTROPY
+    CROSS_ENTROPY_GRAD
+    NLL_LOSS
+    TARGET_MASS
+    SOFTMAX_BACKWARD
+    LOG_SOFTMAX_BACKWARD
+
+cdef enum:  # operands
+    X
+    OTHER  # a table of targets, or the forward pass's result
+    WHERE
+    OUT
+
+cdef enum:
+    # Entries in a panel of short rows: 16 KB, so that input and output fit in a 32 KB L1 cache.
+    PANEL = 16384 >> LOG2_REAL_SIZE
+    PIECE = 32768 >> LOG2_REAL_SIZE  # entries in a piece of a long row, which L1 holds alone
+    ACROSS_PIECE = 8 * PIECE  # the same for all of a panel's rows when they lie across: L2
+    MAX_TILES = MAX_PANEL_ROWS >> 4  # in a panel, whatever LANES is
+    SHORT_ROW = 2 * LANES + 8  # below this, to transpose costs less than to leave lanes empty
+    WIDE_PANEL = 64  # rows of a panel that lies along another axis: several whole cache lines
+    MAX_TASKS = 128  # enough to keep many cores even, and few enough for the stack
+    EVEN_PANELS = 4  # for each thread, from which whole panels share out evenly enough
+
+
+cdef struct Job:
+    Layout layout
+    Operation operation
+    Temperature temperature
+    CTargets targets
+    real* row_results  # NULL if not wanted
+    bint across
+    bint split  # whether threads share the pieces of a row
+    Py_ssize_t panel_rows, n_panels, panel_tiles
+    Py_ssize_t piece_classes, n_pieces
+    Py_ssize_t n_tasks
+    Py_ssize_t view_stride, view_size
+    real* scratch  # N_OPERANDS views for each thread
+    Summary* summaries  # for each thread, or each panel if split: (pieces + 1, tiles)
+    Sum* totals  # of the row results, for each task
+
+
+cdef inline bint has_peak(Operation operation) noexcept nogil:
+    return operation in (SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, CROSS_ENTROPY, CROSS_ENTROPY_GRAD)
+
+
+cdef inline bint has_targets(Operation operation) noexcept nogil:
+    return operation in (CROSS_ENTROPY, CROSS_ENTROPY_GRAD, NLL_LOSS, TARGET_MASS)
+
+
+cdef inline bint keeps_exponentials(Operation operation) noexcept nogil:
+    return operation in (SOFTMAX, CROSS_ENTROPY_GRAD)
+
+
+cdef inline void cut_rows(Job* job, Py_ssize_t panel_rows) noexcept nogil:
+    job.panel_rows, job.panel_tiles = panel_rows, ceil_div(panel_rows, LANES)
+    job.n_panels = ceil_div(job.layout.rows.size, panel_rows)
+    job.n_tasks = min(job.n_panels, <Py_ssize_t>MAX_TASKS)
+
+
+cdef void cut(Job* job) noexcept nogil:
+    """Choose the way the tiles lie and the sizes of panels and pieces."""
+    cdef Py_ssize_t n_rows = job.layout.rows.size, n_classes = job.layout.classes.size
+    cdef Matrix x = job.layout.operands[X]
+    cdef bint other_axis = by_columns(x, n_rows, n_classes)
+    job.across = other_axis or (n_classes < SHORT_ROW and n_rows * LANES > 2 * n_classes)
+    if job.across:
+        # Along another axis, a panel's width is all that is read at a stretch.
+        job.panel_rows = max(PANEL // n_classes, WIDE_PANEL if other_axis else LANES)
+        job.panel_rows = min(job.panel_rows // LANES, <Py_ssize_t>MAX_TILES) * LANES
+        job.panel_rows = min(job.panel_rows, round_up(n_rows, LANES))
+        job.n_pieces = ceil_div(n_classes, ACROSS_PIECE // max(job.panel_rows, <int>WIDE_PANEL))
+        job.piece_classes = ceil_div(n_classes, job.n_pieces)
+        job.view_stride = job.panel_rows | LANES  # an odd count spreads over the cache's sets
+        job.view_size = job.view_stride * job.piece_classes
+    else:
+        job.panel_rows = min(max(PANEL // n_classes, 1), <Py_ssize_t>MAX_TILES * LANES, n_rows)
+        if LANES < job.panel_rows < n_rows:
+            job.panel_rows -= job.panel_rows % LANES
+        job.n_pieces = ceil_div(n_classes, PIECE)
+        job.piece_classes = job.view_stride = round_up(ceil_div(n_classes, job.n_pieces), LANES)
+        job.view_size = job.view_stride * job.panel_rows
+    job.view_size = round_up(job.view_size, CACHE_LINE)
+    job.n_pieces = ceil_div(n_classes, job.piece_classes)
+    cut_rows(job, job.panel_rows)

@@ -1,0 +1,101 @@
+# From a panel's logits to its loss, its accuracy and the logits' gradient.
+# Needs: common, copying, tiles, exponentials, targets, cross_entropy, cache, pass, predictions,
+# curvature.
+
+cdef void read_by_class(const Pass* s, const Panel* panel, Matrix m, real* out) noexcept nogil:
+    """Lay out the panel's rows of a (stored rows, classes) matrix as its logits are."""
+    cdef Py_ssize_t i, k, n_rows = panel.n_rows, n_classes = s.given.n_classes
+    cdef Py_ssize_t stride = s.plan.z_stride
+    cdef const Py_ssize_t* index = s.given.x.index
+    if n_rows % LANES:
+        for k in range(n_classes):
+            store(out + k * stride + n_rows - n_rows % LANES, splat(0))
+    if index == NULL:
+        read_matrix(transposed(corner(m, panel.first, 0)), n_classes, n_rows, out, stride)
+        return
+    for i in range(n_rows):
+        read_matrix(transposed(corner(m, index[panel.first + i], 0)), n_classes, 1, out + i, stride)
+
+
+cdef inline vec mass_of_class(
+    Tile tile, const TileTargets* q, vec chosen, vec* total, bint one_hot
+) noexcept nogil:
+    """The unsmoothed target of each row's chosen class. Adds all of the targets to total."""
+    cdef TileTargets unsmoothed = q[0]
+    cdef vec target, result = splat(0)
+    cdef Py_ssize_t k
+    if one_hot:
+        total[0] = total[0] + q.weight
+        return only(equal(chosen, q.label), q.weight)
+    unsmoothed.weight, unsmoothed.floor = q.row_weight, splat(0)
+    for k in range(tile.n_classes):
+        target = target_at(tile, &unsmoothed, 0, k, splat(k), False)
+        total[0] = total[0] + target
+        result = result + only(equal(chosen, splat(k)), target)
+    return result
+
+
+cdef inline void close_far_classes(
+    Tile tile, View z, const TileTargets* q, vec lowest, bint one_hot
+) noexcept nogil:
+    """Give no probability to a class that has no target, and a logit below the lowest."""
+    cdef vec logit, target
+    cdef Py_ssize_t k
+    for k in range(tile.n_classes):
+        logit, target = get(tile, z, 0, k, 0), target_at(tile, q, 0, k, splat(k), one_hot)
+        put(tile, z, 0, k, choose(
+            less(logit, lowest), choose(equal(target, splat(0)), splat(-INFINITY), logit), logit
+        ))
+
+
+cdef inline void _take_loss(const Pass* s, Panel* panel, float* cache, bint one_hot) noexcept nogil:
+    cdef const Inputs* given = &s.given
+    cdef Temperature unit = make_temperature(1)
+    cdef Tally* tally = s.space.tallies + panel.block
+    cdef bint with_gradient = given.mode == LOSS and (
+        s.plan.summing != NO_GRADIENT or s.wanted.grad_x.data != NULL
+    )
+    cdef real* table = NULL if given.table.data == NULL else panel.table
+    cdef Summary summary
+    cdef PanelTargets rows
+    cdef TileTargets q
+    cdef Tile tile
+    cdef View z
+    cdef vec losses
+    cdef Py_ssize_t i
+    read_panel_targets(
+        &given.targets, panel.first, given.x.index, panel.n_rows, 0, given.n_classes, &rows
+    )
+    for i from 0 <= i < panel.n_rows by LANES:
+        tile, z = tile_at(s, panel, i), View(panel.z + i, s.plan.z_stride)
+        q = tile_targets(&rows, i, View(advanced(table, i), z.stride), one_hot)
+        summary.peak = find_peak(tile, z)
+        if given.cutoff:
+            close_far_classes(tile, z, &q, summary.peak - splat(<real>given.cutoff), one_hot)
+        if s.wanted.accuracy:
+            tally.correct = tally.correct + mass_of_class(
+                tile, &q, first_peak(tile, z, summary.peak), &tally.mass, one_hot
+            )
+        compare_with_targets(tile, z, &q, &summary, one_hot)
+        summary.rest = exponentiate(tile, z, &summary.peak, unit, KEEP, z, Prefetch(0, 0))
+        losses = loss_of(&summary, unit)
+        add_to(&tally.loss, losses)
+        if s.wanted.row_losses != NULL:
+            store_part(s.wanted.row_losses + panel.first + i, losses, tile.n_rows)
+        if cache != NULL:
+            remember(
+                s, tile, z, &q, &summary, cached_at(cache, given.n_classes, i),
+                variance_sums(s, panel.block), one_hot,
+            )
+        if with_gradient:
+            write_loss_gradient(tile, z, possible(&summary), &q, &summary, unit, one_hot)
+
+
+cdef void take_loss(const Pass* s, Panel* panel, float* cache) noexcept nogil:
+    """Add to the block's tally, fill the cache if given, and leave any gradient in panel.z."""
+    if s.given.table.data != NULL:
+        read_by_class(s, panel, s.given.table, panel.table)
+    if s.given.targets.one_hot:
+        _take_loss(s, panel, cache, True)
+    else:
+        _take_loss(s, panel, cache, False)

@@ -1,0 +1,76 @@
+# Adding up what the blocks of a pass have summed, in an order that the threads do not affect.
+# Needs: common, copying, pass.
+
+cdef void add_blocks(
+    const Pass* s, real* sums, Py_ssize_t n, Py_ssize_t gap, Py_ssize_t n_blocks
+) noexcept nogil:
+    """Add n entries of every gap-th block's gradient into the first, in pairs, then their pairs.
+
+    Whoever does the first rounds, the order of the additions is the same.
+    """
+    cdef Py_ssize_t j, block, size = s.plan.gradient_size
+    cdef real* total
+    cdef const real* other
+    while gap < n_blocks:
+        for block from 0 <= block < n_blocks by 2 * gap:
+            total, other = sums + block * size, sums + (block + gap) * size
+            for j from 0 <= j < n by LANES:
+                store(total + j, load(total + j) + load(other + j))
+        gap *= 2
+
+
+cdef real* total_gradient(const Pass* s, Py_ssize_t n_blocks, Py_ssize_t k) noexcept nogil:
+    """Finish output k's row of a dense gradient, and return where it is."""
+    cdef real* row = s.space.gradients + k * s.plan.gradient_stride
+    if s.plan.summing == BY_BLOCK:
+        add_blocks(s, row, s.given.x.n_features, s.wave.task_blocks, n_blocks)
+    return row
+
+
+cdef real class_total(const Pass* s, const vec* first, Py_ssize_t n_blocks) noexcept nogil:
+    """One of the class sums over all blocks, given where the first block's is."""
+    cdef vec total = first[0]
+    cdef Py_ssize_t block
+    for block in range(1, n_blocks):
+        total = total + first[2 * block * s.given.n_classes]
+    return sum_lanes(total)
+
+
+cdef Tally total_tally(const Pass* s, Py_ssize_t n_blocks) noexcept nogil:
+    cdef Tally total = s.space.tallies[0]
+    cdef const Tally* other
+    cdef Py_ssize_t block
+    for block in range(1, n_blocks):
+        other = s.space.tallies + block
+        add_to(&total.loss, value_of(other.loss))
+        total.correct = total.correct + other.correct
+        total.mass = total.mass + other.mass
+        total.non_finite = total.non_finite + other.non_finite
+        total.reach = larger(total.reach, other.reach)
+        total.term_sizes = larger(total.term_sizes, other.term_sizes)
+    return total
+
+
+cdef struct Collect:
+    const Pass* s
+    Py_ssize_t n_blocks
+    Matrix out
+
+
+cdef void collect_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+    """Finish the gradients of LANES outputs, and write them out."""
+    cdef const Collect* job = <Collect*>shared
+    cdef const Pass* s = job.s
+    cdef Py_ssize_t k, first = task * LANES, n = min(<Py_ssize_t>LANES, s.given.n_outputs - first)
+    for k in range(first, first + n):
+        total_gradient(s, job.n_blocks, k)
+    write_matrix(
+        corner(job.out, first, 0), n, s.given.x.n_features,
+        s.space.gradients + first * s.plan.gradient_stride, s.plan.gradient_stride,
+    )
+
+
+cdef void collect_gradient(const Pass* s, Py_ssize_t n_blocks, Matrix out) noexcept nogil:
+    cdef Collect job = Collect(s, n_blocks, out)
+    cdef double nanoseconds = READ_WRITE_COST * (n_blocks + 2) * s.plan.gradient_size
+    run_tasks(collect_task, &job, ceil_div(s.given.n_outputs, LANES), nanoseconds)

@@ -1,0 +1,49 @@
+# Dot products and linear combinations of C-contiguous arrays of reals, of one shape.
+# Needs: common, sweep.
+
+cdef enum:
+    DOT_RUN = 4096  # entries summed in reals before the sum goes on in float64
+
+
+cdef struct Operands:
+    const real* left
+    const real* right
+    double alpha, beta  # their factors
+    real* out
+
+
+cdef double dot_loop(const void* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Operands s = (<Operands*>job)[0]
+    cdef Py_ssize_t first, j
+    cdef double total = 0
+    cdef vec run
+    for first from start <= first < stop by DOT_RUN:
+        run = splat(0)
+        for j from first <= j < min(first + DOT_RUN, stop) by LANES:
+            run = run + load_part(s.left + j, stop - j, 0) * load_part(s.right + j, stop - j, 0)
+        total += sum_lanes(run)
+    return total
+
+
+def dot(cnp.ndarray left, cnp.ndarray right):
+    cdef Operands s = Operands(<real*>data_of(left), <real*>data_of(right), 1, 1, NULL)
+    return sweep(dot_loop, &s, cnp.PyArray_SIZE(left), READ_COST)
+
+
+cdef double combine_loop(const void* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Operands s = (<Operands*>job)[0]
+    cdef vec alpha = splat(<real>s.alpha), beta = splat(<real>s.beta), left, right
+    cdef Py_ssize_t j
+    for j from start <= j < stop by LANES:
+        left, right = load_part(s.left + j, stop - j, 0), load_part(s.right + j, stop - j, 0)
+        store_part(s.out + j, alpha * left + beta * right, stop - j)
+    return 0
+
+
+def combine(double alpha, cnp.ndarray left, double beta, cnp.ndarray right, cnp.ndarray out):
+    """out = alpha * left + beta * right. Returns out, which may be either."""
+    cdef Operands s = Operands(
+        <real*>data_of(left), <real*>data_of(right), alpha, beta, <real*>data_of(out)
+    )
+    sweep(combine_loop, &s, cnp.PyArray_SIZE(left), READ_WRITE_COST)
+    return out

@@ -1,0 +1,10 @@
+"""Threaded loops over flat arrays: optimiser steps, labels and the solver's algebra."""
+
+include "common.pxi"
+include "formulas/labels.pxi"
+include "formulas/updates.pxi"
+include "vectors/sweep.pxi"
+include "vectors/steps.pxi"
+include "vectors/classes.pxi"
+include "vectors/arithmetic.pxi"
+include "vectors/shears.pxi"

@@ -260,8 +260,7 @@ class Shard:
     # The loss and its derivatives.
 
     def loss(self, at: Position) -> float:
-        layer = *_layer(at.theta), self.n_classes, at.scale
-        return linear[FLOAT64].loss(self.rows, self.targets, *layer)[0]
+        return self._loss(self.rows, Position(at.theta, at.scale)).loss
 
     def evaluate(self, at: Position) -> tuple[float, np.ndarray, np.ndarray]:
         """The summed loss times scale, its gradient, and each class's sum of p (1 - p)."""

@@ -116,13 +116,6 @@ def _counted(targets: Targets) -> np.ndarray:
     return counted if targets.sample_weight is None else counted & (targets.sample_weight > 0)
 
 
-def _of_rows(targets: Targets, rows: slice) -> Targets:
-    arrays = {
-        name: getattr(targets, name) for name in ("labels", "table", "sample_weight", "row_sums")
-    }
-    return targets._replace(**{name: a[rows] for name, a in arrays.items() if a is not None})
-
-
 def _fused(
     rows: Rows,
     layer: Layer,
@@ -171,7 +164,7 @@ def _by_blocks(
         gradient = None if out.grad_coef is None and out.grad_X is None else logits
         losses = None if out.loss is None else out.loss[block]
         loss = functions[dtype].loss(
-            logits, _of_rows(targets, block), 1, scale=scale, row_losses=losses, gradient=gradient
+            logits, targets.of_rows(block), 1, scale=scale, row_losses=losses, gradient=gradient
         )
         total += float(loss)
         if out.grad_coef is not None:

@@ -62,10 +62,12 @@ def test_the_stubs_match_the_modules(name):
     assert all(hasattr(module, n.target.id) for n in stub(name) if isinstance(n, ast.AnnAssign))
     for class_name, node in of_kind(stub(name), ast.ClassDef).items():
         compiled = getattr(module, class_name)
+        assert all(hasattr(compiled, method) for method in of_kind(node.body, ast.FunctionDef))
         if issubclass(compiled, enum.Enum):
             assert [member.targets[0].id for member in node.body] == list(compiled.__members__)
         elif dataclasses.is_dataclass(compiled):
-            assert [(field.target.id, field.value is None) for field in node.body] == [
+            fields = [field for field in node.body if isinstance(field, ast.AnnAssign)]
+            assert [(field.target.id, field.value is None) for field in fields] == [
                 (field.name, field.default is dataclasses.MISSING)
                 for field in dataclasses.fields(compiled)
             ]

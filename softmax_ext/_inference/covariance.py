@@ -178,10 +178,11 @@ def _score_products(
     shard: Shard, objective: Objective, point: Point, others: ndarray, counts: bool
 ) -> ndarray:
     """The sum over observations of the outer product of each one's gradient."""
-    labels, table, weights, class_weight, *_ = shard.targets
+    given = shard.targets
+    table, weights, class_weight = given.table, given.sample_weight, given.class_weight
     weights = objective.scale * (np.ones(shard.n_rows) if weights is None else weights)
     if table is None or not counts:
-        targets = Targets(labels, table, weights, class_weight)
+        targets = given._replace(sample_weight=weights)
         return _row_products(shard.rows, targets, point, others, _terms(objective))
 
     # A row's observations add up to their mean gradient's product, and their spread about it.
@@ -190,7 +191,7 @@ def _score_products(
     squares = (class_weight / class_weight.max()) ** 2
     totals = table_masses(table, 1, "C", squares)
     weights = weights * class_weight.max() / np.sqrt(np.where(totals > 0, totals, np.inf))
-    targets = Targets(None, table, weights, squares)
+    targets = Targets(table=table, sample_weight=weights, class_weight=squares)
     means = _row_products(shard.rows, targets, point, others, _terms(objective))
     parts = np.multiply(table.T, weights, order="C") * squares[:, None]
     grams = [_gram(shard.rows, parts[k] * parts[m]) for k, m in class_pairs(shard.n_classes)]
@@ -220,7 +221,7 @@ def _row_products(
 
 def _gram(rows: Rows, weights: ndarray | None = None) -> ndarray:
     """The weighted Gram matrix of [X, 1], of which only the upper triangle is filled."""
-    return algebra[FLOAT64].grams(rows, weights, 0, np.zeros((1, 2), np.int64), None, 1)[0]
+    return algebra[FLOAT64].gram(rows, weights)
 
 
 # From the solver's layout to the user's.

@@ -200,8 +200,8 @@ def _holds_counts(targets: Targets) -> bool:
 def _count_observations(data: Shard, counts: bool) -> int:
     """Those that have weight."""
     if counts:
-        _, table, weights, class_weight, *_ = data.targets
-        signs = [None if w is None else np.sign(w) for w in (weights, class_weight)]
-        used = Targets(None, table, signs[0], signs[1])
+        weights = data.targets.sample_weight, data.targets.class_weight
+        by_row, by_class = (None if w is None else np.sign(w) for w in weights)
+        used = Targets(table=data.targets.table, sample_weight=by_row, class_weight=by_class)
         return round(Shard(data.rows, used, data.n_classes).class_masses().sum())
     return data.n_rows if data.row_weights is None else int(np.count_nonzero(data.row_weights))

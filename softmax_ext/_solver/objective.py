@@ -313,6 +313,7 @@ def _longest_square(shard: Shard) -> float:
 
 def _total_sizes(shard: Shard, features: np.ndarray) -> np.ndarray:
     weights = shard.in_use(shard.row_weights)
+    assert weights is not None  # the rows' doubts
     blocks = shard.rows.blocks(features)
     return np.sum([np.einsum("i,ij->j", weights[at], np.abs(values)) for at, values in blocks], 0)
 

@@ -7,6 +7,7 @@ from cython.dataclasses cimport dataclass
 from libc.stdint cimport INT64_MIN
 
 NO_LABEL = INT64_MIN  # an ignore_index that ignores nothing
+cdef tuple PER_ROW = ("labels", "table", "sample_weight", "row_sums")
 
 
 cdef class Descriptor:
@@ -44,6 +45,10 @@ cdef class Targets(Descriptor):
     row_sums = None
     smoothing = 0
     ignore_index = INT64_MIN
+
+    def of_rows(self, rows):
+        arrays = {name: getattr(self, name) for name in PER_ROW}
+        return self._replace(**{name: a[rows] for name, a in arrays.items() if a is not None})
 
 
 @dataclass(eq=False)

@@ -204,7 +204,8 @@ def _with_even_errors(shard: Shard, basis: Basis, shift: np.ndarray | None) -> S
     for stored, _, terms in _remains(shard, basis, shift):
         least = terms.min(axis=1, keepdims=True, initial=np.inf)
         weights[stored] = (least / terms).min(axis=0) ** 2
-    return Shard(shard.rows, Targets(np.zeros(len(weights), INT64), None, weights), shard.n_classes)
+    targets = Targets(labels=np.zeros(len(weights), INT64), sample_weight=weights)
+    return Shard(shard.rows, targets, shard.n_classes)
 
 
 def _remains(

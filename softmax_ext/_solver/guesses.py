@@ -101,7 +101,8 @@ def _with_ties(shard: Shard, theta: np.ndarray, doubt: float, usual: np.ndarray)
         table[rows.chosen] = own | (masses * softmax(logits) > doubt)
         squares = weighted_sums(values_of(rows) ** 2, scales)
         weights[rows.chosen] = 1 / (1 + squares / (100 * shard.n_features))
-    return Shard(shard.rows, Targets(None, table, weights), shard.n_classes, shard.budget)
+    targets = Targets(table=table, sample_weight=weights)
+    return Shard(shard.rows, targets, shard.n_classes, shard.budget)
 
 
 def _extremes(shard: Shard, trial: Trial) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._compiled import FLOAT64, linear
+from .._compiled.descriptors import Layer, Prediction
 from .._data import Data, Shard, merge_moments
 from .._rows import Rows
 from .._targets import Targets
@@ -21,7 +22,6 @@ from .vectors import EPSILON, norm
 
 TIE = 32 * EPSILON  # the share of a logit's |terms| that rounding may have made or lost
 WIN = 1e4  # times the largest tie
-LOGITS = 0  # the kernels' mode
 
 
 class Trial(NamedTuple):
@@ -126,7 +126,8 @@ def weighted_sums(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
 
 def own_classes(shard: Shard, stored: np.ndarray) -> np.ndarray:
     """Which classes have weight in each of these rows."""
-    labels, table, _, class_weight, *_ = shard.targets
+    targets = shard.targets
+    labels, table, class_weight = targets.labels, targets.table, targets.class_weight
     if labels is not None:
         return labels[stored, None] == np.arange(shard.n_classes)
     assert table is not None
@@ -144,7 +145,7 @@ def with_own_classes(shard: Shard, alone: int | None = None) -> Shard:
         own = np.c_[own.sum(axis=1) > own[:, alone], own[:, alone]]
     table = np.zeros((n_stored, own.shape[1]), bool)
     table[stored] = own
-    return Shard(shard.rows, Targets(None, table), own.shape[1], shard.budget)
+    return Shard(shard.rows, Targets(table=table), own.shape[1], shard.budget)
 
 
 def scored_blocks(shard: Shard, theta: np.ndarray) -> Iterator[tuple[Rows, np.ndarray, np.ndarray]]:
@@ -152,7 +153,8 @@ def scored_blocks(shard: Shard, theta: np.ndarray) -> Iterator[tuple[Rows, np.nd
     for rows in row_blocks(shard, weighted_rows(shard)):
         logits = np.zeros((rows.n_rows, shard.n_classes))
         outputs = logits[:, -theta.shape[1] :]
-        linear[FLOAT64].predict(LOGITS, rows, theta[:-1].T, theta[-1], shard.n_classes, outputs)
+        layer = Layer(theta[:-1].T, theta[-1])
+        linear[FLOAT64].predict(rows, layer, shard.n_classes, what=Prediction.LOGITS, out=outputs)
         assert rows.chosen is not None
         yield rows, logits, own_classes(shard, rows.chosen)
 

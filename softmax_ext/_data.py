@@ -200,7 +200,7 @@ class Shard:
         if targets.table is not None:
             weights = table_masses(targets.table, 1, "C", targets.class_weight)
         elif targets.class_weight is not None:
-            weights = targets.class_weight[targets.labels]
+            weights = np.append(targets.class_weight, 0.0)[targets.labels]  # -1 is a dropped class
         if weights is None or sample_weight is None:
             return sample_weight if weights is None else weights
         return weights * sample_weight

@@ -4,17 +4,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ._compiled import config
-from ._linear_loss import linear_cross_entropy
-from ._losses import cross_entropy, cross_entropy_grad, nll_loss, one_hot
-from ._optimizers import adam_step, sgd_step
-from ._softmax import log_softmax, log_softmax_backward, logsumexp, softmax, softmax_backward
+from ._functions.linear_loss import linear_cross_entropy
+from ._functions.losses import cross_entropy, cross_entropy_grad, nll_loss, one_hot
+from ._functions.softmax import (
+    log_softmax,
+    log_softmax_backward,
+    logsumexp,
+    softmax,
+    softmax_backward,
+)
+from ._functions.updates import adam_step, sgd_step
 
 if TYPE_CHECKING:
-    from ._cross_validation import SoftmaxRegressionCV
+    from ._estimators.archive import load
+    from ._estimators.regression import SoftmaxRegression
+    from ._estimators.search import SoftmaxRegressionCV
+    from ._estimators.sgd import SoftmaxSGD
     from ._inference.summary import summary
-    from ._regression import SoftmaxRegression
-    from ._saving import load
-    from ._sgd import SoftmaxSGD
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,10 +46,10 @@ __all__ = [
 
 # These load on first use, because scikit-learn takes a second to import.
 _HOMES = {
-    "SoftmaxRegression": "_regression",
-    "SoftmaxRegressionCV": "_cross_validation",
-    "SoftmaxSGD": "_sgd",
-    "load": "_saving",
+    "SoftmaxRegression": "_estimators.regression",
+    "SoftmaxRegressionCV": "_estimators.search",
+    "SoftmaxSGD": "_estimators.sgd",
+    "load": "_estimators.archive",
     "summary": "_inference.summary",
 }
 

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.pipeline import Pipeline
 
-from ._classifier import SoftmaxClassifier
+from ._estimators.base import SoftmaxClassifier
 
 __all__ = ["coefficients", "history", "path"]
 

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _checks, _linear_loss, _optimizers, _targets
-from ._checks import Axes
+from ._arrays import checks as _checks
+from ._arrays import targets as _targets
+from ._arrays.checks import Axes
+from ._arrays.rows import rows_of
 from ._compiled import COMPUTED_IN, FLOAT64
 from ._compiled.checks import axis_bits, check_axis, check_temperature
-from ._rows import rows_of
-from ._softmax import deliver
+from ._functions import linear_loss as _linear_loss
+from ._functions import updates as _updates
+from ._functions.softmax import deliver
 
 _quiet = np.errstate(all="ignore")
 
@@ -205,9 +208,9 @@ def sgd_step(
     nesterov: bool = False,
     weight_decay: float = 0.0,
 ) -> None:
-    _optimizers.sgd_rule(lr, velocity, momentum, nesterov, weight_decay)
+    _updates.sgd_rule(lr, velocity, momentum, nesterov, weight_decay)
     state = {} if velocity is None else {"velocity": velocity}
-    grad = _optimizers.check_step(param, grad, state)
+    grad = _updates.check_step(param, grad, state)
     grad = grad + weight_decay * param if weight_decay else grad.copy()
     if velocity is not None:
         velocity[...] = momentum * velocity + grad
@@ -228,8 +231,8 @@ def adam_step(
     weight_decay: float = 0.0,
     decoupled: bool = False,
 ) -> None:
-    _optimizers.adam_rule(step, lr, betas, eps, weight_decay, decoupled)
-    grad = _optimizers.check_step(param, grad, {"m": m, "v": v}).copy()
+    _updates.adam_rule(step, lr, betas, eps, weight_decay, decoupled)
+    grad = _updates.check_step(param, grad, {"m": m, "v": v}).copy()
     if decoupled:
         param *= 1 - lr * weight_decay
     elif weight_decay:

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from softmax_ext import _compiled
+from softmax_ext._arrays.rows import Rows
 from softmax_ext._compiled import descriptors
-from softmax_ext._rows import Rows
 
 STUBS = Path(_compiled.__file__).parent
 SOURCES = Path(__file__).parents[1] / "src"

@@ -27,7 +27,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import softmax_ext as sx
-from softmax_ext import _progress
+from softmax_ext._estimators import progress
 
 MAKERS = {
     "SGD": partial(sx.SoftmaxSGD, random_state=0),
@@ -356,7 +356,7 @@ def test_warm_start_from_assigned_coefficients(n_classes):
 
 
 def test_progress_bar(make, capsys, monkeypatch):
-    monkeypatch.setattr(_progress, "DELAY", 0)
+    monkeypatch.setattr(progress, "DELAY", 0)
     for terminal, verbose, shown in [
         (False, None, False),
         (False, True, True),

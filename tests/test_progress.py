@@ -7,7 +7,7 @@ import pytest
 from oracles import blobs
 
 import softmax_ext as sx
-from softmax_ext import _progress
+from softmax_ext._estimators import progress
 
 
 class WriteOnly:
@@ -30,7 +30,7 @@ def closed():
 
 @pytest.fixture(autouse=True)
 def every_fit_is_long(monkeypatch):
-    monkeypatch.setattr(_progress, "DELAY", 0)
+    monkeypatch.setattr(progress, "DELAY", 0)
 
 
 @pytest.mark.parametrize("kind", [sx.SoftmaxSGD, sx.SoftmaxRegression, sx.SoftmaxRegressionCV])

@@ -16,10 +16,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 import softmax_ext as sx
-from softmax_ext._data import Shard
-from softmax_ext._rows import rows_of
+from softmax_ext._arrays.rows import rows_of
+from softmax_ext._arrays.targets import Targets
+from softmax_ext._data.shard import Shard
 from softmax_ext._solver import Outcome, Problem
-from softmax_ext._targets import Targets
 
 
 def fit(X, y, weights=None, callback=None, **settings):

@@ -11,14 +11,14 @@ from itertools import compress
 import numpy as np
 from numpy import ndarray
 
+from .._arrays.rows import Rows, rows_of
+from .._arrays.targets import Targets, table_masses
 from .._compiled import FLOAT32, FLOAT64, algebra, linear
-from .._data import Shard
-from .._losses import cross_entropy_grad
-from .._rows import Rows, rows_of
+from .._data.shard import Shard
+from .._functions.losses import cross_entropy_grad
 from .._solver.objective import Objective, Point
 from .._solver.preconditioners import class_pairs
 from .._solver.vectors import dot
-from .._targets import Targets, table_masses
 from .report import printable
 
 # The least eigenvalues of a matrix of sums over rows, once it is scaled to a unit diagonal:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from .._checks import check_number
+from .._arrays.checks import check_number
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._classifier import SoftmaxClassifier, check_start
-from .._data import Shard
-from .._frames import columns_of, is_frame, to_array
-from .._inputs import weigh_classes
-from .._labels import check_y, in_class_order, make_targets, number_labels
+from .._arrays.frames import columns_of, is_frame, to_array
+from .._arrays.targets import Targets
+from .._data.shard import Shard
+from .._estimators.base import SoftmaxClassifier, check_start
+from .._estimators.inputs import weigh_classes
+from .._estimators.labels import check_y, in_class_order, make_targets, number_labels
 from .._solver import Model, Problem, describe, trouble
-from .._targets import Targets
 from .covariance import Curvature, covariance, independent_basis
 from .report import Summary
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._arrays.rows import rows_of
+from .._arrays.targets import INT64, Targets
 from .._compiled import FLOAT64, algebra, vectors
-from .._data import Data, Shard
-from .._rows import rows_of
-from .._targets import INT64, Targets
+from .._data.shard import Data, Shard
 from .vectors import EPSILON
 
 EXPLAINED = 1e-4  # the share of its square that a column must keep in order to stay

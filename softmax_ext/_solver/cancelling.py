@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .._compiled import FLOAT64, algebra
-from .._data import Shard
+from .._data.shard import Shard
 from .objective import Objective, Point, Sizes
 from .preconditioners import class_pairs
 from .vectors import dot

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._data import Shard
-from .._softmax import softmax
-from .._targets import Targets
+from .._arrays.targets import Targets
+from .._data.shard import Shard
+from .._functions.softmax import softmax
 from .margins import (
     WIN,
     Judge,

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._arrays.rows import Rows
+from .._arrays.targets import Targets
 from .._compiled import FLOAT64, linear
 from .._compiled.descriptors import Layer, Prediction
-from .._data import Data, Shard, merge_moments
-from .._rows import Rows
-from .._targets import Targets
+from .._data.shard import Data, Shard, merge_moments
 from .objective import Objective
 from .penalty import Penalty
 from .vectors import EPSILON, norm

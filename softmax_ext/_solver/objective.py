@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._compiled import FLOAT32, FLOAT64
-from .._data import Columns, Data, Position, Shard, merge_moments
+from .._data.shard import Columns, Data, Position, Shard, merge_moments
 from .basis import NO_SHEARS, Basis, find_repeats, find_shears, in_basis
 from .penalty import Penalty
 from .vectors import EPSILON, combine, dot, row_norms

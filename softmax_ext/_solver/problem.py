@@ -9,7 +9,7 @@ import numpy as np
 import sklearn
 
 from .._compiled import FLOAT64, vectors
-from .._data import Data, Shard, recentre
+from .._data.shard import Data, Shard, recentre
 from .certificate import relative
 from .lasso import minimise_l1
 from .newton import Iterate, Iterates, Outcome, best_effort, minimise

@@ -11,8 +11,8 @@ from itertools import islice
 import numpy as np
 
 from .._compiled import FLOAT64
-from .._data import Shard
-from .._softmax import softmax
+from .._data.shard import Shard
+from .._functions.softmax import softmax
 from .margins import scored_blocks
 from .newton import Iterate, minimise
 from .objective import Objective

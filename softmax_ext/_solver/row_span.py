@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
+from .._arrays.rows import rows_of
 from .._compiled import FLOAT64, linear
-from .._data import Shard
-from .._rows import rows_of
+from .._data.shard import Shard
 from .newton import Iterate, Iterates, minimise
 from .objective import FIRST_LOOK, Objective, Point
 from .preconditioners import MULTIPLY_ADD, dominant_features

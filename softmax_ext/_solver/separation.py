@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data import Shard
+from .._data.shard import Shard
 from .guesses import by_single_classes, by_ties
 from .margins import (
     Judge,

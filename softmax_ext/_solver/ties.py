@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._compiled import FLOAT64
-from .._data import Data, Shard
+from .._data.shard import Data, Shard
 from .margins import Judge, Trial, loss_of, margin_blocks
 from .preconditioners import Climb, Inverse, Ladder
 from .steps import conjugate_gradients

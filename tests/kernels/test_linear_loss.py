@@ -9,7 +9,8 @@ from layouts import BOUND, LAYOUTS, laid_out
 from numpy.testing import assert_allclose
 
 import softmax_ext as sx
-from softmax_ext import _linear_loss, reference
+from softmax_ext import reference
+from softmax_ext._functions import linear_loss
 
 
 def assert_same(result, expected):
@@ -71,7 +72,7 @@ def test_any_shape_storage_and_options_match_the_reference(large, data):
         "ignore_index": -1,
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_linear_loss, "LARGE_LAYER", 0 if large else np.inf)
+        patch.setattr(linear_loss, "LARGE_LAYER", 0 if large else np.inf)
         result = sx.linear_cross_entropy(X, coef, target, **options)
     assert_same(result, reference.linear_cross_entropy(X, coef, target, **options))
 

@@ -11,10 +11,10 @@ import numpy as np
 from numpy import ndarray
 from sklearn.metrics import average_precision_score, get_scorer, make_scorer
 
-from ._classifier import SoftmaxClassifier, measure
-from ._compiled import FLOAT64, descriptors, linear
-from ._data import Shard
-from ._frames import take_rows
+from .._arrays.frames import take_rows
+from .._compiled import FLOAT64, descriptors, linear
+from .._data.shard import Shard
+from .base import SoftmaxClassifier, measure
 
 # scikit-learn's log_loss holds each probability above this, so one row cannot decide a score.
 WORST_LOSS = -math.log(np.finfo(np.float64).eps)

@@ -10,20 +10,20 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from . import _stream
-from ._checks import check_fraction, check_integer, check_number, check_switch
-from ._classifier import Callback, SoftmaxClassifier, check_start
-from ._compiled.descriptors import Rule
-from ._data import Shard, recentre
-from ._epochs import Epochs
-from ._inputs import check_X, describe_features, rows_like, training_set, weigh_classes
-from ._labels import check_y, class_weights, make_targets
-from ._progress import Progress
-from ._rows import Rows, refuse_non_finite, rows_of
-from ._step_size import choose_metric
-from ._targets import Targets, table_masses
-from ._trainer import Progression, Settings, Trainer
-from ._weighted_rows import rows_with_weight
+from .._arrays.checks import check_fraction, check_integer, check_number, check_switch
+from .._arrays.rows import Rows, refuse_non_finite, rows_of
+from .._arrays.targets import Targets, table_masses
+from .._compiled.descriptors import Rule
+from .._data.shard import Shard, recentre
+from .._descent import stream
+from .._descent.epochs import Epochs
+from .._descent.step_size import choose_metric
+from .._descent.trainer import Progression, Settings, Trainer
+from .._descent.weighted_rows import rows_with_weight
+from .base import Callback, SoftmaxClassifier, check_start
+from .inputs import check_X, describe_features, rows_like, training_set, weigh_classes
+from .labels import check_y, class_weights, make_targets
+from .progress import Progress
 
 ALL_ROWS = 2**62  # as a batch size
 
@@ -89,7 +89,7 @@ class SoftmaxSGD(SoftmaxClassifier):
     """
 
     _progression: Progression | None = None
-    _moments_seen: _stream.Moments | None = None  # of X, for "auto"
+    _moments_seen: stream.Moments | None = None  # of X, for "auto"
 
     def __init__(
         self,
@@ -232,13 +232,13 @@ class SoftmaxSGD(SoftmaxClassifier):
             rows, known = self._rows(X), self.classes_
             checked = check_y(y, rows.n_rows)
             if classes is not None and classes is not known:
-                _stream.require_same_classes(classes, known)
+                stream.require_same_classes(classes, known)
             coef, intercept, _ = self._layer()
             past, seen = self._progression or self._beginning(), self._moments_seen
         else:
             rows = rows_of(check_X(X))
             checked, features = check_y(y, rows.n_rows), describe_features(X, rows.n_features)
-            known, seen = _stream.first_classes(classes, y, checked, rows.n_features), None
+            known, seen = stream.first_classes(classes, y, checked, rows.n_features), None
             coef, intercept, past = self._start(known, rows.n_features, warm=True)
         targets, n_rows = make_targets(y, checked, known, sample_weight), len(checked)
         if self.class_weight is not None:
@@ -267,7 +267,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         touched = trainer.coef.T[rows.columns] if in_place else None
         rate, record = None, np.empty((1, 2))
         if settings.automatic:
-            rows, seen, rate = _stream.follow(
+            rows, seen, rate = stream.follow(
                 trainer, Shard(rows, targets, len(known)), seen, intercept
             )
         history = {"loss": record[:, 0], "accuracy": record[:, 1]}

@@ -8,12 +8,15 @@ from numpy import ndarray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from ._checks import as_numbers, is_dask, is_masked_array
-from ._compiled import FLOAT64
-from ._compiled.checks import is_readable
-from ._data import Shard
-from ._frames import column_names, frame_values, is_frame, known_to_sklearn, names_if_frame
-from ._labels import (
+from .._arrays.checks import as_numbers, is_dask, is_masked_array
+from .._arrays.frames import column_names, frame_values, is_frame, known_to_sklearn, names_if_frame
+from .._arrays.rows import Rows, lasting_rows, pinned, refuse_non_finite, rows_of
+from .._arrays.sparse import as_csr, is_sparse
+from .._arrays.targets import Targets
+from .._compiled import FLOAT64
+from .._compiled.checks import is_readable
+from .._data.shard import Shard
+from .labels import (
     check_y,
     class_weights,
     find_classes,
@@ -21,9 +24,6 @@ from ._labels import (
     is_zeros_and_ones,
     make_targets,
 )
-from ._rows import Rows, lasting_rows, pinned, refuse_non_finite, rows_of
-from ._sparse import as_csr, is_sparse
-from ._targets import Targets
 
 MANY_CLASSES = 20_000  # past this, labels that seldom repeat are taken for a regression target
 MULTI_LABEL = (

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ._compiled import FLOAT64
-from ._compiled.descriptors import Metric
-from ._data import Columns, Shard, far_offsets, merge_moments
-from ._frames import names_if_frame
-from ._inputs import refuse_too_many_classes
-from ._labels import distinct_labels, find_classes
-from ._rows import Rows
-from ._step_size import even_batch, first_rate, sharpness, standardise
-from ._trainer import Settings, Trainer
+from .._arrays.frames import names_if_frame
+from .._arrays.rows import Rows
+from .._compiled import FLOAT64
+from .._compiled.descriptors import Metric
+from .._data.shard import Columns, Shard, far_offsets, merge_moments
+from .._estimators.inputs import refuse_too_many_classes
+from .._estimators.labels import distinct_labels, find_classes
+from .step_size import even_batch, first_rate, sharpness, standardise
+from .trainer import Settings, Trainer
 
 Moments = tuple[float, Columns]  # the weight of the rows so far, and their statistics
 

@@ -15,12 +15,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ._classifier import NotSaved
-from ._cross_validation import SoftmaxRegressionCV
-from ._data import Columns
-from ._regression import SoftmaxRegression
-from ._sgd import SoftmaxSGD
-from ._trainer import Progression
+from .._data.shard import Columns
+from .._descent.trainer import Progression
+from .base import NotSaved
+from .regression import SoftmaxRegression
+from .search import SoftmaxRegressionCV
+from .sgd import SoftmaxSGD
 
 FORMAT, VERSION = "softmax_ext", 1
 ESTIMATORS = {kind.__name__: kind for kind in (SoftmaxRegression, SoftmaxRegressionCV, SoftmaxSGD)}

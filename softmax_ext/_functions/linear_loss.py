@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._checks import as_numbers
-from ._compiled import COMPUTED_IN, FLOAT32, functions, linear
-from ._compiled.descriptors import Layer, Targets
-from ._rows import Rows, as_matrix, rows_of
-from ._targets import Reduction, check_targets
+from .._arrays.checks import as_numbers
+from .._arrays.rows import Rows, as_matrix, rows_of
+from .._arrays.targets import Reduction, check_targets
+from .._compiled import COMPUTED_IN, FLOAT32, functions, linear
+from .._compiled.descriptors import Layer, Targets
 
 LARGE_LAYER = 4 << 20  # bytes of coef, past which each thread cannot have a gradient of its own
 LOGIT_BYTES = 76 << 20  # of logits held at once for a large layer

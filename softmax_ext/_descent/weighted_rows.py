@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ._data import Shard
-from ._rows import CROWDED, NARROW, refuse_non_finite
+from .._arrays.rows import CROWDED, NARROW, refuse_non_finite
+from .._data.shard import Shard
 
 
 def rows_with_weight(data: Shard) -> Shard:

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from ._classifier import measure
-from ._rows import Rows
-from ._step_size import Schedule
-from ._targets import Targets
-from ._trainer import Trainer
+from .._arrays.rows import Rows
+from .._arrays.targets import Targets
+from .._estimators.base import measure
+from .step_size import Schedule
+from .trainer import Trainer
 
 MAX_EPOCHS = 10_000
 # A fit of known length has at least this many of the schedule's stages, and one that stops on a

@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._checks import as_numbers, check_fraction, check_integer, check_non_negative, first_entry
-from ._compiled import FLOAT64, functions, vectors
-from ._compiled.descriptors import NO_LABEL
-from ._compiled.descriptors import Targets as Targets
+from .._compiled import FLOAT64, functions, vectors
+from .._compiled.descriptors import NO_LABEL
+from .._compiled.descriptors import Targets as Targets
+from .checks import as_numbers, check_fraction, check_integer, check_non_negative, first_entry
 
 Reduction = Literal["mean", "sum", "none"]
 Order = Literal["C", "F"]

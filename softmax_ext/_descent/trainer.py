@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._compiled import FLOAT64, linear
-from ._compiled.descriptors import Layer, Metric, Rule, Targets
-from ._rows import Rows, refuse_non_finite
-from ._targets import INT64
+from .._arrays.rows import Rows, refuse_non_finite
+from .._arrays.targets import INT64
+from .._compiled import FLOAT64, linear
+from .._compiled.descriptors import Layer, Metric, Rule, Targets
 
 
 class Settings(NamedTuple):

@@ -9,20 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
-from ._checks import check_integer
-from ._classifier import Callback, SoftmaxClassifier
-from ._data import Shard
-from ._inputs import describe_features, training_set, weigh_classes
-from ._progress import Progress
-from ._regression import (
+from .._arrays.checks import check_integer
+from .._data.shard import Shard
+from .._solver import Model, Outcome, Problem, Solution, trouble
+from .base import Callback, SoftmaxClassifier
+from .fold_scoring import FoldScorer
+from .inputs import describe_features, training_set, weigh_classes
+from .progress import Progress
+from .regression import (
     SoftmaxRegression,
     check_C,
     check_solver_settings,
     fitted_attributes,
     warn_short_of_optimum,
 )
-from ._scoring import FoldScorer
-from ._solver import Model, Outcome, Problem, Solution, trouble
 
 
 class SoftmaxRegressionCV(SoftmaxClassifier):

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from ._checks import as_numbers, check_switch, is_dask
-from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
-from ._compiled.descriptors import Layer, Prediction, Targets
-from ._frames import names_if_frame
-from ._inputs import rows_like
-from ._labels import check_y, make_targets
-from ._rows import Rows, refuse_non_finite
-from ._targets import INT64, in_range
+from .._arrays.checks import as_numbers, check_switch, is_dask
+from .._arrays.frames import names_if_frame
+from .._arrays.rows import Rows, refuse_non_finite
+from .._arrays.targets import INT64, in_range
+from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
+from .._compiled.descriptors import Layer, Prediction, Targets
+from .inputs import rows_like
+from .labels import check_y, make_targets
 
 Callback = Callable[[Any], Any]
 
@@ -92,7 +92,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, as an archive that `softmax_ext.load` reads."""
-        from ._saving import save
+        from .archive import save
 
         self._check_fitted()
         save(self, path)
@@ -157,7 +157,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
 
     def _predict(self, X: Any, what: Prediction) -> Any:
         if type(X) is not ndarray and is_dask(X):
-            from ._dask import predict_lazily
+            from .dask_inputs import predict_lazily
 
             self._check_fitted()
             return predict_lazily(self, X, what)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ._compiled import FLOAT64, algebra
-from ._compiled.descriptors import Metric
-from ._data import Columns, Position, Shard
-from ._targets import INT64, Targets
-from ._trainer import Settings, Trainer
+from .._arrays.targets import INT64, Targets
+from .._compiled import FLOAT64, algebra
+from .._compiled.descriptors import Metric
+from .._data.shard import Columns, Position, Shard
+from .trainer import Settings, Trainer
 
 NARROW, WIDEST = 128, 1024  # features that are always decorrelated, and that can be
 ADAM_RATE = 0.1

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, algebra, linear
-from ._compiled.descriptors import CACHED_TOTALS, GROUP, Layer, Replaced, Targets, Totals
-from ._rows import Rows, refuse_non_finite, rows_of
-from ._targets import INT64, table_masses
+from .._arrays.rows import Rows, refuse_non_finite, rows_of
+from .._arrays.targets import INT64, table_masses
+from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, algebra, linear
+from .._compiled.descriptors import CACHED_TOTALS, GROUP, Layer, Replaced, Targets, Totals
 
 FAR = 16  # standard deviations from 0 at which a column's offset starts to cost precision
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from ._checks import as_numbers, check_integer, check_number, check_writable
-from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, vectors
-from ._compiled.checks import is_readable
-from ._compiled.descriptors import Rule
+from .._arrays.checks import as_numbers, check_integer, check_number, check_writable
+from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, vectors
+from .._compiled.checks import is_readable
+from .._compiled.descriptors import Rule
 
 
 def sgd_step(

@@ -9,11 +9,11 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from ._compiled import COMPUTED_IN, FLOAT32
-from ._compiled.checks import check_integer as check_integer
-from ._compiled.checks import check_number as check_number
-from ._compiled.checks import is_readable
-from ._frames import frame_values, is_frame, to_array
+from .._compiled import COMPUTED_IN, FLOAT32
+from .._compiled.checks import check_integer as check_integer
+from .._compiled.checks import check_number as check_number
+from .._compiled.checks import is_readable
+from .frames import frame_values, is_frame, to_array
 
 Axes = int | tuple[int, ...] | None
 

@@ -6,9 +6,9 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from ._checks import Axes, as_logits, check_pair, check_writable
-from ._compiled import COMPUTED_IN, functions
-from ._compiled.checks import is_like, is_readable
+from .._arrays.checks import Axes, as_logits, check_pair, check_writable
+from .._compiled import COMPUTED_IN, functions
+from .._compiled.checks import is_like, is_readable
 
 # Each function hands a usual call straight to its kernel, which checks the axis and temperature.
 

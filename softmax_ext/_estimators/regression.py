@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from ._checks import check_fraction, check_integer, check_number, is_dask
-from ._classifier import Callback, SoftmaxClassifier
-from ._data import Data
-from ._inputs import describe_features, training_set, weigh_classes
-from ._progress import Progress
-from ._solver import Problem, Solution, trouble
+from .._arrays.checks import check_fraction, check_integer, check_number, is_dask
+from .._data.shard import Data
+from .._solver import Problem, Solution, trouble
+from .base import Callback, SoftmaxClassifier
+from .inputs import describe_features, training_set, weigh_classes
+from .progress import Progress
 
 
 class SoftmaxRegression(SoftmaxClassifier):
@@ -107,7 +107,7 @@ class SoftmaxRegression(SoftmaxClassifier):
         C, settings = check_C(self.C, "C"), check_solver_settings(self, callback)
         data: Data
         if is_dask(X):
-            from ._dask import distributed_training_set
+            from .dask_inputs import distributed_training_set
 
             data, classes = distributed_training_set(X, y, sample_weight)
         else:

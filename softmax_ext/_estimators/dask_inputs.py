@@ -11,13 +11,14 @@ import numpy as np
 from dask.base import get_scheduler
 from dask.delayed import Delayed
 
-from ._checks import is_dask
-from ._chunks import Chunks, cut_alike
-from ._compiled.descriptors import Prediction
-from ._data import Shard
-from ._frames import column_names, frame_values, is_frame
-from ._inputs import MULTI_LABEL, check_names, check_X, refuse_too_many_classes
-from ._labels import (
+from .._arrays.checks import is_dask
+from .._arrays.frames import column_names, frame_values, is_frame
+from .._arrays.rows import rows_of
+from .._compiled.descriptors import Prediction
+from .._data.shard import Shard
+from .chunks import Chunks, cut_alike
+from .inputs import MULTI_LABEL, check_names, check_X, refuse_too_many_classes
+from .labels import (
     check_y,
     distinct_labels,
     find_classes,
@@ -26,7 +27,6 @@ from ._labels import (
     is_zeros_and_ones,
     make_targets,
 )
-from ._rows import rows_of
 
 FAN_IN = 16  # results added up by one task
 

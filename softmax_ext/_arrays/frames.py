@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ._compiled import COMPUTED_IN, FLOAT64
+from .._compiled import COMPUTED_IN, FLOAT64
 
 
 class ColumnError(ValueError, TypeError):

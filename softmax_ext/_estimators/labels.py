@@ -10,8 +10,8 @@ from numpy import ndarray
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array
 
-from ._checks import as_numbers, check_non_negative, check_number, first_entry, is_dask
-from ._frames import (
+from .._arrays.checks import as_numbers, check_non_negative, check_number, first_entry, is_dask
+from .._arrays.frames import (
     column_names,
     columns_of,
     frame_values,
@@ -20,9 +20,9 @@ from ._frames import (
     names_if_frame,
     to_array,
 )
-from ._rows import rows_of
-from ._sparse import as_csr, is_sparse
-from ._targets import INT64, Targets, check_weights, table_masses
+from .._arrays.rows import rows_of
+from .._arrays.sparse import as_csr, is_sparse
+from .._arrays.targets import INT64, Targets, check_weights, table_masses
 
 
 def _as_array(y: Any, name: str) -> ndarray:

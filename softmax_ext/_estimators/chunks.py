@@ -16,7 +16,7 @@ import numpy as np
 from dask.delayed import Delayed
 from numpy import ndarray
 
-from ._checks import as_numbers, is_dask
+from .._arrays.checks import as_numbers, is_dask
 
 _SHUFFLE = re.compile(r"(?:diskshuffle|p2pshuffle|hashjoinp2p)-[0-9a-f]+")  # in the names of tasks
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ._checks import as_numbers, is_dask
-from ._compiled import COMPUTED_IN, FLOAT32, FLOAT64, descriptors
-from ._frames import frame_values, is_frame
-from ._sparse import as_csr, csr_arrays, is_sparse
+from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, descriptors
+from .checks import as_numbers, is_dask
+from .frames import frame_values, is_frame
+from .sparse import as_csr, csr_arrays, is_sparse
 
 # Below this width, or above this density, sparse rows multiply faster as small dense copies.
 NARROW, CROWDED = 64, 0.25

@@ -1,0 +1,1 @@
+"""Checks arrays as users hold them, and describes them to the kernels."""

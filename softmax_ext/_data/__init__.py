@@ -1,0 +1,1 @@
+"""Training data as sums over rows, wherever and however those are stored."""

@@ -1,0 +1,1 @@
+"""The public functions on logits, and the optimiser steps."""

@@ -95,7 +95,7 @@ def test_dask_overhead(note, monkeypatch):
     import dask.array as da
     from distributed import Client
 
-    from softmax_ext._estimators.dask_inputs import DaskData
+    from softmax_ext._data.distributed import DaskData
 
     X, y = datasets.load("fashion_mnist")
     local, remote, rounds = sx.SoftmaxRegression(), sx.SoftmaxRegression(), []

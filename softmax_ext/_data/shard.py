@@ -1,7 +1,4 @@
-"""Training data as the optimisers see it: sums over rows, however those are stored.
-
-Coefficients are `theta`, of shape (features + 1, outputs) with the intercept last.
-"""
+"""Training data as the optimisers see it: sums over rows, however those are stored."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,6 +11,7 @@ from .._arrays.rows import Rows, refuse_non_finite, rows_of
 from .._arrays.targets import INT64, table_masses
 from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, algebra, linear
 from .._compiled.descriptors import CACHED_TOTALS, GROUP, Layer, Replaced, Targets, Totals
+from .layout import as_layer
 
 FAR = 16  # standard deviations from 0 at which a column's offset starts to cost precision
 
@@ -268,7 +266,9 @@ class Shard:
             self._cache = self._new_cache(self.n_rows)
         gradient, variances = np.empty_like(at.theta), np.empty(self.n_classes)
         self._cached_at = None
-        totals = self._loss(self.rows, at, _layer(gradient), cache=self._cache, variances=variances)
+        totals = self._loss(
+            self.rows, at, as_layer(gradient), cache=self._cache, variances=variances
+        )
         self._cached_at = at
         if not totals.sound:
             refuse_non_finite(self.rows)
@@ -322,7 +322,7 @@ class Shard:
         variances: np.ndarray | None = None,
     ) -> Totals:
         return linear[FLOAT64].loss(
-            rows, self.targets, _layer(at.theta), self.n_classes,
+            rows, self.targets, as_layer(at.theta), self.n_classes,
             scale=at.scale, damping=at.damping, cutoff=at.cutoff,
             gradient=gradient, row_losses=row_losses, cache=cache, variances=variances,
         )  # fmt: skip
@@ -331,9 +331,9 @@ class Shard:
         self, at: Position, dtype: np.dtype, direction: np.ndarray | None, out: np.ndarray
     ) -> float:
         return linear[dtype].curvature(
-            self.rows, self.targets, _layer(at.theta), self.n_classes,
+            self.rows, self.targets, as_layer(at.theta), self.n_classes,
             scale=at.scale, damping=at.damping, cutoff=at.cutoff, cache=self._cache_at(at),
-            direction=None if direction is None else _layer(direction), out=_layer(out),
+            direction=None if direction is None else as_layer(direction), out=as_layer(out),
         )  # fmt: skip
 
     def grams(
@@ -391,10 +391,6 @@ class Shard:
             cache = self._new_cache(len(chosen))
             self._loss(rows, at, cache=cache)
             yield slice(start, start + step), rows, cache
-
-
-def _layer(theta: np.ndarray) -> Layer:
-    return Layer(theta[:-1].T, theta[-1])
 
 
 def merge_moments(a: tuple[float, Columns], b: tuple[float, Columns]) -> tuple[float, Columns]:

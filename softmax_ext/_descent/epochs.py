@@ -6,7 +6,7 @@ import numpy as np
 
 from .._arrays.rows import Rows
 from .._arrays.targets import Targets
-from .._estimators.base import measure
+from .._data.scoring import measure
 from .step_size import Schedule
 from .trainer import Trainer
 

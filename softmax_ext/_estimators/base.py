@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -11,11 +11,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from .._arrays.checks import as_numbers, check_switch, is_dask
-from .._arrays.frames import names_if_frame
-from .._arrays.rows import Rows, refuse_non_finite
-from .._arrays.targets import INT64, in_range
-from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
-from .._compiled.descriptors import Layer, Prediction, Targets
+from .._arrays.rows import Rows
+from .._arrays.targets import INT64
+from .._compiled import FLOAT64, linear
+from .._compiled.descriptors import Layer, Prediction
+from .._data.layout import count_outputs
+from .._data.scoring import measure, precisions, refuse_logits
 from .inputs import rows_like
 from .labels import check_y, make_targets
 
@@ -23,11 +24,6 @@ Callback = Callable[[Any], Any]
 
 # To look up a member of an enum is slow beside the prediction of one row.
 _LOGITS, _CLASSES = Prediction.LOGITS, Prediction.CLASSES
-
-
-class Measures(NamedTuple):
-    loss: float  # the mean
-    accuracy: float
 
 
 class NotSaved:
@@ -132,7 +128,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         """coef_, intercept_ and the number of classes, checked because users may assign them."""
         coef, intercept = as_numbers(self.coef_, "coef_"), as_numbers(self.intercept_, "intercept_")
         n_classes = len(self.classes_)
-        n_outputs = 1 if n_classes == 2 else n_classes
+        n_outputs = count_outputs(n_classes)
         if coef.ndim != 2 or len(coef) != n_outputs or intercept.shape != (n_outputs,):
             raise ValueError(
                 f"{n_classes} classes need coef_ of shape ({n_outputs}, features) and intercept_ "
@@ -147,7 +143,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         """
         if not hasattr(self, "coef_"):
             return None
-        shape = 1 if len(classes) == 2 else len(classes), n_features
+        shape = count_outputs(len(classes)), n_features
         same_classes = np.array_equal(getattr(self, "classes_", classes), classes)
         if not same_classes or getattr(self, "n_features_in_", n_features) != n_features:
             return None
@@ -168,22 +164,14 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
             out = np.empty(n_rows, INT64)
         else:
             out = np.empty((n_rows, len(coef) if what is _LOGITS else n_classes), rows.dtype)
-        for dtype in _precisions(rows, coef):
+        for dtype in precisions(rows, coef):
             if linear[dtype].predict(rows, Layer(coef, intercept), n_classes, what=what, out=out):
                 break
         else:
-            _refuse_logits(rows, X)
+            refuse_logits(rows, X)
         if what is _CLASSES:
             return np.asarray(self.classes_).take(out)
         return out[:, 0] if out.shape[-1] == 1 else out
-
-
-def _precisions(rows: Rows, coef: ndarray) -> tuple[np.dtype, ...]:
-    """The types to try for the logits. float32 gives up on large terms, which may cancel."""
-    # For sparse rows, converting all of coef could take far longer than the product.
-    if rows.dtype is FLOAT64 or (rows.sparse and COMPUTED_IN[coef.dtype] is FLOAT64):
-        return (FLOAT64,)
-    return FLOAT32, FLOAT64
 
 
 def check_start(value: ArrayLike, name: str, shape: tuple[int, ...]) -> ndarray:
@@ -194,33 +182,3 @@ def check_start(value: ArrayLike, name: str, shape: tuple[int, ...]) -> ndarray:
     if not np.isfinite(array).all():
         raise ValueError(f"{name} contains NaN or infinity")
     return array.reshape(shape)
-
-
-def measure(
-    rows: Rows,
-    targets: Targets,
-    coef: ndarray,
-    intercept: ndarray,
-    n_classes: int,
-    dtype: np.dtype | None = None,
-    *,
-    X: object = None,
-) -> Measures:
-    """X, the source of the rows, names a column in an error."""
-    if (weights := targets.sample_weight) is not None:
-        targets = targets._replace(sample_weight=in_range(weights, weights.max())[0])
-    layer = Layer(coef, intercept)
-    for tried in _precisions(rows, coef) if dtype is None else (dtype,):
-        totals = linear[tried].loss(rows, targets, layer, n_classes, accuracy=True)
-        if totals.sound:
-            break
-    else:
-        _refuse_logits(rows, X)
-    if not totals.mass:
-        raise ValueError("All weights are zero: sample_weight or y must have a non-zero entry")
-    return Measures(totals.loss / totals.mass, totals.correct / totals.mass)
-
-
-def _refuse_logits(rows: Rows, X: object) -> NoReturn:
-    refuse_non_finite(rows, "X", names_if_frame(X))
-    raise ValueError("The logits are not finite: X is too large, or coef_ holds NaN or infinity")

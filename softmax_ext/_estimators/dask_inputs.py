@@ -1,4 +1,4 @@
-"""Dask collections as one more kind of data: a `Shard` for each chunk of rows, on the workers."""
+"""Checks Dask collections, and makes training data or lazy predictions of them."""
 
 import copy
 import functools
@@ -8,13 +8,12 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-from dask.base import get_scheduler
-from dask.delayed import Delayed
 
 from .._arrays.checks import is_dask
 from .._arrays.frames import column_names, frame_values, is_frame
 from .._arrays.rows import rows_of
 from .._compiled.descriptors import Prediction
+from .._data.distributed import DaskData, call_on_chunk
 from .._data.shard import Shard
 from .chunks import Chunks, cut_alike
 from .inputs import MULTI_LABEL, check_names, check_X, refuse_too_many_classes
@@ -27,73 +26,6 @@ from .labels import (
     is_zeros_and_ones,
     make_targets,
 )
-
-FAN_IN = 16  # results added up by one task
-
-
-class DaskData:
-    """Implements `Data`. Each round sends the arguments out and brings one sum back."""
-
-    latency = 1e7
-
-    def __init__(self, chunks: list[Any], starts: list[int]) -> None:
-        self.starts = starts  # the first row of each chunk
-        # A cluster holds the chunks, and recomputes any that it loses. Without one, nothing
-        # could spill them to disk, so a lazy X stays lazy.
-        owner = getattr(get_scheduler(), "__self__", None)
-        self.client = owner if hasattr(owner, "submit") and hasattr(owner, "gather") else None
-        lazy = isinstance(chunks[0], Delayed)
-        self.chunks = self.client.compute(chunks) if self.client and lazy else chunks
-
-    def describe(self) -> "DaskData":
-        self.n_rows, values, self.n_features, self.n_classes, self.sparse, self.dtype = self.gather(
-            _describe, merge=lambda a, b: (a[0] + b[0], a[1] + b[1], *a[2:])
-        )
-        self.per_row = values / self.n_rows
-        return self
-
-    def _start(self, function: Callable[..., Any], *columns: list[Any]) -> list[Any]:
-        if self.client:  # which takes half the time of building and sending a graph
-            return self.client.map(function, *columns, pure=False)
-        return [dask.delayed(function, traverse=False)(*row) for row in zip(*columns, strict=True)]
-
-    def _calls(self, method: Callable[..., Any], args: tuple[Any, ...]) -> list[Any]:
-        return self._start(functools.partial(_call, method, args), self.chunks, self.starts)
-
-    def gather(self, method: Callable[..., Any], *args: Any, merge: Any = None) -> Any:
-        results, reduce = (
-            self._calls(method, args),
-            functools.partial(functools.reduce, merge or _add),
-        )
-        while len(results) > FAN_IN:
-            results = self._start(
-                reduce, [results[i : i + FAN_IN] for i in range(0, len(results), FAN_IN)]
-            )
-        # The client sends a batch of messages at most every 10 ms. Releasing the last round's
-        # results only now keeps that message from holding up this round's tasks.
-        self._last_round = results
-        return reduce(self.client.gather(results) if self.client else dask.compute(*results))
-
-    def map(self, method: Callable[..., Shard], *args: Any) -> "DaskData":
-        return DaskData(self._calls(method, args), self.starts).describe()
-
-
-def _describe(shard: Shard) -> tuple[Any, ...]:
-    n = shard.n_rows
-    return n, n * shard.per_row, shard.n_features, shard.n_classes, shard.sparse, shard.dtype
-
-
-def _call(method: Callable[..., Any], args: tuple[Any, ...], chunk: Any, start: int) -> Any:
-    try:
-        return method(chunk, *args)
-    except ValueError as error:
-        raise ValueError(f"In the chunk that starts at row {start}: {error}") from None
-
-
-def _add(a: Any, b: Any) -> Any:
-    if isinstance(a, tuple):
-        return tuple(map(_add, a, b))
-    return None if a is None or b is None else a + b
 
 
 def _check_X(X: Any) -> list[Any] | None:
@@ -122,7 +54,7 @@ def _plain_y(classes: np.ndarray | None, y: Any) -> np.ndarray:
 def _survey(chunks: Chunks, summarise: Callable[..., Any]) -> tuple[Any, ...]:
     # Unlike DaskData, this leaves no chunk of y on a cluster, to be paired later with rows of X
     # that another run of a shuffle has put in another order.
-    call = dask.delayed(functools.partial(_call, summarise, ()), traverse=False)
+    call = dask.delayed(functools.partial(call_on_chunk, summarise, ()), traverse=False)
     return dask.compute(*map(call, chunks.y, chunks.starts))
 
 
@@ -164,7 +96,9 @@ def distributed_training_set(X: Any, y: Any, sample_weight: Any) -> tuple[DaskDa
         if any(several) and all(zeros_and_ones):
             raise ValueError(MULTI_LABEL)
     refuse_too_many_classes(chunks.n_rows, X.shape[1], len(classes))
-    make = dask.delayed(functools.partial(_call, _make_shard, (names, classes)), traverse=False)
+    make = dask.delayed(
+        functools.partial(call_on_chunk, _make_shard, (names, classes)), traverse=False
+    )
     parts = zip(chunks.X, chunks.y, chunks.sample_weight, strict=True)
     shards = [make(part, start) for part, start in zip(parts, chunks.starts, strict=True)]
     return DaskData(shards, chunks.starts).describe(), classes

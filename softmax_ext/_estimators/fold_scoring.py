@@ -13,8 +13,9 @@ from sklearn.metrics import average_precision_score, get_scorer, make_scorer
 
 from .._arrays.frames import take_rows
 from .._compiled import FLOAT64, descriptors, linear
+from .._data.scoring import measure
 from .._data.shard import Shard
-from .base import SoftmaxClassifier, measure
+from .base import SoftmaxClassifier
 
 # scikit-learn's log_loss holds each probability above this, so one row cannot decide a score.
 WORST_LOSS = -math.log(np.finfo(np.float64).eps)

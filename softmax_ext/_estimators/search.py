@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
 from .._arrays.checks import check_integer
+from .._data.layout import count_outputs
 from .._data.shard import Shard
 from .._solver import Model, Outcome, Problem, Solution, trouble
 from .base import Callback, SoftmaxClassifier
@@ -120,9 +121,7 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
         paths = [_Path(data.subset(train), self.fit_intercept, settings) for train, _ in folds]
 
         scores = np.full((len(folds), len(Cs)), np.nan)
-        coef_path = np.full(
-            (len(Cs), 1 if len(classes) == 2 else len(classes), data.n_features), np.nan
-        )
+        coef_path = np.full((len(Cs), count_outputs(len(classes)), data.n_features), np.nan)
         best_score, fitted = -math.inf, dict[str, Any]()
         names, troubles = features.get("feature_names_in_"), dict[Outcome, str]()
         with Progress(self, "C", len(Cs)) as progress:
@@ -211,7 +210,7 @@ class _Path:
     def advance(self, C: float, expected_change: Model | None = None) -> Solution:
         """Solve at the next C. A fold moves much as the whole data did, so it starts there."""
         if np.count_nonzero(self.masses) == 1 and self.fit_intercept:
-            intercept = np.where(self.masses > 0, 50.0, -50.0)[len(self.masses) == 2 :]
+            intercept = np.where(self.masses > 0, 50.0, -50.0)[-count_outputs(len(self.masses)) :]
             self.model = np.zeros((len(intercept), self.data.n_features)), intercept
             return Solution(lambda: self.model, [0.0])
         problem = self.problem or Problem(self.data, self.masses, self.fit_intercept)

@@ -14,6 +14,7 @@ from .._arrays.checks import check_fraction, check_integer, check_number, check_
 from .._arrays.rows import Rows, refuse_non_finite, rows_of
 from .._arrays.targets import Targets, table_masses
 from .._compiled.descriptors import Rule
+from .._data.layout import count_outputs
 from .._data.shard import Shard, recentre
 from .._descent import stream
 from .._descent.epochs import Epochs
@@ -328,7 +329,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         coef_init: ArrayLike | None = None,
         intercept_init: ArrayLike | None = None,
     ) -> tuple[np.ndarray, np.ndarray, Progression]:
-        shape = 1 if len(classes) == 2 else len(classes), n_features
+        shape = count_outputs(len(classes)), n_features
         if warm and hasattr(self, "coef_") and coef_init is None:
             if (layer := self._warm_layer(classes, n_features)) is None:
                 raise ValueError("warm_start needs the same features and classes as the last fit")

@@ -14,6 +14,7 @@ from numpy import ndarray
 from .._arrays.rows import Rows, rows_of
 from .._arrays.targets import Targets, table_masses
 from .._compiled import FLOAT32, FLOAT64, algebra, linear
+from .._data.layout import by_class
 from .._data.shard import Shard
 from .._functions.losses import cross_entropy_grad
 from .._solver.objective import Objective, Point
@@ -203,7 +204,7 @@ def _row_products(
 ) -> ndarray:
     """The sum over rows of the outer product of each row's gradient."""
     theta, size = point.at.theta, len(others) * len(terms)
-    theta = np.c_[0 * theta, theta] if theta.shape[1] == 1 else theta
+    theta = by_class(theta)
     total, step = np.zeros((size + 1, size + 1)), max(2048, 2**19 // size)
     for start in range(0, rows.n_rows, step):
         block = slice(start, start + step)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from .._arrays.frames import columns_of, is_frame, to_array
 from .._arrays.targets import Targets
+from .._data.layout import by_class
 from .._data.shard import Shard
 from .._estimators.base import SoftmaxClassifier, check_start
 from .._estimators.inputs import weigh_classes
@@ -100,7 +101,7 @@ def summary(
 
     coef, intercept = problem.to_model(near.optimum())
     table = np.c_[intercept, coef] if fit_intercept else coef
-    table = np.vstack([0 * table, table]) if len(classes) == 2 else table
+    table = by_class(table.T).T
     mass = float(masses.sum())
     n_rows, shares = _count_observations(data, counts) if robust else mass, masses / mass
     return Summary(

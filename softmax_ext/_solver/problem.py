@@ -9,6 +9,7 @@ import numpy as np
 import sklearn
 
 from .._compiled import FLOAT64, vectors
+from .._data.layout import count_outputs
 from .._data.shard import Data, Shard, recentre
 from .certificate import relative
 from .lasso import minimise_l1
@@ -37,7 +38,7 @@ class Problem:
 
     def __init__(self, data: Data, masses: np.ndarray, fit_intercept: bool) -> None:
         self.fit_intercept, self.n_features = fit_intercept, data.n_features
-        self.n_outputs = 1 if data.n_classes == 2 else data.n_classes
+        self.n_outputs = count_outputs(data.n_classes)
         data, columns, self.shift = recentre(data, fit_intercept)
         # A class of no weight would send its intercept to -inf, and then has no effect.
         self.live = masses > 0 if fit_intercept else np.ones(len(masses), bool)

@@ -1,0 +1,23 @@
+"""How coefficients are laid out.
+
+A model has an *output* for each class, except that two classes share one: the second's logit,
+with the first's held at 0. Users see `coef`, (outputs, features), and `intercept`. The optimisers
+see `theta`, (features + 1, outputs), whose last line is the intercept.
+"""
+
+import numpy as np
+
+from .._compiled.descriptors import Layer
+
+
+def count_outputs(n_classes: int) -> int:
+    return 1 if n_classes == 2 else n_classes
+
+
+def as_layer(theta: np.ndarray) -> Layer:
+    return Layer(theta[:-1].T, theta[-1])
+
+
+def by_class(theta: np.ndarray) -> np.ndarray:
+    """With a column for every class, the first of two included."""
+    return np.c_[np.zeros_like(theta), theta] if theta.shape[1] == 1 else theta

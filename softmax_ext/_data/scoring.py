@@ -1,0 +1,55 @@
+"""A model's loss and accuracy on some rows, in the cheapest precision that is sound."""
+
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+from numpy import ndarray
+
+from .._arrays.frames import names_if_frame
+from .._arrays.rows import Rows, refuse_non_finite
+from .._arrays.targets import in_range
+from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
+from .._compiled.descriptors import Layer, Targets
+
+
+class Measures(NamedTuple):
+    loss: float  # the mean
+    accuracy: float
+
+
+def precisions(rows: Rows, coef: ndarray) -> tuple[np.dtype, ...]:
+    """The types to try for the logits. float32 gives up on large terms, which may cancel."""
+    # For sparse rows, converting all of coef could take far longer than the product.
+    if rows.dtype is FLOAT64 or (rows.sparse and COMPUTED_IN[coef.dtype] is FLOAT64):
+        return (FLOAT64,)
+    return FLOAT32, FLOAT64
+
+
+def measure(
+    rows: Rows,
+    targets: Targets,
+    coef: ndarray,
+    intercept: ndarray,
+    n_classes: int,
+    dtype: np.dtype | None = None,
+    *,
+    X: object = None,
+) -> Measures:
+    """X, the source of the rows, names a column in an error."""
+    if (weights := targets.sample_weight) is not None:
+        targets = targets._replace(sample_weight=in_range(weights, weights.max())[0])
+    layer = Layer(coef, intercept)
+    for tried in precisions(rows, coef) if dtype is None else (dtype,):
+        totals = linear[tried].loss(rows, targets, layer, n_classes, accuracy=True)
+        if totals.sound:
+            break
+    else:
+        refuse_logits(rows, X)
+    if not totals.mass:
+        raise ValueError("All weights are zero: sample_weight or y must have a non-zero entry")
+    return Measures(totals.loss / totals.mass, totals.correct / totals.mass)
+
+
+def refuse_logits(rows: Rows, X: object) -> NoReturn:
+    refuse_non_finite(rows, "X", names_if_frame(X))
+    raise ValueError("The logits are not finite: X is too large, or coef_ holds NaN or infinity")

@@ -131,9 +131,7 @@ class Algebra(Protocol):
         row_share: float = ...,
     ) -> ndarray: ...
     def class_links(self, cache: ndarray, n_classes: int) -> ndarray: ...
-    def assemble(
-        self, pair_grams: ndarray, n_outputs: int, ridge: float, centred: bool
-    ) -> ndarray: ...
+    def assemble(self, pair_grams: ndarray, n_outputs: int, ridges: ndarray | None) -> ndarray: ...
     @overload
     def factor(
         self, matrices: ndarray, ridge: ndarray | None, free: ndarray, jitter: float
@@ -156,7 +154,7 @@ class Algebra(Protocol):
         centroids: ndarray,
         variance: ndarray,
         curvature: ndarray,
-        ridge: float,
+        ridges: ndarray,
         diagonal: ndarray | None,
         centred: bool,
     ) -> ndarray: ...

@@ -118,7 +118,7 @@ class Curvature:
             return False
         objective, freedom = self.objective, np.zeros(self.objective.shape)
         freedom.put(self.places, np.sqrt(self.inverse.diagonal()))
-        sizes = objective.sizes(self.point, measured=False)
+        sizes = objective.rounding.at(self.point, measured=False)
         hidden = dot(sizes.errors, freedom.sum(axis=1)) * dot(sizes.extent, freedom.max(axis=1))
         return objective.response(self.point, self.step)[1] + hidden < NEAR
 
@@ -242,7 +242,7 @@ def _places(objective: Objective, others: ndarray) -> ndarray:
 
 def _assembled(grams: ndarray, objective: Objective, others: ndarray) -> ndarray:
     """The matrix that a Gram matrix for each pair of classes makes."""
-    [upper] = algebra[FLOAT64].assemble(grams, objective.shape[1], 0, False)
+    [upper] = algebra[FLOAT64].assemble(grams, objective.shape[1], None)
     return _part(_symmetric(upper), _places(objective, others))
 
 

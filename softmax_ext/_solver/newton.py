@@ -1,30 +1,21 @@
 """The outer loop for smooth objectives: step, search along the step, and try for a proof."""
 
 import math
-from collections.abc import Callable, Generator
-from enum import Enum, auto
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .._compiled import FLOAT64
-from .certificate import NO_PROOF, Certificate, Proof, carried, relative
-from .objective import Objective, Point
+from .objective import Objective
+from .point import Point
 from .preconditioners import Ladder
+from .proof.certificate import NO_PROOF, Certificate, Proof, carried, relative
 from .steps import ROUNDING, Step, conjugate_gradients, line_search
-from .vectors import combine, dot
+from .vectors import combine
 
 PATIENCE = 6  # steps in a row that gain nothing, and prove nothing better, before giving up
-
-
-class Outcome(Enum):
-    PROVEN = auto()
-    SEPARABLE = auto()  # there is no optimum
-    OUT_OF_STEPS = auto()
-    STALLED = auto()  # rounding errors hide any further progress
-    ROUNDED = auto()  # solved, but float64 cannot hold the intercept closely enough
-    STOPPED = auto()  # by the caller
 
 
 class Iterate(NamedTuple):
@@ -33,7 +24,7 @@ class Iterate(NamedTuple):
     gap: float = math.inf  # proven: value is at most this far above the least
 
 
-Iterates = Generator[Iterate, None, Outcome]
+Iterates = Iterator[Iterate]
 
 #: Told of each point and the number of steps so far, and whether a proof has failed there.
 #: A true result ends the search: the classes are separable.
@@ -65,12 +56,12 @@ def minimise(
             proof = _prove_by_step(certificate, point, step, ladder, forgiving=not separable)
         if separable and relative(proof.gap, point.value) > tol:
             if separable(objective, point, watch.n_steps, tried):
-                return Outcome.SEPARABLE
+                return
             if tried:
                 proof = _prove_by_step(certificate, point, step, ladder, forgiving=True)
         if relative(proof.gap, point.value) <= tol:
             yield _one_step_on(objective, point, proof, step, tol)
-            return Outcome.PROVEN
+            return
 
         moved = line_search(objective, point, step, 2 if separable else 16)
         point = moved or objective.evaluate(point.theta)
@@ -78,10 +69,11 @@ def minimise(
             gap = _gap_by_gradient(certificate, point, target)
             yield Iterate(point.theta, point.value, gap)
             if relative(gap, point.value) <= tol:
-                return Outcome.PROVEN
+                return
         if watch.is_stuck(point.value, step) or ladder.allowance < 0:
-            found = separable and separable(objective, point, watch.n_steps, True)
-            return Outcome.SEPARABLE if found else Outcome.STALLED
+            if separable:
+                separable(objective, point, watch.n_steps, True)
+            return
         if watch.is_time_to_look(tried) and (other := objective.untangled(point)) is not objective:
             objective, point = other, other.evaluate(point.theta)
             ladder, certificate = Ladder(other, FLOAT64, ladder.allowance), Certificate(other, tol)
@@ -165,8 +157,8 @@ def prove_relaxed(certificate: Certificate, point: Point, prove: Callable[[Point
 
 def _gap_by_gradient(certificate: Certificate, point: Point, target: float) -> float:
     """Often the ridge alone proves a point, which saves finding a step."""
-    ridge = certificate.objective.penalty.ridge
-    if certificate.plain and dot(point.gradient, point.gradient) < ridge * target:
+    least = certificate.objective.penalty.cost(point.gradient, 0, 0, point.value)
+    if certificate.plain and least < target / 2:
         return certificate.prove(point, forgiving=False).gap
     return math.inf
 
@@ -188,7 +180,7 @@ def best_effort(objective: Objective, theta: np.ndarray, tol: float) -> float:
     point, certificate = objective.evaluate(theta), Certificate(objective, tol)
     forgiving = bool(objective.penalty.strength)
     gap = certificate.prove(point, forgiving=forgiving).gap
-    if relative(gap, point.value) > tol and not objective.penalty.lasso:
+    if relative(gap, point.value) > tol and not objective.penalty.has_corner:
         ladder = Ladder(objective, objective.step_precision(point))
         ladder.update(point)
         step = _newton_step(certificate, ladder, point, 0.01 * point.value, accuracy=0)

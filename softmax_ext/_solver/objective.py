@@ -1,8 +1,7 @@
 """The penalised loss and its derivatives."""
 
-import copy
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,9 @@ from .._compiled import FLOAT32, FLOAT64
 from .._data.shard import Columns, Data, Position, Shard, merge_moments
 from .basis import NO_SHEARS, Basis, find_repeats, find_shears, in_basis
 from .penalty import Penalty
-from .vectors import EPSILON, combine, dot, row_norms
+from .point import Point
+from .rounding import Rounding
+from .vectors import dot
 
 # A column whose curvature outweighs the penalty's by more than this may, with others like it,
 # make a Hessian that float64 cannot factor.
@@ -20,78 +21,57 @@ TANGLED = 1e-9  # the least eigenvalue of their correlations that calls for a be
 FIRST_LOOK = 128  # the most columns to search for a better basis, until there is trouble
 
 
-class Point(NamedTuple):
-    theta: np.ndarray
-    at: Position  # theta in the objective's basis
-    value: float
-    loss: float
-    gradient: np.ndarray  # of all but the L1 term, in the objective's basis
-    variances: np.ndarray  # each output's sum of weight * p (1 - p)
-    exact: "Point | None" = None  # the true one, if this is of a rounded objective
+class Design(NamedTuple):
+    """All of an objective but its penalty, for the columns as they were given."""
 
-
-class Sizes(NamedTuple):
-    """Upper bounds at a point, for each column and then the intercept's."""
-
-    heft: np.ndarray  # its length, with rows weighted by their doubt
-    extent: np.ndarray  # its largest value in a row with any doubt
-    errors: np.ndarray  # of its slopes, from rounding
-    springs: np.ndarray  # on its slopes' change, as the probabilities move a unit of distance
-    coefficients: np.ndarray  # on the size of its coefficients
+    data: Data
+    columns: Columns
+    shift: np.ndarray | None  # what has been taken from the columns
+    n_outputs: int
+    fit_intercept: bool
+    scale: float
+    mass: float  # the rows' total weight, times scale
+    budget: float  # bytes for preconditioners
 
 
 class Objective:
-    """scale * summed cross-entropy + the penalty."""
-
-    basis: Basis | None = None
+    """scale * summed cross-entropy + the penalty. Given a basis, `data` is the design's in that."""
 
     def __init__(
-        self,
-        data: Data,
-        columns: Columns,
-        shift: np.ndarray | None,
-        n_outputs: int,
-        fit_intercept: bool,
-        scale: float,
-        mass: float,
-        penalty: Penalty,
-        budget: float,
+        self, design: Design, penalty: Penalty, basis: Basis | None = None, data: Data | None = None
     ) -> None:
-        self.given, self.shift, self.fit_intercept = (data, columns), shift, fit_intercept
-        self.scale, self.mass, self.penalty, self.budget = scale, mass, penalty, budget
-        self.shape = data.n_features + 1, n_outputs
+        self.design, self.penalty, self.basis = design, penalty, basis
+        self.data, self.columns = design.data, design.columns
+        if data is not None:
+            self.data, (_, self.columns) = data, data.gather(Shard.moments, merge=merge_moments)
+        self.shift, self.fit_intercept = design.shift, design.fit_intercept
+        self.scale, self.mass, self.budget = design.scale, design.mass, design.budget
+        self.shape = self.data.n_features + 1, design.n_outputs
         # Adding one vector to every class changes no probability. Without an L1 term the
         # optimum has rows that sum to zero, so steps keep to that.
-        self.sums_to_zero = self.shape[1] > 1 and not penalty.lasso
-        # A sum of n terms is taken to be right to √n ε times the sum of their sizes.
-        self.rounding = EPSILON * math.sqrt(data.n_rows + data.n_features)
-        self._read(data, columns)
-
-    def _read(self, data: Data, columns: Columns) -> None:
-        self.data, self.columns = data, columns
-        self.mean, self.variance = columns.spread(self.fit_intercept)
-        self.squares = columns.variance + columns.mean**2
+        self.sums_to_zero = design.n_outputs > 1 and not penalty.has_corner
+        self.ridges = penalty.ridges(self.data.n_features)
+        self.mean, self.variance = self.columns.spread(self.fit_intercept)
+        self.squares = self.columns.variance + self.columns.mean**2
         self.row_square = float(self.squares.sum())
-        self._sized: dict[bool, tuple[Position, Sizes]] = {}
-        for name in "_standard", "_crude_sizes", "_longest_row":
-            vars(self).pop(name, None)
+        largest = partial(_features_above, self.squares, self._stiff_square, FIRST_LOOK)
+        self.rounding = Rounding(self.data, self.columns, self.mass, largest)
+        self.value_error = self.rounding.value_error
 
     def select(self, features: np.ndarray) -> "Objective":
         """The objective with all other features held at 0."""
-        data, columns = self.given
-        return Objective(
-            data.map(Shard.with_features, features), columns.select(features),
-            None if self.shift is None else self.shift[features], self.shape[1], self.fit_intercept,
-            self.scale, self.mass, self.penalty, self.budget,
-        ).untangled()  # fmt: skip
+        design = self.design._replace(
+            data=self.design.data.map(Shard.with_features, features),
+            columns=self.design.columns.select(features),
+            shift=None if self.shift is None else self.shift[features],
+        )
+        return Objective(design, self.penalty).untangled()
 
     def on(self, data: Data) -> "Objective":
         """The same loss and penalty for other columns."""
         _, columns = data.gather(Shard.moments, merge=merge_moments)
-        return Objective(
-            data, columns, None, self.shape[1], self.fit_intercept, self.scale, self.mass,
-            self.penalty, self.budget,
-        ).untangled()  # fmt: skip
+        design = self.design._replace(data=data, columns=columns, shift=None)
+        return Objective(design, self.penalty).untangled()
 
     # The basis.
 
@@ -99,21 +79,20 @@ class Objective:
         """Those whose mean square is above this; or if they are too many, the largest."""
         if self.row_square <= square:
             return np.empty(0, np.intp)
-        features = np.flatnonzero(self.squares > square)
-        if len(features) <= most:
-            return features
-        return np.sort(np.argsort(-self.squares, kind="stable")[:most])
+        return _features_above(self.squares, square, most)
+
+    @property
+    def _stiff_square(self) -> float:
+        return STIFF * self.penalty.strength / self.mass
 
     @property
     def has_stiff_features(self) -> bool:
-        return self.mass * self.row_square > STIFF * self.penalty.strength
-
-    def _stiff(self, most: int) -> np.ndarray:
-        return self.features_above(STIFF * self.penalty.strength / self.mass, most)
+        return self.row_square > self._stiff_square
 
     def untangled(self, point: Point | None = None) -> "Objective":
         """This objective, in a better basis if it needs one for the rows in doubt at the point."""
-        features = self._stiff(FIRST_LOOK if point is None else self.largest_matrix)
+        most = FIRST_LOOK if point is None else self.largest_matrix
+        features = self.features_above(self._stiff_square, most)
         if len(features) < 2:
             return self
         data, ridge, tangled = self.data, self.penalty.strength / self.scale, TANGLED
@@ -127,14 +106,10 @@ class Objective:
         basis = Basis(
             (self.basis.shears if self.basis else NO_SHEARS).then(shears), data.n_features
         )
-        data, emptied = self.given[0], np.zeros(len(basis.replaced), bool)
+        data, emptied = self.design.data, np.zeros(len(basis.replaced), bool)
         if not self.penalty.strength:  # nothing would keep it from fitting rounding errors
             basis, emptied = find_repeats(data, basis, self.shift, self.fit_intercept)
-        data = data.map(in_basis, basis, emptied)
-        other = copy.copy(self)
-        other.basis = basis
-        other._read(data, data.gather(Shard.moments, merge=merge_moments)[1])
-        return other
+        return Objective(self.design, self.penalty, basis, data.map(in_basis, basis, emptied))
 
     @property
     def largest_matrix(self) -> int:
@@ -186,12 +161,12 @@ class Objective:
         return self.data.gather(Shard.response, point.at, step, merge=_merge_responses)
 
     def _with_ridge(self, derivative: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        if self.penalty.ridge:
-            if self.basis is not None:
-                theta = theta.copy()
-                theta[-1] = 0
-                theta = self.basis.new_slopes(theta)
-            combine(1, derivative[:-1], self.penalty.ridge, theta[:-1], derivative[:-1])
+        if self.basis is None:
+            self.penalty.add_slope(derivative[:-1], theta[:-1])
+        else:
+            slopes = np.zeros_like(theta)
+            self.penalty.add_slope(slopes[:-1], theta[:-1])
+            derivative += self.basis.new_slopes(slopes)
         if not self.fit_intercept:
             derivative[-1] = 0
         return derivative
@@ -213,7 +188,7 @@ class Objective:
                 rough = np.maximum(
                     squares[:-1] - point.variances * centroids**2, 1e-6 * squares[:-1]
                 )
-        return rough + self.penalty.ridge
+        return rough + self.ridges[:, None]
 
     def grams(
         self,
@@ -231,17 +206,15 @@ class Objective:
     @cached_property
     def _standard(self) -> tuple[np.ndarray, np.ndarray]:
         # A column too small to outweigh the ridge does not make a row matter.
-        floor = self.penalty.ridge / self.data.n_rows + 1e-300
+        floor = self.ridges / self.data.n_rows + 1e-300
         return self.mean, (self.variance > 0) / np.sqrt(self.variance + floor)
-
-    # Rounding.
 
     def step_precision(self, point: Point) -> np.dtype:
         """float32 where it saves time and the ridge is well above its rounding errors.
 
         Only Newton's equations are solved in it. Values and gradients are always float64.
         """
-        data, ridge = self.data, self.penalty.ridge
+        data, ridge = self.data, float(self.ridges.min())
         if data.n_rows * (data.per_row + 20) * self.shape[1] <= 2e6:
             return FLOAT64
         length = self.row_square  # and rows are rounded before they are shifted
@@ -249,73 +222,12 @@ class Objective:
         in_range = 1e-12 < ridge < 1e12 and length < 1e12
         return FLOAT32 if in_range and point.variances.max() * length < 1e7 * ridge else FLOAT64
 
-    @cached_property
-    def _crude_sizes(self) -> tuple[np.ndarray, np.ndarray]:
-        return _heft_and_extent(self.mass, self.columns)
 
-    def sizes(self, point: Point, measured: bool) -> Sizes:
-        """From X's statistics alone, or `measured` in a few passes, which discounts outliers."""
-        known = self._sized.get(measured)
-        if known is not None and known[0] is point.at:
-            return known[1]
-        widest, extent = self._crude_sizes
-        if measured:
-            doubts = self.data.map(Shard.with_doubts, point.at)
-            heft, extent = _heft_and_extent(*doubts.gather(Shard.moments, merge=merge_moments))
-        else:
-            heft = np.minimum(widest, math.sqrt(point.loss) * extent)
-        errors = heft * (self.rounding * heft[-1])
-        if measured and len(largest := self._stiff(FIRST_LOOK)):
-            errors[largest] = self.rounding * doubts.gather(_total_sizes, largest)
-        springs = np.minimum(widest / 2, math.sqrt(point.variances.max()) * extent)
-        springs = np.minimum(springs, heft) if measured else springs
-        sizes = Sizes(heft, extent, errors, springs, row_norms(point.at.theta))
-        self._sized[measured] = point.at, sizes
-        return sizes
-
-    def longest_spring(self, point: Point, springs: np.ndarray) -> float:
-        """A bound on the length of some features' change of slope, for a unit of distance.
-
-        The Hessian is at most twice its blocks for each class, and those at most their traces.
-        """
-        trace = dot(springs, springs)
-        if self.data.sparse:  # whose rows are far shorter than the columns' extents suggest
-            trace = min(trace, point.variances.max() * self._longest_row)
-        return math.sqrt(trace * min(self.shape[1], 2))
-
-    @cached_property
-    def _longest_row(self) -> float:
-        return self.data.gather(_longest_square, merge=max)
-
-    def value_error(self, point: Point) -> float:
-        """What rounding in the logits can do to the value, to first order."""
-        for measured in False, True:
-            sizes = self.sizes(point, measured)
-            error = 2 * EPSILON * dot(sizes.errors, sizes.coefficients) / self.rounding
-            if error <= 1e-11 * point.value:
-                break
-        return error + 4 * EPSILON * point.value
-
-
-def _heft_and_extent(mass: float, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
-    squares, extent = np.ones((2, len(columns.mean) + 1))
-    squares[:-1], extent[:-1] = columns.variance + columns.mean**2, columns.extent
-    return np.sqrt(mass * squares), extent
-
-
-def _longest_square(shard: Shard) -> float:
-    """The largest square length of a sparse row; or inf, if an entry might be stored in parts."""
-    X = shard.rows.matrix()
-    if not X.has_canonical_format:
-        return math.inf
-    return float(shard.row_norms((np.zeros(X.shape[1]), np.ones(X.shape[1])), FLOAT64).max()) - 1
-
-
-def _total_sizes(shard: Shard, features: np.ndarray) -> np.ndarray:
-    weights = shard.in_use(shard.row_weights)
-    assert weights is not None  # the rows' doubts
-    blocks = shard.rows.blocks(features)
-    return np.sum([np.einsum("i,ij->j", weights[at], np.abs(values)) for at, values in blocks], 0)
+def _features_above(squares: np.ndarray, least: float, most: int) -> np.ndarray:
+    features = np.flatnonzero(squares > least)
+    return (
+        features if len(features) <= most else np.sort(np.argsort(-squares, kind="stable")[:most])
+    )
 
 
 def _merge_responses(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .vectors import dot, norm
+from .vectors import combine, dot, norm
 
 
 class Penalty(NamedTuple):
@@ -21,6 +21,19 @@ class Penalty(NamedTuple):
     def strength(self) -> float:
         """A curvature to compare the loss's with, for rows of about unit weight."""
         return self.ridge + self.lasso * min(self.lasso, 1)
+
+    @property
+    def has_corner(self) -> bool:
+        return self.lasso > 0
+
+    def ridges(self, n_features: int) -> np.ndarray:
+        """The curvature of all but the L1 term, for each feature."""
+        return np.full(n_features, self.ridge)
+
+    def add_slope(self, slope: np.ndarray, coef: np.ndarray) -> None:
+        """That of all but the L1 term. It is linear, so it is also the Hessian's product."""
+        if self.ridge:
+            combine(1, slope, self.ridge, coef, slope)
 
     def value(self, coef: np.ndarray) -> float:
         value = self.ridge / 2 * dot(coef, coef) if self.ridge else 0.0

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from .._compiled import FLOAT32, algebra
-from .objective import Objective, Point
+from .objective import Objective
+from .point import Point
 
 Inverse = Callable[[np.ndarray], np.ndarray]
 Features = np.ndarray | None  # None for all
@@ -48,23 +49,26 @@ class Diagonal:
         variance = self.objective.variance
         usual = np.median(variance[variance > 0]) if variance.any() else 1.0
         total = max(np.minimum(variance, 1000 * usual).sum(), usual)
-        return variance + 30 * total / self.objective.data.n_rows
+        return (variance + 30 * total / self.objective.data.n_rows).astype(self.dtype)
+
+    @cached_property
+    def ridges(self) -> np.ndarray:
+        return self.objective.ridges.astype(self.dtype)
 
     def build(self, point: Point) -> None:
-        centroids = self.objective.centroids(point, self.dtype)
-        self.terms = centroids, self.variance.astype(self.dtype), point.variances.astype(self.dtype)
         self.point, self.diagonal = point, None
+        self.centroids = self.objective.centroids(point, self.dtype)
 
     def inverse(self, ridges: np.ndarray | None) -> Inverse:
         objective, kernel, diagonal = self.objective, algebra[self.dtype].solve_diagonal, None
         if ridges is not None:
             if self.diagonal is None:
-                self.diagonal = objective.diagonal(self.point, self.terms[0])
+                self.diagonal = objective.diagonal(self.point, self.centroids)
             diagonal = self.diagonal + ridges[:-1] + 1e-300
-        centroids, variance, curvature = self.terms
         return partial(
-            kernel, centroids=centroids, variance=variance, curvature=curvature,
-            ridge=objective.penalty.ridge, diagonal=diagonal, centred=objective.sums_to_zero,
+            kernel, centroids=self.centroids, variance=self.variance, ridges=self.ridges,
+            curvature=self.point.variances.astype(self.dtype), diagonal=diagonal,
+            centred=objective.sums_to_zero,
         )  # fmt: skip
 
 
@@ -92,6 +96,9 @@ class Blocks:
         self.shape = (
             objective.shape if features is None else (len(features) + 1, objective.shape[1])
         )
+
+    def _own(self, by_feature: np.ndarray) -> np.ndarray:
+        return by_feature if self.features is None else by_feature[self.features]
 
     def _gram_cost(self) -> float:
         size, data = self.shape[0], self.objective.data
@@ -121,7 +128,7 @@ class Blocks:
 
     def inverse(self, ridges: np.ndarray | None) -> Inverse:
         ridges = np.zeros(self.objective.shape) if ridges is None else ridges.copy()
-        ridges[:-1] += self.objective.penalty.ridge
+        ridges[:-1] += self.objective.ridges[:, None]
         return self._solver(ridges, self._all_free())
 
     def _all_free(self) -> np.ndarray:
@@ -169,8 +176,8 @@ class Whole(Blocks):
     def build(self, point: Point) -> None:
         objective, n_outputs = self.objective, self.shape[1]
         super().build(point)
-        ridge = objective.penalty.ridge if n_outputs == 1 or objective.sums_to_zero else 0.0
-        self.matrices = algebra[self.dtype].assemble(self.matrices, n_outputs, ridge, True)
+        ridges = self._own(objective.ridges) if n_outputs == 1 or objective.sums_to_zero else None
+        self.matrices = algebra[self.dtype].assemble(self.matrices, n_outputs, ridges)
         self.own = None
         if self.free is None or objective.has_stiff_features:
             self.free = self._all_but_stiffest()
@@ -188,11 +195,10 @@ class Whole(Blocks):
 
     def inverse(self, ridges: np.ndarray | None) -> Inverse:
         assert self.free is not None
-        if ridges is None or self.shape[1] == 1 or not self.objective.penalty.lasso:
+        if ridges is None or self.shape[1] == 1 or not self.objective.penalty.has_corner:
             return self._solver(ridges, self.free)
         # What the ridges leave once all classes have moved at once as they like best.
-        ridges = (ridges if self.lines is None else ridges[self.lines])[:-1]
-        ridges = ridges + self.objective.penalty.ridge
+        ridges = self._own(ridges[:-1] + self.objective.ridges[:, None])
         links = np.einsum("jk,jm->jkm", ridges, -ridges / ridges.sum(axis=1, keepdims=True))
         diagonals = np.einsum("jkk->jk", links)
         diagonals[:] = 0

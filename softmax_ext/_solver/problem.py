@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import sklearn
@@ -11,26 +10,18 @@ import sklearn
 from .._compiled import FLOAT64, vectors
 from .._data.layout import count_outputs
 from .._data.shard import Data, Shard, recentre
-from .certificate import relative
-from .lasso import minimise_l1
-from .newton import Iterate, Iterates, Outcome, best_effort, minimise
-from .objective import Objective, Point
+from .l1.sharpening import minimise_l1
+from .newton import Iterate, Iterates, best_effort, minimise
+from .objective import Design, Objective
 from .penalty import Penalty
-from .ridge_path import ridge_path
+from .point import Point
+from .proof.certificate import relative
 from .row_span import minimise_l2
-from .separation import Lookout, Separation, simplest
+from .separation.ridge_path import ridge_path
+from .separation.search import Lookout, Separation, simplest
+from .solution import Model, Outcome, Solution
 from .steps import FIRST_DAMPING
-from .vectors import norm
-
-Model = tuple[np.ndarray, np.ndarray]  # coef and intercept
-
-
-class Solution(NamedTuple):
-    model: Callable[[], Model]  # made on demand, since most iterates are never looked at
-    objectives: list[float]  # after each iteration
-    gap: float = math.inf  # a proven bound on the model's relative distance to the optimum
-    outcome: Outcome = Outcome.STOPPED
-    separation: Separation | None = None  # from when it is found, whatever the outcome
+from .vectors import EPSILON, norm
 
 
 class Problem:
@@ -45,7 +36,7 @@ class Problem:
         self.all_live = bool(self.live.all())
         if not self.all_live:
             data, masses = data.map(Shard.with_classes, self.live), masses[self.live]
-        self.n_solved = 1 if self.n_outputs == 1 else data.n_classes  # outputs
+        n_solved = 1 if self.n_outputs == 1 else data.n_classes
         self.features = None  # those in use, if many columns of sparse X are empty
         if data.sparse and 0 < (used := columns.low < columns.high).mean() < 0.75:
             self.features = np.flatnonzero(used)
@@ -60,7 +51,7 @@ class Problem:
         copy = data.n_rows * (13 * data.per_row + 10 * data.n_classes)
         transpose = data.sparse and cache + copy <= 0.8 * budget
         self.data = data.map(Shard.with_budget, cache / data.n_rows * (1 + 1e-12), transpose)
-        self.columns, self.budget = columns, budget - cache - transpose * copy
+        budget = budget - cache - transpose * copy
         # Rows of about unit weight keep the float32 curvature in range. A power of 2 is exact.
         mass = float(masses.sum())
         self.scale = 2.0 ** round(math.log2(data.n_rows / mass))
@@ -68,15 +59,15 @@ class Problem:
         shares = masses if fit_intercept else np.ones(len(masses))
         self.log_shares = np.log(shares / shares.sum())
         self.featureless_loss = -self.scale * float((masses * self.log_shares).sum())
-
-    def objective(self, ridge: float, lasso: float = 0.0) -> Objective:
         shift = self.shift
         if shift is not None and self.features is not None:
             shift = shift[self.features]
-        return Objective(
-            self.data, self.columns, shift, self.n_solved, self.fit_intercept, self.scale,
-            self.mass, Penalty(ridge, lasso), self.budget,
-        )  # fmt: skip
+        self.design = Design(
+            self.data, columns, shift, n_solved, fit_intercept, self.scale, self.mass, budget
+        )
+
+    def objective(self, ridge: float, lasso: float = 0.0) -> Objective:
+        return Objective(self.design, Penalty(ridge, lasso))
 
     def solve(
         self,
@@ -91,9 +82,9 @@ class Problem:
         objective = self.objective(self.scale * (1 - l1_ratio) / C, self.scale * l1_ratio / C)
         objective, lookout = objective.untangled(), Lookout()
         point = self._start(objective, start)
-        if objective.penalty.lasso:
+        if objective.penalty.has_corner:
             iterates = minimise_l1(objective, point, tol)
-        elif objective.penalty.ridge:
+        elif objective.penalty.strength:
             iterates = minimise_l2(objective, point, tol)
         else:
             iterates = self._minimise_loss(objective, point, tol, lookout)
@@ -142,16 +133,15 @@ class Problem:
     def _minimise_loss(
         self, objective: Objective, point: Point, tol: float, lookout: Lookout
     ) -> Iterates:
-        outcome = yield from minimise(objective, point, tol, lookout)
+        yield from minimise(objective, point, tol, lookout)
         if lookout.found:
             lookout.found = self._in_users_terms(simplest(objective, lookout.found))
             yield from ridge_path(self.objective, objective, self._origin())
-        return outcome
 
     def _origin(self) -> np.ndarray:
         """The best model without features."""
-        theta, shares = np.zeros((self.data.n_features + 1, self.n_solved)), self.log_shares
-        theta[-1] = shares[1] - shares[0] if self.n_solved == 1 else shares - shares.mean()
+        theta, shares = np.zeros((self.data.n_features + 1, self.design.n_outputs)), self.log_shares
+        theta[-1] = shares[1] - shares[0] if self.design.n_outputs == 1 else shares - shares.mean()
         return theta
 
     def _start(self, objective: Objective, model: Model | None) -> Point:
@@ -192,7 +182,7 @@ class Problem:
             offset = self._shifted(intercept, coef, -1).sum() / theta.shape[1]
         intercept = self._shifted(intercept, coef, -1, -offset)
         if not self.all_live:
-            drift = (np.abs(theta[:-1].mean(axis=1)) * self.columns.extent).sum()
+            drift = (np.abs(theta[:-1].mean(axis=1)) * self.design.columns.extent).sum()
             intercept[~self.live] = theta[-1].mean() - offset - drift - 100
         return coef, intercept
 
@@ -212,7 +202,7 @@ class Problem:
         """How far the model's logits are from theta's, besides a move that all classes share."""
         coef, intercept = model
         if self.shift is None:
-            return 2.3e-16 * norm(theta[-1])
+            return EPSILON * norm(theta[-1])
         live = slice(None) if self.all_live else self.live
         first = self._shifted(intercept, coef, 1)[live]
         if self.n_outputs == 1:

@@ -12,7 +12,8 @@ from .._arrays.rows import rows_of
 from .._compiled import FLOAT64, linear
 from .._data.shard import Shard
 from .newton import Iterate, Iterates, minimise
-from .objective import FIRST_LOOK, Objective, Point
+from .objective import FIRST_LOOK, Objective
+from .point import Point
 from .preconditioners import MULTIPLY_ADD, dominant_features
 from .vectors import EPSILON, norm, row_norms
 
@@ -21,7 +22,7 @@ BATCH = 32  # rows to orthogonalise against all earlier ones at once
 
 def minimise_l2(objective: Objective, point: Point, tol: float) -> Iterates:
     """`minimise`, moving to the rows' span once CG has cost as much as that would."""
-    data = objective.given[0]
+    data = objective.design.data
     n_values = data.n_rows * data.n_features
     wide = 2 * data.n_rows <= data.n_features and 32 * n_values <= objective.budget
     if wide and isinstance(data, Shard) and not data.sparse:
@@ -38,14 +39,14 @@ def minimise_l2(objective: Objective, point: Point, tol: float) -> Iterates:
         point = objective.evaluate(theta)
         gap = max(point.value - floor, 0) + objective.value_error(point)
         yield Iterate(theta, point.value, gap)
-    return (yield from minimise(objective, point, tol))
+    yield from minimise(objective, point, tol)
 
 
 class RowSpan:
     """X as Z Q + E, where Q has orthonormal rows and E is rounding. Dominant columns stay out."""
 
     def __init__(self, objective: Objective, data: Shard) -> None:
-        self.shape, self.ridge = objective.shape, objective.penalty.ridge
+        self.shape, self.ridge = objective.shape, float(objective.ridges.min())
         self.kept = dominant_features(objective)
         if objective.basis is not None and len(objective.basis.features) < FIRST_LOOK:
             self.kept = np.union1d(self.kept, objective.basis.features)

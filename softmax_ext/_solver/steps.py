@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .._compiled import FLOAT64
-from .objective import Point
+from .point import Point
 from .preconditioners import Inverse, Ladder
 from .vectors import combine, dot
 

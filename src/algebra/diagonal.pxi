@@ -11,7 +11,7 @@ cdef struct Diagonal:
     const real* centroids  # (features, columns)
     const real* variance
     const real* curvature  # for each column
-    real ridge
+    const real* ridges  # for each feature
     const real* diagonal  # (features, columns), in place of the last three; NULL for none
     bint centred
     const real* right
@@ -36,7 +36,7 @@ cdef void diagonal_task(void* shared, Py_ssize_t part, int thread) noexcept nogi
                 value = value / load_part(s.diagonal + j * n + k, n - k, 1)
             else:
                 value = value / (
-                    splat(s.variance[j]) * load_part(s.curvature + k, n - k, 1) + splat(s.ridge)
+                    splat(s.variance[j]) * load_part(s.curvature + k, n - k, 1) + splat(s.ridges[j])
                 )
             store(z + k, value)
             store(moved + k, load(moved + k) + load_part(centroid + k, n - k, 0) * value)
@@ -46,8 +46,8 @@ cdef void diagonal_task(void* shared, Py_ssize_t part, int thread) noexcept nogi
             store_part(s.out + j * n + k, load(z + k) - total, n - k)
 
 
-def solve_diagonal(right, *, centroids, variance, curvature, double ridge, diagonal, bint centred):
-    """Solve with `diagonal`, or else curvature[k] * variance[j] + ridge, about the centroids.
+def solve_diagonal(right, *, centroids, variance, curvature, ridges, diagonal, bint centred):
+    """Solve with `diagonal`, or else curvature[k] * variance[j] + ridges[j], about the centroids.
 
     right and the result are (features + 1, columns), with the intercept last. With `centred`, each
     row of the result is made to sum to zero.
@@ -59,7 +59,7 @@ def solve_diagonal(right, *, centroids, variance, curvature, double ridge, diago
     s.n_features, s.n_columns = d, n
     s.n_parts = min(<Py_ssize_t>MAX_DIAGONAL_PARTS, 1 + d * n // PART_ENTRIES)
     s.centroids, s.variance = as_reals(centroids, owner), as_reals(variance, owner)
-    s.curvature, s.ridge = as_reals(curvature, owner), <real>ridge
+    s.curvature, s.ridges = as_reals(curvature, owner), as_reals(ridges, owner)
     s.diagonal, s.centred = as_reals(diagonal, owner), centred
     s.right, s.out = <real*>data_of(right), <real*>data_of(out)
     s.moved = <real*>allocate_zeros(owner, 2 * s.n_parts * round_up(n, 16) * REAL_SIZE)

@@ -29,20 +29,23 @@ def class_links(cnp.ndarray cache, Py_ssize_t n_classes):
     return out
 
 
-def assemble(cnp.ndarray pair_grams, Py_ssize_t n_outputs, double ridge, bint centred):
+def assemble(cnp.ndarray pair_grams, Py_ssize_t n_outputs, ridges):
     """The upper triangle of the Hessian for a flattened (features + 1, outputs), as (1, n, n).
 
     pair_grams has the pairs k < m in order. Each adds to blocks (k, k) and (m, m), and is taken
-    from (k, m) and (m, k). With `centred`, the ridge is on coefficients less their mean over the
-    classes, so that holding one class at 0 can stand for centring them.
+    from (k, m) and (m, k). Each feature may have a ridge, in float64. That is on its
+    coefficients less their mean, so that holding one class at 0 can stand for centring them.
     """
     cdef Py_ssize_t size = length(pair_grams, 1), width = size * n_outputs, i, j, k, m
     cdef const real* gram
     cdef real* block
-    cdef real value, own, shared = <real>(ridge / n_outputs if centred else 0)
+    cdef const double* given = <double*>data_of(ridges)
+    cdef double ridge
+    cdef real value, shared
     if n_outputs == 1:
-        for i in range(size - 1):
-            (<real*>data_of(pair_grams))[i * (size + 1)] += <real>ridge
+        if given != NULL:
+            for i in range(size - 1):
+                (<real*>data_of(pair_grams))[i * (size + 1)] += <real>given[i]
         return pair_grams
     cdef cnp.npy_intp[3] shape = [1, width, width]
     out = cnp.PyArray_EMPTY(3, shape, REAL_TYPE, 0)
@@ -50,14 +53,15 @@ def assemble(cnp.ndarray pair_grams, Py_ssize_t n_outputs, double ridge, bint ce
         for j in range(i, size):
             block = <real*>data_of(out) + (i * width + j) * n_outputs
             gram = <real*>data_of(pair_grams) + i * size + j
-            own = i == j < size - 1  # 1 on the diagonal, but for the intercept
+            ridge = given[i] if given != NULL and i == j < size - 1 else 0
+            shared = <real>(ridge / n_outputs)
             for k in range(n_outputs):
-                block[k * width + k] = own * (<real>ridge - shared)
+                block[k * width + k] = <real>ridge - shared
             for k in range(n_outputs):
                 for m in range(k + 1, n_outputs):
                     value = gram[0]
                     gram += size * size
                     block[k * width + k] += value
                     block[m * width + m] += value
-                    block[k * width + m] = block[m * width + k] = -value - own * shared
+                    block[k * width + m] = block[m * width + k] = -value - shared
     return out

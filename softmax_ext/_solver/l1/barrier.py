@@ -9,10 +9,11 @@ steps whole as the width shrinks.
 
 import numpy as np
 
-from .objective import Objective, Point
-from .preconditioners import Inverse, Ladder
-from .steps import Shortfall, Step, conjugate_gradients
-from .vectors import dot
+from ..objective import Objective
+from ..point import Point
+from ..preconditioners import Inverse, Ladder
+from ..steps import Shortfall, Step, conjugate_gradients
+from ..vectors import dot
 
 
 class Barrier:

@@ -9,13 +9,14 @@ from functools import partial
 
 import numpy as np
 
-from .._compiled import FLOAT64
+from ..._compiled import FLOAT64
+from ..newton import Iterate, Iterates, Stagnation, prove_relaxed
+from ..objective import Objective
+from ..point import Point
+from ..preconditioners import Inverse, Ladder
+from ..proof.certificate import MOST_REACH, NO_PROOF, Certificate, Proof, carried, relative
+from ..steps import ROUNDING, Step, line_search, never_enough
 from .barrier import Barrier
-from .certificate import MOST_REACH, NO_PROOF, Certificate, Proof, carried, relative
-from .newton import Iterate, Iterates, Outcome, Stagnation, prove_relaxed
-from .objective import Objective, Point
-from .preconditioners import Inverse, Ladder
-from .steps import ROUNDING, Step, line_search, never_enough
 
 FIRST_FEATURES = 200  # in the first working set
 ROUGH = 2e-3  # the tolerance for a working set that is likely to grow
@@ -31,7 +32,7 @@ def _with_zeros(objective: Objective, point: Point, width: float) -> Point:
     coef = theta[:-1]
     # A slope within the penalty's holds a coefficient at a few widths, however large its column.
     slack = 1 - (objective.as_slopes(point.gradient)[:-1] / lasso) ** 2
-    variance = objective.given[1].spread(objective.fit_intercept)[1]
+    variance = objective.design.columns.spread(objective.fit_intercept)[1]
     pull = np.outer(variance, point.variances) * np.abs(coef) / lasso
     coef[(np.abs(coef) < 1e4 * width) & (pull < slack)] = 0
     if not ridge and coef.shape[1] > 1:
@@ -180,7 +181,6 @@ def minimise_l1(objective: Objective, point: Point, tol: float) -> Iterates:
         proof = NO_PROOF
         yield Iterate(point.theta, point.value)
     yield Iterate(point.theta, point.value, proof.gap)
-    return Outcome.STALLED
 
 
 def _working_set(

@@ -10,14 +10,14 @@ from itertools import islice
 
 import numpy as np
 
-from .._compiled import FLOAT64
-from .._data.shard import Shard
-from .._functions.softmax import softmax
+from ..._compiled import FLOAT64
+from ..._data.shard import Shard
+from ..._functions.softmax import softmax
+from ..newton import Iterate, minimise
+from ..objective import Objective
+from ..preconditioners import Ladder
+from ..steps import FIRST_DAMPING, conjugate_gradients, never_enough
 from .margins import scored_blocks
-from .newton import Iterate, minimise
-from .objective import Objective
-from .preconditioners import Ladder
-from .steps import FIRST_DAMPING, conjugate_gradients, never_enough
 
 LONGEST = 30  # ridges on a path
 # Losses are in units of a row of average weight.
@@ -28,7 +28,7 @@ def ridge_path(
     ridged: Callable[[float], Objective], plain: Objective, theta: np.ndarray
 ) -> Iterator[Iterate]:
     """Each step from the featureless model, with its loss as its value. `plain` has no ridge."""
-    variances = plain.given[1].spread(plain.fit_intercept)[1]
+    variances = plain.design.columns.spread(plain.fit_intercept)[1]
     ridge = 1e-3 * plain.mass * float(np.median(variances[variances > 0]))
     for stage in range(LONGEST):
         objective, start = ridged(ridge).untangled(), theta
@@ -70,7 +70,7 @@ def _unsure_rows(
     plain: Objective, theta: np.ndarray, move: np.ndarray, sure: float
 ) -> tuple[int, float]:
     """How many own classes are less than `sure`, and the most that a move changes their log."""
-    return plain.given[0].gather(
+    return plain.design.data.gather(
         _unsure_in_shard, theta, move, sure, merge=lambda a, b: (a[0] + b[0], max(a[1], b[1]))
     )
 

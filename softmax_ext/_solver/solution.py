@@ -1,12 +1,32 @@
-"""Says in words why a solution is not the optimum."""
+"""What the solver returns, and in words, why that is not the optimum."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
-from .newton import Outcome
-from .problem import Solution
-from .separation import FEW, Separation
+from .separation.search import FEW, Separation
+
+Model = tuple[np.ndarray, np.ndarray]  # coef and intercept
+
+
+class Outcome(Enum):
+    PROVEN = auto()
+    SEPARABLE = auto()  # there is no optimum
+    OUT_OF_STEPS = auto()
+    STALLED = auto()  # rounding errors hide any further progress
+    ROUNDED = auto()  # solved, but float64 cannot hold the intercept closely enough
+    STOPPED = auto()  # by the caller
+
+
+class Solution(NamedTuple):
+    model: Callable[[], Model]  # made on demand, since most iterates are never looked at
+    objectives: list[float]  # after each iteration
+    gap: float = math.inf  # a proven bound on the model's relative distance to the optimum
+    outcome: Outcome = Outcome.STOPPED
+    separation: Separation | None = None  # from when it is found, whatever the outcome
 
 
 def trouble(solution: Solution, names: Sequence[object] | None, classes: np.ndarray) -> str | None:

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays.rows import Rows
-from .._arrays.targets import Targets
-from .._compiled import FLOAT64, linear
-from .._compiled.descriptors import Layer, Prediction
-from .._data.shard import Data, Shard, merge_moments
-from .objective import Objective
-from .penalty import Penalty
-from .vectors import EPSILON, norm
+from ..._arrays.rows import Rows
+from ..._arrays.targets import Targets
+from ..._compiled import FLOAT64, linear
+from ..._compiled.descriptors import Layer, Prediction
+from ..._data.shard import Data, Shard, merge_moments
+from ..objective import Objective
+from ..penalty import Penalty
+from ..vectors import EPSILON, norm
 
 TIE = 32 * EPSILON  # the share of a logit's |terms| that rounding may have made or lost
 WIN = 1e4  # times the largest tie
@@ -44,7 +44,7 @@ class Judge:
 
     @cached_property
     def usual_as_given(self) -> np.ndarray:
-        data, columns = self.objective.given
+        data, columns = self.objective.design.data, self.objective.design.columns
         return _usual_sizes(data, columns.extent)
 
     def effects(self, direction: np.ndarray) -> np.ndarray:
@@ -61,7 +61,7 @@ class Judge:
         The columns are the user's: one that was computed from others has their rounding errors.
         """
         trial = self.trial(direction)._replace(direction=self.objective.as_move(direction))
-        wins = self.objective.given[0].gather(_wins, trial)
+        wins = self.objective.design.data.gather(_wins, trial)
         return wins if wins is not None and wins.any() else None
 
 
@@ -69,10 +69,10 @@ def loss_of(data: Data, like: Objective) -> Objective:
     """The unpenalised loss of other targets for an objective's rows."""
     mass, columns = data.gather(Shard.moments, merge=merge_moments)
     n_outputs = like.shape[1] if data.n_classes == like.data.n_classes else 1
-    return Objective(
-        data, columns, like.shift, n_outputs, like.fit_intercept, 1.0, mass, Penalty(0, 0),
-        like.budget,
-    )  # fmt: skip
+    design = like.design._replace(
+        data=data, columns=columns, n_outputs=n_outputs, scale=1.0, mass=mass
+    )
+    return Objective(design, Penalty(0, 0))
 
 
 def spans(direction: np.ndarray) -> np.ndarray:

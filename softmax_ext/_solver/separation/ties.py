@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._compiled import FLOAT64
-from .._data.shard import Data, Shard
+from ..._compiled import FLOAT64
+from ..._data.shard import Data, Shard
+from ..preconditioners import Climb, Inverse, Ladder
+from ..steps import conjugate_gradients
+from ..vectors import EPSILON, dot
 from .margins import Judge, Trial, loss_of, margin_blocks
-from .preconditioners import Climb, Inverse, Ladder
-from .steps import conjugate_gradients
-from .vectors import EPSILON, dot
 
 SOLVES = 12  # in one projection; each gains about six digits
 ONLY_OWN = -1.0  # as a cutoff, this closes every class that has no target

@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._compiled import FLOAT64
+from ..._compiled import FLOAT64
+from ..objective import Objective
+from ..point import Point
+from ..preconditioners import Whole, pass_cost
+from ..rounding import Sizes
+from ..steps import Shortfall
+from ..vectors import EPSILON, dot, norm
 from .cancelling import Block, Corner, Correction, Dual, forgiven
-from .objective import Objective, Point, Sizes
-from .preconditioners import Whole, pass_cost
-from .steps import Shortfall
-from .vectors import EPSILON, dot, norm
 
 MOST_REACH = 0.9  # at 1, a probability would become negative
 STIFFEST = 1e14  # a column's curvature over the penalty's, past which CG toils to suit the penalty
@@ -53,7 +55,7 @@ class Certificate:
         # The mean square of the largest column whose slopes can be left to the penalty.
         tolerable = penalty.tolerable(1e-3 * tol, objective.mass)
         self.bearable = min(
-            (tolerable / (objective.rounding * objective.mass)) ** 2,
+            (tolerable / (objective.rounding.unit * objective.mass)) ** 2,
             STIFFEST * penalty.strength / objective.mass,
         )
         self.most = objective.largest_matrix // objective.shape[1] - 1
@@ -79,7 +81,7 @@ class Certificate:
         return self.block is not None and not len(self.block)
 
     def sizes(self, point: Point) -> Sizes:
-        return self.objective.sizes(point, measured=not self.plain)
+        return self.objective.rounding.at(point, measured=not self.plain)
 
     def drift(self, point: Point, proof: Proof) -> np.ndarray:
         """The most that each column's slopes can differ between a point and a proof's dual one."""
@@ -88,7 +90,7 @@ class Certificate:
 
     def _noise(self, sizes: Sizes) -> float:
         """The distance from the computed probabilities to the true ones."""
-        return 2 * self.objective.rounding * dot(sizes.heft, sizes.coefficients)
+        return 2 * self.objective.rounding.unit * dot(sizes.heft, sizes.coefficients)
 
     def shortfall(self, point: Point) -> Shortfall:
         """A guess at the gap that a step's residual would leave, to tell CG when to stop."""
@@ -99,15 +101,15 @@ class Certificate:
                 return math.inf
             if not objective.penalty.strength:
                 return 10 * self.caution * size
-            springs = objective.sizes(point, measured=False).springs[:-1]
+            springs = objective.rounding.at(point, measured=False).springs[:-1]
             if block is None or not len(block):
                 size = float((residual[-1] ** 2 / point.variances).sum())
             else:
                 residual, springs = residual.copy(), springs.copy()
                 residual[block] = springs[block] = 0
             distance = math.sqrt(2 * size)
-            length = distance * objective.longest_spring(point, springs)
-            largest = distance * springs.max() if objective.penalty.lasso else 0
+            length = distance * objective.rounding.longest_spring(point, springs)
+            largest = distance * springs.max() if objective.penalty.has_corner else 0
             cost = objective.penalty.cost(residual[:-1], length, largest, point.value)
             return self.caution * (size + cost)
 
@@ -155,7 +157,7 @@ class Certificate:
             yield forgiven(objective, sizes, dual.slope) if forgiving else None
             return
         blocks = [INTERCEPT] if objective.penalty.strength else []
-        if len(block) and (dual.corner is not None or not objective.penalty.lasso):
+        if len(block) and (dual.corner is not None or not objective.penalty.has_corner):
             blocks.append(block)
         for features in blocks:
             exact = Block(objective, dual, sizes, features)
@@ -175,7 +177,7 @@ class Certificate:
         slope, n_outputs = dual.slope, objective.shape[1]
         errors = (sizes.errors + correction.distance * sizes.springs)[:, None]
         length = math.sqrt(n_outputs) * norm(sizes.errors[:-1])
-        length += correction.distance * objective.longest_spring(point, sizes.springs[:-1])
+        length += correction.distance * objective.rounding.longest_spring(point, sizes.springs[:-1])
         if correction.slopes is not None or objective.basis is not None:
             slope, errors = slope.copy(), errors.repeat(n_outputs, axis=1)
             if correction.slopes is not None:

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._arrays.targets import Targets
-from .._data.shard import Shard
-from .._functions.softmax import softmax
+from ..._arrays.targets import Targets
+from ..._data.shard import Shard
+from ..._functions.softmax import softmax
+from ..objective import Objective
+from ..point import Point
 from .margins import (
     WIN,
     Judge,
@@ -22,7 +24,6 @@ from .margins import (
     values_of,
     weighted_sums,
 )
-from .objective import Objective, Point
 from .ties import Ties
 from .widest import NEARLY, widest
 

@@ -9,11 +9,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .._compiled import FLOAT64, algebra
-from .._data.shard import Shard
-from .objective import Objective, Point, Sizes
-from .preconditioners import class_pairs
-from .vectors import dot
+from ..._compiled import FLOAT64, algebra
+from ..._data.shard import Shard
+from ..objective import Objective
+from ..point import Point
+from ..preconditioners import class_pairs
+from ..rounding import Sizes
+from ..vectors import dot
 
 
 class Corner(Protocol):
@@ -93,7 +95,7 @@ class Block:
         elif len(features):  # an empty column has no slope to cancel
             self.curvatures[: len(features)][objective.columns.extent[features] == 0] = 1
         # Summing and factoring the Hessian may lose this share of its diagonal.
-        self.margin = objective.rounding * math.sqrt(4 * size)
+        self.margin = objective.rounding.unit * math.sqrt(4 * size)
         # Moving all classes at once has no curvature, so each line's stiffest class is held.
         self.held = np.zeros(shape)
         if shape[1] > 1:
@@ -105,7 +107,7 @@ class Block:
             pairs = class_pairs(objective.data.n_classes)
             features = self.features if len(self.features) < objective.data.n_features else None
             grams = objective.grams(self.point, pairs, math.inf, FLOAT64, features)
-            return algebra[FLOAT64].assemble(grams, n_outputs, 0, False)[0]
+            return algebra[FLOAT64].assemble(grams, n_outputs, None)[0]
         links = objective.data.gather(Shard.class_links, self.point.at)
         links = links + links.T
         diagonal = links.reshape(-1)[:: len(links) + 1]

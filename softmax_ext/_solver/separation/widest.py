@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.shard import Shard
+from ..._data.shard import Shard
 from .margins import Trial, loss_of, margin_blocks
 from .ties import Ties
 

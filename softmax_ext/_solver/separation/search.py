@@ -11,7 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.shard import Shard
+from ..._data.shard import Shard
+from ..newton import minimise
+from ..objective import Objective
+from ..point import Point
+from ..steps import FIRST_DAMPING
 from .guesses import by_single_classes, by_ties
 from .margins import (
     Judge,
@@ -23,9 +27,6 @@ from .margins import (
     weighted_rows,
     with_own_classes,
 )
-from .newton import minimise
-from .objective import Objective, Point
-from .steps import FIRST_DAMPING
 
 FEW = 5  # columns or classes that are worth naming
 LARGE = 2000  # coefficients
@@ -135,12 +136,12 @@ def _has_light_targets(objective: Objective) -> bool:
 
 
 def _unweighted(objective: Objective, alone: int | None = None) -> Objective:
-    return loss_of(objective.given[0].map(with_own_classes, alone), objective).untangled()
+    return loss_of(objective.design.data.map(with_own_classes, alone), objective).untangled()
 
 
 def _by_single_columns(objective: Objective) -> Separation | None:
     """Columns with a value that each class lies wholly above or below, or on, as with a flag."""
-    ranges = objective.given[0].gather(_class_ranges, merge=np.minimum)
+    ranges = objective.design.data.gather(_class_ranges, merge=np.minimum)
     ranges[np.isinf(ranges)] = 0  # a class of no weight, which only a fit with no intercept keeps
     lows, highs = ranges[0], -ranges[1]
     order = np.lexsort((highs, lows), axis=0)
@@ -178,7 +179,7 @@ def _class_ranges(shard: Shard) -> np.ndarray:
 
 def _features_used(objective: Objective, direction: np.ndarray) -> np.ndarray:
     """The weightiest first."""
-    variances = objective.given[1].spread(objective.fit_intercept)[1]
+    variances = objective.design.columns.spread(objective.fit_intercept)[1]
     weights = spans(objective.as_move(direction))[:-1] * np.sqrt(variances)
     return np.argsort(-weights, kind="stable")[: np.count_nonzero(weights > 1e-9 * weights.max())]
 

@@ -1,0 +1,1 @@
+"""The L1 penalty, whose corner sets coefficients to 0."""

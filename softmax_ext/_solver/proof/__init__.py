@@ -1,0 +1,1 @@
+"""The duality gap that ends a fit."""

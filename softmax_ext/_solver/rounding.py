@@ -1,0 +1,106 @@
+"""Bounds on the columns' sizes at a point, and from them on float64's errors there."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .._compiled import FLOAT64
+from .._data.shard import Columns, Data, Position, Shard, merge_moments
+from .point import Point
+from .vectors import EPSILON, dot, row_norms
+
+
+class Sizes(NamedTuple):
+    """Upper bounds at a point, for each column and then the intercept's."""
+
+    heft: np.ndarray  # its length, with rows weighted by their doubt
+    extent: np.ndarray  # its largest value in a row with any doubt
+    errors: np.ndarray  # of its slopes, from rounding
+    springs: np.ndarray  # on its slopes' change, as the probabilities move a unit of distance
+    coefficients: np.ndarray  # on the size of its coefficients
+
+
+class Rounding:
+    def __init__(
+        self, data: Data, columns: Columns, mass: float, largest: Callable[[], np.ndarray]
+    ) -> None:
+        """`largest` gives the features whose errors are worth a closer look."""
+        self.data, self.columns, self.mass, self.largest = data, columns, mass, largest
+        # A sum of n terms is taken to be right to √n ε times the sum of their sizes.
+        self.unit = EPSILON * math.sqrt(data.n_rows + data.n_features)
+        self._sized: dict[bool, tuple[Position, Sizes]] = {}
+
+    @cached_property
+    def _crude_sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        return _heft_and_extent(self.mass, self.columns)
+
+    def at(self, point: Point, measured: bool) -> Sizes:
+        """From X's statistics alone, or `measured` in a few passes, which discounts outliers."""
+        known = self._sized.get(measured)
+        if known is not None and known[0] is point.at:
+            return known[1]
+        widest, extent = self._crude_sizes
+        if measured:
+            doubts = self.data.map(Shard.with_doubts, point.at)
+            heft, extent = _heft_and_extent(*doubts.gather(Shard.moments, merge=merge_moments))
+        else:
+            heft = np.minimum(widest, math.sqrt(point.loss) * extent)
+        errors = heft * (self.unit * heft[-1])
+        if measured and len(largest := self.largest()):
+            errors[largest] = self.unit * doubts.gather(_total_sizes, largest)
+        springs = np.minimum(widest / 2, math.sqrt(point.variances.max()) * extent)
+        springs = np.minimum(springs, heft) if measured else springs
+        sizes = Sizes(heft, extent, errors, springs, row_norms(point.at.theta))
+        self._sized[measured] = point.at, sizes
+        return sizes
+
+    def longest_spring(self, point: Point, springs: np.ndarray) -> float:
+        """A bound on the length of some features' change of slope, for a unit of distance.
+
+        The Hessian is at most twice its blocks for each class, and those at most their traces.
+        """
+        trace = dot(springs, springs)
+        if self.data.sparse:  # whose rows are far shorter than the columns' extents suggest
+            trace = min(trace, point.variances.max() * self._longest_row)
+        return math.sqrt(trace * min(len(point.variances), 2))
+
+    @cached_property
+    def _longest_row(self) -> float:
+        return self.data.gather(_longest_square, merge=max)
+
+    def value_error(self, point: Point) -> float:
+        """What rounding in the logits can do to the value, to first order."""
+        for measured in False, True:
+            sizes = self.at(point, measured)
+            error = 2 * EPSILON * dot(sizes.errors, sizes.coefficients) / self.unit
+            if error <= 1e-11 * point.value:
+                break
+        return error + 4 * EPSILON * point.value
+
+
+def _heft_and_extent(mass: float, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+    squares, extent = np.ones((2, len(columns.mean) + 1))
+    squares[:-1], extent[:-1] = columns.variance + columns.mean**2, columns.extent
+    return np.sqrt(mass * squares), extent
+
+
+def _longest_square(shard: Shard) -> float:
+    """The largest square length of a sparse row; or inf, if an entry might be stored in parts."""
+    X = shard.rows.matrix()
+    if not X.has_canonical_format:
+        return math.inf
+    return (
+        float(shard.row_norms((np.zeros(X.shape[1]), np.ones(X.shape[1])), FLOAT64).max())
+        - 1
+        + EPSILON
+    )
+
+
+def _total_sizes(shard: Shard, features: np.ndarray) -> np.ndarray:
+    weights = shard.in_use(shard.row_weights)
+    assert weights is not None  # the rows' doubts
+    blocks = shard.rows.blocks(features)
+    return np.sum([np.einsum("i,ij->j", weights[at], np.abs(values)) for at, values in blocks], 0)

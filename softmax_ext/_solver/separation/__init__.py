@@ -1,0 +1,1 @@
+"""What happens without a penalty when there is no optimum."""

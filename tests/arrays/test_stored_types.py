@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import softmax_ext as sx
 from softmax_ext._compiled import FLOAT64, functions
 
+pytestmark = pytest.mark.every_tier
+
 
 @pytest.mark.parametrize("layout", LAYOUTS[:5])
 @pytest.mark.parametrize("shape", [(40, 3), (5, 300)])

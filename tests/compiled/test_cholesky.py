@@ -7,6 +7,8 @@ from threadpoolctl import threadpool_limits
 
 from softmax_ext._compiled import algebra
 
+pytestmark = pytest.mark.every_tier
+
 # Either side of a group of rows, a vector, a tile and a panel.
 SIZES = [1, 2, 5, 6, 7, 8, 15, 16, 17, 33, 95, 96, 97, 191, 192, 193, 200, 289, 384, 385, 601]
 

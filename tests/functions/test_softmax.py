@@ -16,6 +16,8 @@ from oracles import log_probabilities
 import softmax_ext as sx
 from softmax_ext import reference
 
+pytestmark = pytest.mark.every_tier
+
 NAMES = ["softmax", "log_softmax", "logsumexp"]
 
 

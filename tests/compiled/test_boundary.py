@@ -17,7 +17,7 @@ from softmax_ext._arrays.rows import Rows
 from softmax_ext._compiled import descriptors
 
 STUBS = Path(_compiled.__file__).parent
-SOURCES = Path(__file__).parents[1] / "src"
+SOURCES = Path(__file__).parents[2] / "src"
 KERNEL_MODULES = ["functions", "linear", "algebra", "vectors"]
 
 

@@ -218,7 +218,7 @@ def test_the_proven_gap_survives(path):
 @pytest.mark.parametrize("name", ["SoftmaxSGD", "SoftmaxRegression", "SoftmaxRegressionCV"])
 def test_version_1_files_still_open(name):
     """These files must never be written again: they stand for what users have saved."""
-    folder = Path(__file__).with_name("saved")
+    folder = Path(__file__).parents[1] / "saved"
     model, expected = (
         sx.load(folder / f"{name}-v1.npz"),
         json.loads((folder / "v1.json").read_text())[name],

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 import softmax_ext as sx
 from softmax_ext import reference
 
+pytestmark = pytest.mark.every_tier
+
 CASES = [
     ("SGD", {}),
     ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),

@@ -9,6 +9,8 @@ from oracles import awkward_problem, blobs, objective, optimality_violation, opt
 
 import softmax_ext as sx
 
+pytestmark = pytest.mark.every_tier
+
 
 def assert_optimal(X, y, weights=None, C=1.0, tol=1e-6, fit_intercept=True):
     model = sx.SoftmaxRegression(C, tol=tol, fit_intercept=fit_intercept).fit(X, y, weights)

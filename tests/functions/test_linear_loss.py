@@ -12,6 +12,8 @@ import softmax_ext as sx
 from softmax_ext import reference
 from softmax_ext._functions import linear_loss
 
+pytestmark = pytest.mark.every_tier
+
 
 def assert_same(result, expected):
     for got, wanted in zip(result, expected, strict=True):

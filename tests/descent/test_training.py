@@ -12,6 +12,8 @@ from oracles import blobs, objective, optimum, word_counts
 import softmax_ext as sx
 from softmax_ext import reference
 
+pytestmark = pytest.mark.every_tier
+
 
 def exercise(X, y, rate, epochs, fit_intercept):
     return sx.SoftmaxSGD(rate, epochs=epochs, batch_size=None, fit_intercept=fit_intercept).fit(

@@ -302,7 +302,7 @@ def test_a_second_copy_of_llvms_openmp_does_not_abort(python, tmp_path, order):
     """This builds the start-up code alone with Clang, so that it runs whatever built the rest."""
     source = tmp_path / "start.c"
     source.write_text('#include "threads/runtime.h"\nint start(void) { return start_openmp(); }\n')
-    headers = Path(__file__).parents[1] / "src"
+    headers = Path(__file__).parents[2] / "src"
     probe = ["clang", "-fopenmp", "-E", "-include", "omp.h", "-xc", os.devnull]
     if not shutil.which("clang") or subprocess.run(probe, capture_output=True).returncode:
         pytest.skip("needs Clang and its libomp")

@@ -14,6 +14,8 @@ from oracles import log_probabilities
 import softmax_ext as sx
 from softmax_ext import reference
 
+pytestmark = pytest.mark.every_tier
+
 SHAPES = [(40, 3), (21, 70), (3, 20_000)]
 
 

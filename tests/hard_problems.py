@@ -125,9 +125,9 @@ class Referee:
         self.theta = np.r_[model.coef_.T.astype(WIDE), [intercepts]]
         self.reached, _, residuals = self._evaluate(self.X, self.theta, 0)
         terms = np.abs(self.X) @ np.abs(self.theta).max(axis=1)
-        #: How far its own rounding errors can move a relative gap.
+        #: How far its own rounding errors can move a relative gap, a few in each of two values.
         self.noise = float(
-            np.finfo(WIDE).eps * (20 + np.abs(residuals).sum(axis=1) @ terms / self.reached)
+            np.finfo(WIDE).eps * (20 + 4 * np.abs(residuals).sum(axis=1) @ terms / self.reached)
         )
 
     def _evaluate(self, X, theta, width):

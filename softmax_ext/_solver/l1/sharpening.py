@@ -78,6 +78,7 @@ class _Sharpener:
         proven: tuple[Point, Proof] | None = None
         while True:
             step, gained, waiting = self._advance()
+            waiting &= gained > 0
             target = self.tol * self.point.value * (1 if rough else 0.3)
             near = not waiting and max(self.per_width * self.width, step.gain) < target
             stuck = (near or gained <= 0) and watch.is_stuck(self.point.value, step)

@@ -73,7 +73,8 @@ class Certificate:
     def _widen(self, factor: float) -> None:
         if self.block is not None and self.objective.penalty.strength:
             self.bearable /= factor
-            self.block = self.objective.features_above(self.bearable, self.most)
+            most = min(2 * len(self.block) + 64, self.most)  # its cost grows with the cube
+            self.block = self.objective.features_above(self.bearable, most)
 
     @property
     def plain(self) -> bool:
@@ -136,15 +137,18 @@ class Certificate:
             distance = math.sqrt(max(dot(step, change), 0))
             change += point.gradient
             dual = Dual(point, step, corner, change, distance, reach)
-        best, sizes = NO_PROOF, self.sizes(point)
+        best, sizes, too_narrow = NO_PROOF, self.sizes(point), False
         for correction in self._corrections(dual, sizes, forgiving):
             if correction is not None and dual.reach + correction.reach < MOST_REACH:
                 proof = self._conclude(dual, sizes, correction)
                 best = proof if proof.gap < best.gap else best
                 if relative(best.gap, point.value) <= self.tol:
                     return best
+                widest = self.plain or correction.slopes is not None
+                too_narrow |= widest and proof.distance**2 < self.tol * point.value
         if step is not None:
-            self._widen(1e4 if self.caution > 1 else 1)  # at first, the step is the likelier cause
+            if too_narrow and self.caution > 1:  # the first time, the step is the likelier cause
+                self._widen(1e4)
             self.caution = min(30 * self.caution, 1e12)
         return best
 

@@ -1,7 +1,7 @@
 """Fast, accurate softmax, cross-entropy and softmax regression for NumPy on CPUs."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ._compiled import config
 from ._functions.linear_loss import linear_cross_entropy
@@ -16,7 +16,7 @@ from ._functions.softmax import (
 from ._functions.updates import adam_step, sgd_step
 
 if TYPE_CHECKING:
-    from ._estimators.archive import load
+    from ._estimators.loading import load
     from ._estimators.regression import SoftmaxRegression
     from ._estimators.search import SoftmaxRegressionCV
     from ._estimators.sgd import SoftmaxSGD
@@ -49,12 +49,12 @@ _HOMES = {
     "SoftmaxRegression": "_estimators.regression",
     "SoftmaxRegressionCV": "_estimators.search",
     "SoftmaxSGD": "_estimators.sgd",
-    "load": "_estimators.archive",
+    "load": "_estimators.loading",
     "summary": "_inference.summary",
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in ("plot", "reference"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:

@@ -7,6 +7,7 @@ compiled functions. This module is for reading and testing, and is not a stable 
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike, DTypeLike
 
 from ._arrays import checks as _checks
@@ -15,14 +16,18 @@ from ._arrays.checks import Axes
 from ._arrays.rows import rows_of
 from ._compiled import COMPUTED_IN, FLOAT64
 from ._compiled.checks import axis_bits, check_axis, check_temperature
-from ._functions import linear_loss as _linear_loss
 from ._functions import updates as _updates
+from ._functions.linear_loss import LinearCrossEntropy, check_layer
 from ._functions.softmax import deliver
+
+Mask = ArrayLike | None
+Out = ndarray | None
+Floats = ndarray | np.floating  # a scalar, where no axis is left
 
 _quiet = np.errstate(all="ignore")
 
 
-def _logits(x: Any, name: str, where: Any = None) -> tuple[np.ndarray, np.dtype]:
+def _logits(x: ArrayLike, name: str, where: Mask = None) -> tuple[ndarray, np.dtype]:
     x, where = _checks.as_logits(x, name, where)
     wide = x.astype(FLOAT64)
     return wide if where is None else np.where(where, wide, -np.inf), COMPUTED_IN[x.dtype]
@@ -33,13 +38,13 @@ def _axes(axis: Axes, ndim: int) -> tuple[int, ...]:
     return tuple(i for i in range(ndim) if bits >> i & 1)
 
 
-def _result(wide: Any, dtype: np.dtype, out: np.ndarray | None) -> np.ndarray:
+def _result(wide: ArrayLike, dtype: np.dtype, out: Out) -> ndarray:
     if out is not None:
         _checks.check_writable(out, "out", np.shape(wide), dtype)
     return deliver(np.asarray(wide, dtype), out)
 
 
-def _split(x: np.ndarray, axes: tuple[int, ...], temperature: float) -> tuple[Any, Any, Any]:
+def _split(x: ndarray, axes: tuple[int, ...], temperature: float) -> tuple[ndarray, ...]:
     """Each row's peak, each logit's gap below it, and log(sum(exp(gap)))."""
     peak = x.max(axes, keepdims=True, initial=-np.inf)
     at_peak = x == peak
@@ -49,7 +54,7 @@ def _split(x: np.ndarray, axes: tuple[int, ...], temperature: float) -> tuple[An
     return peak, gap, np.log1p(rest + np.maximum(at_peak.sum(axes, keepdims=True) - 1, 0))
 
 
-def _log_probabilities(x: np.ndarray, axis: Axes, temperature: float, dtype: np.dtype) -> Any:
+def _log_probabilities(x: ndarray, axis: Axes, temperature: float, dtype: np.dtype) -> ndarray:
     temperature = check_temperature(temperature, dtype.itemsize)
     peak, gap, log_total = _split(x, _axes(axis, x.ndim), temperature)
     return np.where(peak == -np.inf, -np.inf, gap - log_total)
@@ -57,22 +62,24 @@ def _log_probabilities(x: np.ndarray, axis: Axes, temperature: float, dtype: np.
 
 @_quiet
 def softmax(
-    x: Any, axis: Axes = -1, *, temperature: float = 1.0, where: Any = None, out: Any = None
-) -> np.ndarray:
+    x: ArrayLike, axis: Axes = -1, *, temperature: float = 1.0, where: Mask = None, out: Out = None
+) -> ndarray:
     x, dtype = _logits(x, "x", where)
     return _result(np.exp(_log_probabilities(x, axis, temperature, dtype)), dtype, out)
 
 
 @_quiet
 def log_softmax(
-    x: Any, axis: Axes = -1, *, temperature: float = 1.0, where: Any = None, out: Any = None
-) -> np.ndarray:
+    x: ArrayLike, axis: Axes = -1, *, temperature: float = 1.0, where: Mask = None, out: Out = None
+) -> ndarray:
     x, dtype = _logits(x, "x", where)
     return _result(_log_probabilities(x, axis, temperature, dtype), dtype, out)
 
 
 @_quiet
-def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False, where: Any = None) -> Any:
+def logsumexp(
+    x: ArrayLike, axis: Axes = -1, *, keepdims: bool = False, where: Mask = None
+) -> Floats:
     x, dtype = _logits(x, "x", where)
     axes = _axes(axis, x.ndim)
     peak, _, log_total = _split(x, axes, 1.0)
@@ -82,8 +89,8 @@ def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False, where: Any = N
 
 @_quiet
 def softmax_backward(
-    grad: Any, probs: Any, axis: int = -1, *, temperature: float = 1.0, out: Any = None
-) -> np.ndarray:
+    grad: ArrayLike, probs: ArrayLike, axis: int = -1, *, temperature: float = 1.0, out: Out = None
+) -> ndarray:
     grad, probs, dtype = _checks.check_pair(grad, probs, "probs")
     grad = grad.astype(FLOAT64) / check_temperature(temperature, dtype.itemsize)
     mean = (grad * probs).sum(check_axis(axis, grad.ndim), keepdims=True)
@@ -92,8 +99,13 @@ def softmax_backward(
 
 @_quiet
 def log_softmax_backward(
-    grad: Any, log_probs: Any, axis: int = -1, *, temperature: float = 1.0, out: Any = None
-) -> np.ndarray:
+    grad: ArrayLike,
+    log_probs: ArrayLike,
+    axis: int = -1,
+    *,
+    temperature: float = 1.0,
+    out: Out = None,
+) -> ndarray:
     grad, log_probs, dtype = _checks.check_pair(grad, log_probs, "log_probs")
     grad = grad.astype(FLOAT64) / check_temperature(temperature, dtype.itemsize)
     total = grad.sum(check_axis(axis, grad.ndim), keepdims=True)
@@ -102,21 +114,21 @@ def log_softmax_backward(
 
 def one_hot(
     labels: ArrayLike, n_classes: int | None = None, *, dtype: DTypeLike = np.float64
-) -> np.ndarray:
+) -> ndarray:
     labels, n_classes = _targets.check_labels(labels, n_classes)
     return (labels[..., None] == np.arange(n_classes)).astype(dtype)
 
 
 def _weighted_targets(
-    target: Any,
+    target: ArrayLike,
     shape: tuple[int, ...],
     axis: int,
-    class_weight: Any = None,
-    sample_weight: Any = None,
+    class_weight: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
     label_smoothing: float = 0.0,
     ignore_index: int = -100,
     reduction: str = "mean",
-) -> np.ndarray:
+) -> ndarray:
     """A table with every option folded in: the loss is the sum of -table * log_probs."""
     checked, scale = _targets.check_targets(
         target, shape, axis, "C", FLOAT64,
@@ -127,7 +139,7 @@ def _weighted_targets(
     else:
         labels = np.asarray(checked.labels)[..., None]
         table = 1.0 * ((labels == np.arange(shape[axis])) & (labels != ignore_index))
-    weight: Any = 1.0 if checked.class_weight is None else checked.class_weight
+    weight = 1.0 if checked.class_weight is None else checked.class_weight
     if checked.sample_weight is not None:
         weight = weight * checked.sample_weight[..., None]
     if reduction == "mean":
@@ -137,35 +149,38 @@ def _weighted_targets(
     return np.moveaxis(scale * weight * (table + label_smoothing * (even - table)), -1, axis)
 
 
-def _loss(log_probs: Any, target: Any, axis: int, dtype: np.dtype, options: Any) -> tuple[Any, Any]:
+def _loss(
+    log_probs: ndarray, target: ArrayLike, axis: int, dtype: np.dtype, options: dict[str, Any]
+) -> tuple[Floats, ndarray]:
     axis = check_axis(axis, log_probs.ndim)
     table = _weighted_targets(target, log_probs.shape, axis, **options)
     losses = np.where(table == 0, 0, -table * log_probs).sum(axis)
-    return np.asarray(losses if options.get("reduction") == "none" else losses.sum(), dtype)[
-        ()
-    ], table
+    loss = losses if options.get("reduction") == "none" else losses.sum()
+    return np.asarray(loss, dtype)[()], table
 
 
 @_quiet
-def nll_loss(log_probs: Any, target: Any, *, axis: int = -1, **options: Any) -> Any:
+def nll_loss(log_probs: ArrayLike, target: ArrayLike, *, axis: int = -1, **options: Any) -> Floats:
     log_probs, dtype = _logits(log_probs, "log_probs")
-    return _loss(log_probs, target, axis, dtype, options)[0]
+    loss, _ = _loss(log_probs, target, axis, dtype, options)
+    return loss
 
 
-def cross_entropy(logits: Any, target: Any, **options: Any) -> Any:
-    return cross_entropy_grad(logits, target, **options)[0]
+def cross_entropy(logits: ArrayLike, target: ArrayLike, **options: Any) -> Floats:
+    loss, _ = cross_entropy_grad(logits, target, **options)
+    return loss
 
 
 @_quiet
 def cross_entropy_grad(
-    logits: Any,
-    target: Any,
+    logits: ArrayLike,
+    target: ArrayLike,
     *,
     axis: int = -1,
     temperature: float = 1.0,
-    out: Any = None,
+    out: Out = None,
     **options: Any,
-) -> tuple[Any, np.ndarray]:
+) -> tuple[Floats, ndarray]:
     logits, dtype = _logits(logits, "logits")
     log_probs = _log_probabilities(logits, axis, temperature, dtype)
     loss, table = _loss(log_probs, target, axis, dtype, options)
@@ -177,20 +192,20 @@ def cross_entropy_grad(
 @_quiet
 def linear_cross_entropy(
     X: Any,
-    coef: Any,
-    target: Any,
+    coef: ArrayLike,
+    target: ArrayLike,
     *,
-    intercept: Any = None,
+    intercept: ArrayLike | None = None,
     grad_coef: bool = True,
     grad_X: bool = False,
     **options: Any,
-) -> _linear_loss.LinearCrossEntropy:
-    X, coef, intercept, dtype = _linear_loss.check_layer(X, coef, intercept)
+) -> LinearCrossEntropy:
+    X, coef, intercept, dtype = check_layer(X, coef, intercept)
     X, coef = rows_of(X).matrix(), coef.astype(FLOAT64)
     logits = X @ coef.T + (0 if intercept is None else intercept)
     loss, grad = cross_entropy_grad(logits, target, **options)
     counted = grad.any(axis=1)  # an ignored row adds nothing, even if it holds NaN
-    return _linear_loss.LinearCrossEntropy(
+    return LinearCrossEntropy(
         loss.astype(dtype),
         (grad[counted].T @ X[counted]).astype(dtype) if grad_coef else None,
         grad.sum(axis=0).astype(dtype) if grad_coef and intercept is not None else None,
@@ -199,11 +214,11 @@ def linear_cross_entropy(
 
 
 def sgd_step(
-    param: np.ndarray,
+    param: ndarray,
     grad: Any,
     lr: float,
     *,
-    velocity: np.ndarray | None = None,
+    velocity: ndarray | None = None,
     momentum: float = 0.0,
     nesterov: bool = False,
     weight_decay: float = 0.0,
@@ -219,10 +234,10 @@ def sgd_step(
 
 
 def adam_step(
-    param: np.ndarray,
-    grad: Any,
-    m: np.ndarray,
-    v: np.ndarray,
+    param: ndarray,
+    grad: ArrayLike,
+    m: ndarray,
+    v: ndarray,
     step: int,
     lr: float = 1e-3,
     *,
@@ -233,26 +248,27 @@ def adam_step(
 ) -> None:
     _updates.adam_rule(step, lr, betas, eps, weight_decay, decoupled)
     grad = _updates.check_step(param, grad, {"m": m, "v": v}).copy()
+    mean_decay, square_decay = betas
     if decoupled:
         param *= 1 - lr * weight_decay
     elif weight_decay:
         grad += weight_decay * param
-    m += (1 - betas[0]) * (grad - m)
-    v += (1 - betas[1]) * (grad**2 - v)
-    least = np.sqrt(np.finfo(param.dtype).tiny / (1 - betas[1]))  # below this, v underflows
-    divisor = np.maximum(np.sqrt(v / (1 - betas[1] ** step)) + eps, least)
-    param -= lr * (m / (1 - betas[0] ** step)) / divisor
+    m += (1 - mean_decay) * (grad - m)
+    v += (1 - square_decay) * (grad**2 - v)
+    least = np.sqrt(np.finfo(param.dtype).tiny / (1 - square_decay))  # below this, v underflows
+    divisor = np.maximum(np.sqrt(v / (1 - square_decay**step)) + eps, least)
+    param -= lr * (m / (1 - mean_decay**step)) / divisor
 
 
 def gradient_descent(
-    X: np.ndarray,
-    labels: np.ndarray,
+    X: ndarray,
+    labels: ndarray,
     learning_rate: float,
     epochs: int,
     *,
     batch_size: int | None = None,
     fit_intercept: bool = True,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[ndarray, ndarray, ndarray]:
     """Train from zeros, taking the rows in order. Returns coef, intercept and each epoch's loss."""
     n_samples, n_features = X.shape
     coef = np.zeros((labels.max() + 1, n_features), COMPUTED_IN[X.dtype])

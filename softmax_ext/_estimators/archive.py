@@ -10,25 +10,41 @@ import secrets
 import shutil
 import zipfile
 import zoneinfo
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-
-from .._data.shard import Columns
-from .._descent.trainer import Progression
-from .base import NotSaved
-from .regression import SoftmaxRegression
-from .search import SoftmaxRegressionCV
-from .sgd import SoftmaxSGD
+from sklearn.base import BaseEstimator
 
 FORMAT, VERSION = "softmax_ext", 1
-ESTIMATORS = {kind.__name__: kind for kind in (SoftmaxRegression, SoftmaxRegressionCV, SoftmaxSGD)}
 PLAIN_KINDS = "biufSUMm"  # the dtypes that a .npy file holds without pickle
 COMPRESSIONS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED  # the two that NumPy writes
 
 
-def _encode(value: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
+class Contents(NamedTuple):
+    """What a file says of a model."""
+
+    estimator: str  # the name of its class
+    parameters: dict[str, Any]
+    state: dict[str, Any]
+
+
+class NotSaved:
+    """Stands for a parameter whose value `save` could not store."""
+
+    def __init__(self, description: str) -> None:
+        self.description = description
+
+    def __repr__(self) -> str:
+        return f"<not saved: {self.description}>"
+
+
+def fitted_part(state: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in state.items() if name.endswith("_") and name[0] != "_"}
+
+
+def _encode(value: Any, arrays: dict[str, np.ndarray], name: str) -> object:
     """A value as JSON, with any arrays in it moved to `arrays`; or else TypeError."""
     kind = type(value)
     if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
@@ -38,11 +54,10 @@ def _encode(value: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in PLAIN_KINDS:
         arrays[name] = np.asarray(value)
         return {"array" if isinstance(value, np.ndarray) else "scalar": name}
-    if kind is dict:
-        return {"dict": _encode(list(value.items()), arrays, name)["list"]}
-    if kind in (list, tuple) or (isinstance(value, np.ndarray) and value.ndim == 1):
-        items = [_encode(item, arrays, f"{name}.{i}") for i, item in enumerate(value)]
-        return {kind.__name__ if kind in (list, tuple) else "objects": items}
+    if kind in (list, tuple, dict) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        tag = "objects" if isinstance(value, np.ndarray) else kind.__name__
+        items = value.items() if kind is dict else value
+        return {tag: [_encode(item, arrays, f"{name}.{i}") for i, item in enumerate(items)]}
     if kind is datetime.date:
         return {"date": value.isoformat()}
     if kind is datetime.datetime or (
@@ -54,33 +69,29 @@ def _encode(value: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
     raise TypeError(kind.__name__)
 
 
-def _decode(value: Any, archive: dict[str, np.ndarray]) -> Any:
+def _decode(value: object, arrays: dict[str, np.ndarray]) -> Any:
     if not isinstance(value, dict):
         return value
     [(tag, content)] = value.items()
     if tag in ("list", "tuple", "objects", "dict"):
-        items = [_decode(item, archive) for item in content]
+        items = [_decode(item, arrays) for item in content]
         makers = {"list": list, "tuple": tuple, "dict": dict}
         return np.fromiter(items, object, len(items)) if tag == "objects" else makers[tag](items)
     if tag in ("datetime", "timestamp"):
         text, zone = content
-        parse = (
-            datetime.datetime.fromisoformat
-            if tag == "datetime"
-            else importlib.import_module("pandas").Timestamp
-        )
-        return parse(text).astimezone(zoneinfo.ZoneInfo(zone)) if zone else parse(text)
+        if tag == "datetime":
+            moment = datetime.datetime.fromisoformat(text)
+        else:
+            moment = importlib.import_module("pandas").Timestamp(text)
+        return moment.astimezone(zoneinfo.ZoneInfo(zone)) if zone else moment
     if tag in ("array", "scalar"):
-        return archive[content] if tag == "array" else archive[content][()]
-    return {"float": float, "date": datetime.date.fromisoformat, "not saved": NotSaved}[tag](
-        content
-    )
+        return arrays[content] if tag == "array" else arrays[content][()]
+    parse = {"float": float, "date": datetime.date.fromisoformat, "not saved": NotSaved}[tag]
+    return parse(content)
 
 
-def _state_of(model: Any) -> dict[str, Any]:
-    state = {
-        name: value for name, value in vars(model).items() if name.endswith("_") and name[0] != "_"
-    }
+def _state_of(model: BaseEstimator) -> dict[str, object]:
+    state = fitted_part(vars(model))
     if getattr(model, "_progression", None) is not None:
         state["optimizer"] = model._progression._asdict()
     if getattr(model, "_moments_seen", None) is not None:
@@ -89,31 +100,27 @@ def _state_of(model: Any) -> dict[str, Any]:
     return state
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
-    if ESTIMATORS.get(type(model).__name__) is not type(model):
-        raise TypeError(f"save cannot restore the subclass {type(model).__name__}; use pickle")
+def write(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     arrays: dict[str, np.ndarray] = {}
-    header: dict[str, Any] = {
-        "format": FORMAT,
-        "version": VERSION,
-        "estimator": type(model).__name__,
-    }
-    header["parameters"], header["state"] = {}, {}
+    parameters, state = {}, {}
     for name, value in model.get_params(deep=False).items():
         try:
-            header["parameters"][name] = _encode(value, arrays, name)
+            parameters[name] = _encode(value, arrays, name)
         except TypeError:
-            header["parameters"][name] = {"not saved": f"a {type(value).__name__}"}
+            parameters[name] = {"not saved": f"a {type(value).__name__}"}
     for name, value in _state_of(model).items():
         try:
-            header["state"][name] = _encode(value, arrays, name)
+            state[name] = _encode(value, arrays, name)
         except TypeError as error:
             raise ValueError(
                 f"{name} holds a {error}, which cannot be saved. Labels must be strings, numbers, "
                 "booleans or dates; otherwise use pickle."
             ) from None
+    contents = Contents(type(model).__name__, parameters, state)
+    header = {"format": FORMAT, "version": VERSION, **contents._asdict()}
     arrays["header"] = np.array(json.dumps(header).encode())
 
+    # The path holds its old file or the whole new one, whatever interrupts this.
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {os.fspath(path)}: its folder does not exist")
@@ -130,39 +137,24 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         partial.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model that its `save` method wrote. No code in the file is run.
-
-    Parameters
-    ----------
-    path : str or path
-
-    Returns
-    -------
-    SoftmaxRegression, SoftmaxRegressionCV or SoftmaxSGD
-
-    Raises
-    ------
-    ValueError
-        If the file is damaged, is not a saved model, or is from a newer format.
-
-    Examples
-    --------
-    >>> sx.SoftmaxRegression(C=10).fit([[0], [1]], ["no", "yes"]).save("model.npz")
-    >>> sx.load("model.npz")
-    SoftmaxRegression(C=10)
-    """
-    with open(path, "rb") as file:
-        try:
-            return _build(_read_archive(file))
-        except ValueError as error:
-            cause = str(error)
-        except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-            cause = f"it is damaged or incomplete ({error!r})"
-    raise ValueError(f"Cannot load {os.fspath(path)}: {cause}")
+def read(file: BinaryIO) -> Contents:
+    arrays = _read_arrays(file)
+    header = json.loads(arrays["header"].item()) if "header" in arrays else {}
+    if header.get("format") != FORMAT:
+        raise ValueError("it is an archive, but not a model saved by softmax_ext")
+    if header["version"] > VERSION:
+        raise ValueError(
+            f"it has format version {header['version']}, newer than the {VERSION} that this "
+            "release reads; upgrade softmax_ext"
+        )
+    parameters, state = (
+        {name: _decode(value, arrays) for name, value in header[part].items()}
+        for part in ("parameters", "state")
+    )
+    return Contents(header["estimator"], parameters, state)
 
 
-def _read_archive(file: BinaryIO) -> dict[str, np.ndarray]:
+def _read_arrays(file: BinaryIO) -> dict[str, np.ndarray]:
     """The arrays of an .npz file, each checked against its checksum before it is parsed.
 
     np.load believes an array's own header. If that is damaged, it allocates any size, or stops
@@ -192,33 +184,3 @@ def _parse_array(content: bytes) -> np.ndarray:
     shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
     values = np.frombuffer(content, dtype, offset=stream.tell())  # which refuses objects
     return values.reshape(shape, order="F" if fortran else "C").copy("K")
-
-
-def _build(archive: dict[str, np.ndarray]) -> Any:
-    header = json.loads(archive["header"].item()) if "header" in archive else {}
-    if header.get("format") != FORMAT:
-        raise ValueError("it is an archive, but not a model saved by softmax_ext")
-    if header["version"] > VERSION:
-        raise ValueError(
-            f"it has format version {header['version']}, newer than the {VERSION} that this "
-            "release reads; upgrade softmax_ext"
-        )
-    parameters, state = (
-        {name: _decode(value, archive) for name, value in header[part].items()}
-        for part in ("parameters", "state")
-    )
-    model = ESTIMATORS[header["estimator"]](**parameters)
-    if not isinstance(model, SoftmaxSGD):
-        state.setdefault("gap_", math.inf)  # nothing is proven about a fit saved without one
-    if "optimizer" in state:
-        model._progression = Progression(**state.pop("optimizer"))
-    if "columns" in state:
-        columns = state.pop("columns")
-        model._moments_seen = columns.pop("mass"), Columns(**columns)
-        if any(field.shape != state["coef_"].shape[1:] for field in columns.values()):
-            raise ValueError("it is damaged: its column statistics do not match coef_")
-    model.__dict__.update(
-        {name: value for name, value in state.items() if name.endswith("_") and name[0] != "_"}
-    )
-    model._layer()
-    return model

@@ -1,14 +1,15 @@
 """What the estimators share: everything that can be done with fitted coefficients."""
 
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
 
 from .._arrays.checks import as_numbers, check_switch, is_dask
 from .._arrays.rows import Rows
@@ -17,28 +18,20 @@ from .._compiled import FLOAT64, linear
 from .._compiled.descriptors import Layer, Prediction
 from .._data.layout import count_outputs
 from .._data.scoring import measure, precisions, refuse_logits
+from . import archive
 from .inputs import rows_like
-from .labels import check_y, make_targets
+from .labels import Matrix, read_targets
 
-Callback = Callable[[Any], Any]
+Callback = Callable[[Any], object]  # is given the estimator, of whichever class
 
 # To look up a member of an enum is slow beside the prediction of one row.
 _LOGITS, _CLASSES = Prediction.LOGITS, Prediction.CLASSES
 
 
-class NotSaved:
-    """Stands for a parameter whose value `save` could not store."""
-
-    def __init__(self, description: str) -> None:
-        self.description = description
-
-    def __repr__(self) -> str:
-        return f"<not saved: {self.description}>"
-
-
 class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
     """A linear model with softmax probabilities, or with two classes, the sigmoid model."""
 
+    verbose: bool | None
     classes_: ndarray
     coef_: ndarray
     intercept_: ndarray
@@ -56,44 +49,42 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         """
         return "l1" if getattr(self, "l1_ratio", 0) else "l2"
 
-    def decision_function(self, X: Any) -> ndarray:
+    def decision_function(self, X: Matrix) -> ndarray:
         """The logits: (samples, classes), or (samples,) for the second of two classes."""
         return self._predict(X, _LOGITS)
 
-    def predict(self, X: Any) -> ndarray:
+    def predict(self, X: Matrix) -> ndarray:
         """The most probable class of each row."""
         return self._predict(X, _CLASSES)
 
-    def predict_proba(self, X: Any) -> ndarray:
+    def predict_proba(self, X: Matrix) -> ndarray:
         """The probabilities, of shape (samples, classes), in the order of `classes_`."""
         return self._predict(X, Prediction.PROBABILITIES)
 
-    def predict_log_proba(self, X: Any) -> ndarray:
+    def predict_log_proba(self, X: Matrix) -> ndarray:
         """The logarithms of the probabilities, finite even where those round to 0."""
         return self._predict(X, Prediction.LOG_PROBABILITIES)
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy; for a table `y`, the share of its weight on the predicted class."""
         rows = self._rows(X, scan=False)
-        targets = make_targets(
-            y, check_y(y, rows.n_rows), self.classes_, sample_weight, allow_unknown=True
-        )
+        targets = read_targets(y, rows.n_rows, self.classes_, sample_weight, allow_unknown=True)
         return measure(rows, targets, *self._layer(), X=X).accuracy
 
-    def loss(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def loss(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean cross-entropy, without the penalty or the class weights."""
         rows = self._rows(X, scan=False)
-        targets = make_targets(y, check_y(y, rows.n_rows), self.classes_, sample_weight)
+        targets = read_targets(y, rows.n_rows, self.classes_, sample_weight)
         return measure(rows, targets, *self._layer(), FLOAT64, X=X).loss
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, as an archive that `softmax_ext.load` reads."""
-        from .archive import save
-
         self._check_fitted()
-        save(self, path)
+        if not type(self).__module__.startswith(f"{__package__}."):  # `load` knows only ours
+            raise TypeError(f"save cannot restore the subclass {type(self).__name__}; use pickle")
+        archive.write(self, path)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
@@ -104,7 +95,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
 
     def _check_before_fit(self, callback: object) -> None:
         for name, value in vars(self).items():
-            if type(value) is NotSaved:
+            if type(value) is archive.NotSaved:
                 raise ValueError(
                     f"{name} was {value.description}, which is not saved with a model. Give it "
                     f"again before fitting: set_params({name}=...)"
@@ -114,12 +105,12 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         for name in ("fit_intercept", "warm_start"):
             check_switch(getattr(self, name, False), name)
 
-    def _publish(self, features: dict[str, Any], **fitted: object) -> None:
+    def _publish(self, features: Mapping[str, object], **fitted: object) -> None:
         """Replace the fitted state in one step, so that Ctrl-C cannot leave half of it."""
         kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
-        self.__dict__ = kept | features | fitted
+        self.__dict__ = {**kept, **features, **fitted}
 
-    def _rows(self, X: Any, *, scan: bool = True) -> Rows:
+    def _rows(self, X: Matrix, *, scan: bool = True) -> Rows:
         """The rows of X, which must have the features that the model was fitted to."""
         self._check_fitted()
         return rows_like(self, X, self.coef_.shape[-1], scan=scan)
@@ -151,12 +142,12 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         coef = check_start(self.coef_, "coef_", shape)
         return coef, check_start(intercept, "intercept_", shape[:1])
 
-    def _predict(self, X: Any, what: Prediction) -> Any:
+    def _predict(self, X: Matrix, what: Prediction) -> ndarray:
         if type(X) is not ndarray and is_dask(X):
             from .dask_inputs import predict_lazily
 
             self._check_fitted()
-            return predict_lazily(self, X, what)
+            return cast(ndarray, predict_lazily(self, X, what))  # a Dask array stands in for one
         rows = self._rows(X, scan=False)
         coef, intercept, n_classes = self._layer()
         n_rows = rows.n_rows

@@ -17,6 +17,7 @@ from dask.delayed import Delayed
 from numpy import ndarray
 
 from .._arrays.checks import as_numbers, is_dask
+from .labels import Matrix, length_error
 
 _SHUFFLE = re.compile(r"(?:diskshuffle|p2pshuffle|hashjoinp2p)-[0-9a-f]+")  # in the names of tasks
 
@@ -26,7 +27,7 @@ class Chunks(NamedTuple):
 
     X: list[Delayed]
     y: list[Delayed]
-    sample_weight: list[Any]  # delayed arrays, or one number or None repeated
+    sample_weight: list[object]  # delayed arrays, or one number or None repeated
     starts: list[int]
     n_rows: int
 
@@ -34,16 +35,16 @@ class Chunks(NamedTuple):
 class _Blocks(NamedTuple):
     """An argument as it is cut already."""
 
-    parts: list[Any]
-    sizes: list[Any]  # delayed where Dask does not know them
+    parts: list[Any]  # arrays, delayed or not
+    sizes: list[int | Delayed]  # delayed where Dask does not know them
     shuffles: set[str]
 
 
-def cut_alike(X: Any, y: Any, sample_weight: Any, read_y: Callable[[Any], ndarray]) -> Chunks:
+def cut_alike(X: Matrix, y: Matrix, weights: Matrix, read_y: Callable[..., ndarray]) -> Chunks:
     """y is a Dask collection, whose blocks `read_y` makes arrays of, or else an array."""
     given = {"X": X, "y": y}
-    if is_dask(sample_weight) or np.ndim(sample_weight):
-        given["sample_weight"] = sample_weight
+    if is_dask(weights) or np.ndim(weights):
+        given["sample_weight"] = weights
     blocks = {name: _blocks_of(value, name) for name, value in given.items()}
     for name, each in blocks.items():
         if each.shuffles != blocks["X"].shuffles:
@@ -52,35 +53,33 @@ def cut_alike(X: Any, y: Any, sample_weight: Any, read_y: Callable[[Any], ndarra
                 "of rows changes from run to run. Pass both as columns of one Dask frame, or call "
                 ".persist() on that frame before taking them from it."
             )
-    sizes = {name: each.sizes for name, each in blocks.items()}
-    [sizes] = dask.compute(sizes)
+    [sizes] = dask.compute({name: each.sizes for name, each in blocks.items()})
     edges = sorted({0, *itertools.accumulate(sizes["X"])})
-    if edges[-1] == 0 or X.shape[1] == 0:
-        raise ValueError(f"X has shape {(edges[-1], X.shape[1])}, with nothing to fit")
+    n_rows = edges[-1]
+    if n_rows == 0 or X.shape[1] == 0:
+        raise ValueError(f"X has shape {(n_rows, X.shape[1])}, with nothing to fit")
 
-    def recut(name: str, read: Callable[[Any], ndarray]) -> list[Delayed]:
-        if sum(sizes[name]) != edges[-1]:
-            raise ValueError(
-                f"X and {name} have inconsistent numbers of samples: {edges[-1]} and "
-                f"{sum(sizes[name])}"
-            )
+    def recut(name: str, read: Callable[..., ndarray]) -> list[Delayed]:
+        if sum(sizes[name]) != n_rows:
+            raise length_error(sum(sizes[name]), n_rows, name)
         parts = blocks[name].parts
         if is_dask(given[name]):
             parts = list(map(dask.delayed(read, traverse=False), parts))
         return _recut(parts, sizes[name], edges)
 
-    weights = [sample_weight] * (len(edges) - 1)
     if "sample_weight" in given:
         weights = recut("sample_weight", _read_weights)
+    else:
+        weights = [weights] * (len(edges) - 1)
     filled = list(itertools.compress(blocks["X"].parts, sizes["X"]))
-    return Chunks(filled, recut("y", read_y), weights, edges[:-1], edges[-1])
+    return Chunks(filled, recut("y", read_y), weights, edges[:-1], n_rows)
 
 
-def _read_weights(block: Any) -> ndarray:
+def _read_weights(block: Matrix) -> ndarray:
     return as_numbers(block, "sample_weight")
 
 
-def _blocks_of(value: Any, name: str) -> _Blocks:
+def _blocks_of(value: Matrix, name: str) -> _Blocks:
     if not is_dask(value):
         array = _read_weights(value) if name == "sample_weight" else value
         return _Blocks([array.copy()], [len(array)], set())  # a callback may alter the original
@@ -97,11 +96,11 @@ def _blocks_of(value: Any, name: str) -> _Blocks:
     return _Blocks(parts, sizes, shuffles)
 
 
-def _count_rows(block: Any) -> int:
+def _count_rows(block: Matrix) -> int:
     return int(block.shape[0])
 
 
-def _shuffles_in(collection: Any) -> set[str]:
+def _shuffles_in(collection: Matrix) -> set[str]:
     """Those that have yet to run. A persisted one keeps its name, but has no barrier left."""
     keys = collection.__dask_graph__()
     names = " ".join({str(key[0] if isinstance(key, tuple) else key) for key in keys})

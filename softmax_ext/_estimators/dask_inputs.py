@@ -1,13 +1,15 @@
 """Checks Dask collections, and makes training data or lazy predictions of them."""
 
 import copy
-import functools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from numpy import ndarray
+from sklearn.base import BaseEstimator
 
 from .._arrays.checks import is_dask
 from .._arrays.frames import column_names, frame_values, is_frame
@@ -15,20 +17,14 @@ from .._arrays.rows import rows_of
 from .._compiled.descriptors import Prediction
 from .._data.distributed import DaskData, call_on_chunk
 from .._data.shard import Shard
+from . import inputs
 from .chunks import Chunks, cut_alike
-from .inputs import MULTI_LABEL, check_names, check_X, refuse_too_many_classes
-from .labels import (
-    check_y,
-    distinct_labels,
-    find_classes,
-    has_several_per_row,
-    in_class_order,
-    is_zeros_and_ones,
-    make_targets,
-)
+from .labels import Matrix, check_y, distinct_labels, find_classes, in_class_order, read_targets
+
+Names = list[object] | None  # of X's columns, if it is a frame
 
 
-def _check_X(X: Any) -> list[Any] | None:
+def _check_X(X: Matrix) -> Names:
     """Refuse what the shape and column types already rule out. Returns any column names."""
     if X.ndim != 2:
         raise ValueError(f"X must have shape (samples, features), not {X.shape}")
@@ -38,45 +34,45 @@ def _check_X(X: Any) -> list[Any] | None:
     return column_names(X._meta)
 
 
-def _refuse_many_categories(X: Any) -> None:
+def _refuse_many_categories(X: Matrix) -> None:
     """Where each partition has categories of its own, none may show that there are many."""
     categorical = X.select_dtypes("category")
     if unknown := [name for name in categorical.columns if not X[name].cat.known]:
         frame_values(X[unknown].categorize(index=False)._meta, "X")
 
 
-def _plain_y(classes: np.ndarray | None, y: Any) -> np.ndarray:
+def _plain_y(classes: ndarray | None, y: Matrix) -> ndarray:
     """Labels, or given its classes a table, as an array."""
     checked = check_y(y, None)
     return checked if classes is None else in_class_order(y, checked, classes)
 
 
-def _survey(chunks: Chunks, summarise: Callable[..., Any]) -> tuple[Any, ...]:
+def _survey(chunks: Chunks, summarise: Callable[[ndarray], object]) -> tuple[Any, ...]:
     # Unlike DaskData, this leaves no chunk of y on a cluster, to be paired later with rows of X
     # that another run of a shuffle has put in another order.
-    call = dask.delayed(functools.partial(call_on_chunk, summarise, ()), traverse=False)
+    call = dask.delayed(partial(call_on_chunk, summarise, ()), traverse=False)
     return dask.compute(*map(call, chunks.y, chunks.starts))
 
 
-def _kind_of_table(table: np.ndarray) -> tuple[bool, bool]:
-    return has_several_per_row(table), is_zeros_and_ones(table)
+def _kind_of_table(table: ndarray) -> tuple[bool, bool]:
+    return inputs.has_several_per_row(table), inputs.is_zeros_and_ones(table)
 
 
-def _require_columns(partition: Any, names: list[Any] | None) -> None:
+def _require_columns(partition: Matrix, names: Names) -> None:
     """Dask trusts that each partition has the columns that the frame declares."""
     if names is not None and column_names(partition) != names:
         raise ValueError(f"A partition of X has the columns {column_names(partition)}, not {names}")
 
 
-def _make_shard(chunks: tuple[Any, Any, Any], names: list[Any] | None, classes: Any) -> Shard:
+def _make_shard(chunks: tuple[Matrix, ...], names: Names, classes: ndarray) -> Shard:
     X, y, sample_weight = chunks
     _require_columns(X, names)
-    rows = rows_of(check_X(X))
-    targets = make_targets(y, check_y(y, rows.n_rows), classes, sample_weight)
+    rows = rows_of(inputs.check_X(X))
+    targets = read_targets(y, rows.n_rows, classes, sample_weight)
     return Shard(rows._replace(sparse=rows.starts is not None), targets, len(classes))
 
 
-def distributed_training_set(X: Any, y: Any, sample_weight: Any) -> tuple[DaskData, np.ndarray]:
+def distributed_training_set(X: Matrix, y: Matrix, weights: Matrix) -> tuple[DaskData, ndarray]:
     """What `training_set` gives, for a Dask X."""
     if (names := _check_X(X)) is not None:
         _refuse_many_categories(X)
@@ -88,46 +84,44 @@ def distributed_training_set(X: Any, y: Any, sample_weight: Any) -> tuple[DaskDa
         checked = check_y(y, None)
         classes = find_classes(y, checked) if checked.ndim == 2 else None
         y = checked if classes is None else in_class_order(y, checked, classes)
-    chunks = cut_alike(X, y, sample_weight, functools.partial(_plain_y, classes))
+    chunks = cut_alike(X, y, weights, partial(_plain_y, classes))
     if classes is None:
         classes = distinct_labels(np.concatenate(_survey(chunks, distinct_labels)))
     else:
         several, zeros_and_ones = zip(*_survey(chunks, _kind_of_table), strict=True)
         if any(several) and all(zeros_and_ones):
-            raise ValueError(MULTI_LABEL)
-    refuse_too_many_classes(chunks.n_rows, X.shape[1], len(classes))
-    make = dask.delayed(
-        functools.partial(call_on_chunk, _make_shard, (names, classes)), traverse=False
-    )
+            raise ValueError(inputs.MULTI_LABEL)
+    inputs.refuse_too_many_classes(chunks.n_rows, X.shape[1], len(classes))
+    make = dask.delayed(partial(call_on_chunk, _make_shard, (names, classes)), traverse=False)
     parts = zip(chunks.X, chunks.y, chunks.sample_weight, strict=True)
     shards = [make(part, start) for part, start in zip(parts, chunks.starts, strict=True)]
     return DaskData(shards, chunks.starts).describe(), classes
 
 
-def predict_lazily(model: Any, X: Any, what: Prediction) -> da.Array:
+def predict_lazily(model: BaseEstimator, X: Matrix, what: Prediction) -> da.Array:
     """One of the model's predictions for each chunk of rows, computed when asked for."""
     names = _check_X(X)
     is_array = names is None
     # One made-up row checks the features now, and shows the shape and type of the result.
     sample = np.zeros((1, X.shape[1]), X.dtype if is_array else frame_values(X._meta, "X").dtype)
-    check_names(model, sample if is_array else X._meta)
+    inputs.check_names(model, sample if is_array else X._meta)
     model = copy.deepcopy(model)  # a later fit must not change what is computed
     vars(model).pop("feature_names_in_", None)
     meta = model._predict(sample, what)[:0]
-    predict = functools.partial(_predict_chunk, model, what, meta, names)
+    predict = partial(_predict_chunk, model, what, meta, names)
     if not is_array:
         return X.map_partitions(predict, meta=meta)
-    return X.rechunk({1: -1}).map_blocks(
-        predict, drop_axis=[1] * (meta.ndim == 1), chunks=(X.chunks[0], *meta.shape[1:]), meta=meta
-    )
+    dropped = [1] if meta.ndim == 1 else []
+    chunks = X.chunks[0], *meta.shape[1:]
+    return X.rechunk({1: -1}).map_blocks(predict, drop_axis=dropped, chunks=chunks, meta=meta)
 
 
 def _predict_chunk(
-    model: Any, what: Prediction, empty: np.ndarray, names: list[Any] | None, X: Any
-) -> np.ndarray:
+    model: BaseEstimator, what: Prediction, empty: ndarray, names: Names, X: Matrix
+) -> ndarray:
     if not X.shape[0]:
         return empty
     if is_frame(X):
         _require_columns(X, names)
-        X = check_X(X)
+        X = inputs.check_X(X)
     return model._predict(X, what)

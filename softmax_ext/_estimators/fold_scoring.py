@@ -12,15 +12,16 @@ from numpy import ndarray
 from sklearn.metrics import average_precision_score, get_scorer, make_scorer
 
 from .._arrays.frames import take_rows
-from .._compiled import FLOAT64, descriptors, linear
+from .._compiled import FLOAT64, linear
+from .._compiled.descriptors import Layer
 from .._data.scoring import measure
 from .._data.shard import Shard
+from .._solver import Model
 from .base import SoftmaxClassifier
 
 # scikit-learn's log_loss holds each probability above this, so one row cannot decide a score.
 WORST_LOSS = -math.log(np.finfo(np.float64).eps)
 
-Layer = tuple[ndarray, ndarray]  # coef and intercept
 Scorer = Callable[..., float]
 
 
@@ -76,27 +77,27 @@ class FoldScorer:
         return weights is not None and len(np.unique(weights[weights > 0])) > 1
 
     def __call__(
-        self, layer: Layer, test: ndarray, as_estimator: Callable[..., SoftmaxClassifier]
+        self, model: Model, test: ndarray, as_estimator: Callable[..., SoftmaxClassifier]
     ) -> float:
         """The score, or NaN if the rows weigh nothing. `as_estimator` takes fitted attributes."""
-        data, n_classes = self.data, len(self.classes)
+        (coef, intercept), data, n_classes = model, self.data, len(self.classes)
         rows = data.rows._replace(chosen=test)
         masses = np.ones(len(test)) if data.row_weights is None else data.row_weights[test]
         if not masses.any():
             return math.nan
         if self.scoring == "neg_log_loss":
             losses = np.empty(len(test))
-            fitted = descriptors.Layer(*layer)
-            linear[FLOAT64].loss(rows, data.targets, fitted, n_classes, row_losses=losses)
+            layer = Layer(coef, intercept)
+            linear[FLOAT64].loss(rows, data.targets, layer, n_classes, row_losses=losses)
             return -np.minimum(losses, WORST_LOSS * masses).sum() / masses.sum()
         if self.scorer is None:
-            return measure(rows, data.targets, *layer, n_classes).accuracy
+            return measure(rows, data.targets, coef, intercept, n_classes).accuracy
         test, y, weights = self._examples(test if self.takes_weights else test[masses > 0])
         X = data.rows.matrix()[test] if self.frame is None else take_rows(self.frame, test)
-        model = as_estimator(classes_=self.classes, coef_=layer[0], intercept_=layer[1])
+        fitted = as_estimator(classes_=self.classes, coef_=coef, intercept_=intercept)
         if weights is None or not self.takes_weights:
-            return self.scorer(model, X, y)
-        return self.scorer(model, X, y, sample_weight=weights)
+            return self.scorer(fitted, X, y)
+        return self.scorer(fitted, X, y, sample_weight=weights)
 
     def _examples(self, rows: ndarray) -> tuple[ndarray, ndarray, ndarray | None]:
         """The rows, y and weights to show the scorer.
@@ -134,7 +135,7 @@ def _scorable(classes: ndarray, named: bool) -> ndarray:
     return np.arange(len(classes)) if named else classes
 
 
-def _average_precision(classes: ndarray, y: ndarray, scores: ndarray, **options: Any) -> float:
+def _average_precision(classes: ndarray, y: ndarray, scores: ndarray, **options: object) -> float:
     """scikit-learn's metric, over the classes that the test rows have. It has no `labels`."""
     one_hot = y[:, None] == classes
     present = one_hot.any(axis=0)

@@ -1,7 +1,7 @@
 """Checks what an estimator is given, and makes a training set of it."""
 
 import os
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy import ndarray
@@ -12,18 +12,13 @@ from .._arrays.checks import as_numbers, is_dask, is_masked_array
 from .._arrays.frames import column_names, frame_values, is_frame, known_to_sklearn, names_if_frame
 from .._arrays.rows import Rows, lasting_rows, pinned, refuse_non_finite, rows_of
 from .._arrays.sparse import as_csr, is_sparse
-from .._arrays.targets import Targets
+from .._arrays.targets import table_masses
 from .._compiled import FLOAT64
 from .._compiled.checks import is_readable
-from .._data.shard import Shard
-from .labels import (
-    check_y,
-    class_weights,
-    find_classes,
-    has_several_per_row,
-    is_zeros_and_ones,
-    make_targets,
-)
+from .._data.shard import Data, Shard
+from .labels import Matrix, check_y, class_weights, find_classes, make_targets
+
+Held = TypeVar("Held", Shard, Data)  # rows in this process, or anywhere
 
 MANY_CLASSES = 20_000  # past this, labels that seldom repeat are taken for a regression target
 MULTI_LABEL = (
@@ -33,7 +28,7 @@ MULTI_LABEL = (
 )
 
 
-def check_X(X: Any, name: str = "X", *, scan: bool = True) -> Any:
+def check_X(X: Matrix, name: str = "X", *, scan: bool = True) -> Matrix:
     """X as an array or CSR matrix, not copied if it already is one.
 
     The kernels find any NaN, but not its column's name, so a frame is scanned for it here.
@@ -63,7 +58,7 @@ def check_X(X: Any, name: str = "X", *, scan: bool = True) -> Any:
     return as_numbers(X.astype(FLOAT64) if X.dtype.type in (np.object_, np.longdouble) else X, name)
 
 
-def describe_features(X: Any, n_features: int) -> dict[str, Any]:
+def describe_features(X: Matrix, n_features: int) -> dict[str, Any]:
     """The fitted attributes that scikit-learn keeps about X."""
     if type(X) is ndarray or not is_frame(X):
         return {"n_features_in_": n_features}
@@ -72,7 +67,7 @@ def describe_features(X: Any, n_features: int) -> dict[str, Any]:
     return vars(probe)
 
 
-def check_names(model: Any, X: Any, name: str = "X") -> None:
+def check_names(model: BaseEstimator, X: Matrix, name: str = "X") -> None:
     """Raise or warn, as scikit-learn does, if X's column names are not those of the fit."""
     names, given = vars(model).get("feature_names_in_"), names_if_frame(X)
     if given != (None if names is None else names.tolist()):
@@ -80,7 +75,9 @@ def check_names(model: Any, X: Any, name: str = "X") -> None:
         validate_data(model, X, reset=False, skip_check_array=True)
 
 
-def rows_like(model: Any, X: Any, n_features: int, name: str = "X", *, scan: bool = True) -> Rows:
+def rows_like(
+    model: BaseEstimator, X: Matrix, n_features: int, name: str = "X", *, scan: bool = True
+) -> Rows:
     """The rows of X, which must have the features that the model was fitted to."""
     if type(X) is not ndarray or "feature_names_in_" in vars(model):
         check_names(model, X, name)
@@ -93,7 +90,7 @@ def rows_like(model: Any, X: Any, n_features: int, name: str = "X", *, scan: boo
     return rows
 
 
-def weigh_classes(data: Any, classes: ndarray, class_weight: Any) -> tuple[Any, ndarray]:
+def weigh_classes(data: Held, classes: ndarray, class_weight: object) -> tuple[Held, ndarray]:
     """The data with its class weights, and each class's total weight."""
     masses = data.gather(Shard.class_masses)
     if class_weight is not None:
@@ -106,10 +103,8 @@ def weigh_classes(data: Any, classes: ndarray, class_weight: Any) -> tuple[Any, 
             "All weights are zero: sample_weight must have a non-zero entry that counts"
         )
     if np.count_nonzero(masses) < 2:
-        raise ValueError(
-            "y needs at least 2 classes with weight, but has only one class: "
-            f"{classes[masses > 0][0]}"
-        )
+        only = classes[masses > 0][0]
+        raise ValueError(f"y needs at least 2 classes with weight, but has only one class: {only}")
     return data, masses
 
 
@@ -129,8 +124,18 @@ def refuse_too_many_classes(n_rows: int, n_features: int, n_classes: int) -> Non
             )
 
 
+def has_several_per_row(table: ndarray) -> bool:
+    return bool(np.count_nonzero(table_masses(table, 1, "C") >= 2))
+
+
+def is_zeros_and_ones(table: ndarray) -> bool:
+    step = max(1, 2**16 // max(table.shape[1], 1))  # most other tables show it in the first block
+    blocks = (table[start : start + step] for start in range(0, len(table), step))
+    return all(((block == 0) | (block == 1)).all() for block in blocks)
+
+
 def training_set(
-    X: Any, y: Any, sample_weight: Any, callback: object = None
+    X: Matrix, y: Matrix, sample_weight: Matrix, callback: object = None
 ) -> tuple[Shard, ndarray]:
     """The rows with their targets, safe from the fit's callback, and the classes."""
     rows = lasting_rows(rows_of(check_X(X)), copy_sparse=callback is not None)
@@ -139,14 +144,9 @@ def training_set(
         raise ValueError(MULTI_LABEL)
     classes = find_classes(y, checked)
     refuse_too_many_classes(rows.n_rows, rows.n_features, len(classes))
-    targets = lasting_targets(make_targets(y, checked, classes, sample_weight))
-    return Shard(rows, targets, len(classes)), classes
-
-
-def lasting_targets(targets: Targets) -> Targets:
-    """As `lasting_rows`. Labels are never the user's own array."""
+    targets = make_targets(y, checked, classes, sample_weight)  # labels are never the user's array
     if targets.table is not None:
         targets = targets._replace(table=pinned(targets.table))
     if targets.sample_weight is not None:
         targets = targets._replace(sample_weight=pinned(targets.sample_weight))
-    return targets
+    return Shard(rows, targets, len(classes)), classes

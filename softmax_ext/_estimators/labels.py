@@ -3,40 +3,36 @@
 import numbers
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy import ndarray
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array
 
+from .._arrays import frames
 from .._arrays.checks import as_numbers, check_non_negative, check_number, first_entry, is_dask
-from .._arrays.frames import (
-    column_names,
-    columns_of,
-    frame_values,
-    is_frame,
-    is_missing,
-    names_if_frame,
-    to_array,
-)
 from .._arrays.rows import rows_of
 from .._arrays.sparse import as_csr, is_sparse
-from .._arrays.targets import INT64, Targets, check_weights, table_masses
+from .._arrays.targets import INT64, Targets, check_weights
+
+# A user's X, y or weights: an array, list, frame, series, sparse matrix or Dask collection.
+# Their libraries are optional, and share no type.
+Matrix: TypeAlias = Any
 
 
-def _as_array(y: Any, name: str) -> ndarray:
+def _as_array(y: Matrix, name: str) -> ndarray:
     if is_dask(y):
         raise TypeError(f"{name} is a Dask collection but X is not; call .compute() on it")
-    if is_frame(y):
-        if len(column_names(y)) == 1:
-            return to_array(columns_of(y)[0])[:, None]
-        y = frame_values(y, name)
+    if frames.is_frame(y):
+        if len(frames.column_names(y)) == 1:
+            return frames.to_array(frames.columns_of(y)[0])[:, None]
+        y = frames.frame_values(y, name)
     elif np.ma.is_masked(y):
         raise ValueError(f"{name} has masked entries; drop their rows")
     if is_sparse(y):
         return rows_of(as_csr(y, name), name).matrix().toarray()
-    array = to_array(y)
+    array = frames.to_array(y)
     if array.dtype.kind in "US" and isinstance(y, list | tuple):
         _distinct_objects(np.asarray(y, object).ravel(), name)  # NumPy makes text of NaN and 1
     if array.dtype == object and array.ndim == 2 and array.shape[1] > 1:
@@ -44,7 +40,7 @@ def _as_array(y: Any, name: str) -> ndarray:
     return array
 
 
-def check_y(y: Any, n_rows: int | None, name: str = "y") -> ndarray:
+def check_y(y: Matrix, n_rows: int | None, name: str = "y") -> ndarray:
     """Labels as a vector, or a table of targets. None allows any number of rows."""
     if y is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None")
@@ -61,49 +57,45 @@ def check_y(y: Any, n_rows: int | None, name: str = "y") -> ndarray:
         raise ValueError(
             f"{name} must be labels or a (samples, classes) table, not of shape {array.shape}"
         )
-    if len(array) != n_rows and n_rows is not None:
-        raise ValueError(
-            f"X and {name} have inconsistent numbers of samples: {n_rows} and {len(array)}"
-        )
+    if n_rows is not None and len(array) != n_rows:
+        raise length_error(len(array), n_rows, name)
     if array.ndim == 2:
         array = as_numbers(array, name)
-        check_non_negative(array, name, names_if_frame(y))
+        check_non_negative(array, name, frames.names_if_frame(y))
     return array
 
 
-def has_several_per_row(table: ndarray) -> bool:
-    return bool(np.count_nonzero(table_masses(table, 1, "C") >= 2))
-
-
-def is_zeros_and_ones(table: ndarray) -> bool:
-    step = max(1, 2**16 // max(table.shape[1], 1))  # most other tables show it in the first block
-    blocks = (table[start : start + step] for start in range(0, len(table), step))
-    return all(((block == 0) | (block == 1)).all() for block in blocks)
+def length_error(length: int, n_rows: int, name: str) -> ValueError:
+    return ValueError(f"X and {name} have inconsistent numbers of samples: {n_rows} and {length}")
 
 
 def _distinct_objects(labels: ndarray, name: str) -> ndarray:
     distinct = set(labels.tolist())
     for label in distinct:
-        if is_missing(label):
+        if frames.is_missing(label):
             raise ValueError(f"{name} contains NaN or a missing label ({label}); drop those rows")
     try:
         return np.fromiter(sorted(distinct), object, len(distinct))
     except TypeError:
         kinds = ", ".join(sorted({type(label).__name__ for label in distinct}))
-        raise ValueError(
-            f"{name} mixes labels of types {kinds}; convert them to one type"
-        ) from None
+    raise ValueError(f"{name} mixes labels of types {kinds}; convert them to one type")
 
 
 def _small_counts(labels: ndarray) -> bool:
-    return (
-        labels.dtype.kind in "iu" and len(labels) > 0 and 0 <= labels.min() <= labels.max() < 2**16
-    )
+    """Whether they can index a table that stays in the cache."""
+    is_integer = labels.dtype.kind in "iu"
+    return is_integer and len(labels) > 0 and 0 <= labels.min() <= labels.max() < 2**16
 
 
 def _as_zero_or_one(labels: ndarray) -> ndarray:
     """NumPy sorts and searches booleans by their bytes, and any byte but 0 may stand for True."""
     return labels.view(np.uint8) != 0 if labels.dtype.kind == "b" else labels
+
+
+def _has_fractions(classes: ndarray) -> bool:
+    if classes.dtype == object:
+        classes = np.array([label for label in classes if isinstance(label, float)])
+    return classes.dtype.kind == "f" and bool((np.floor(classes) != classes).any())
 
 
 def distinct_labels(labels: ndarray, name: str = "y") -> ndarray:
@@ -117,13 +109,9 @@ def distinct_labels(labels: ndarray, name: str = "y") -> ndarray:
     if classes.dtype.kind == "c":
         raise ValueError(f"Complex data not supported as labels in {name}")
     if classes.dtype.kind in "fmM" and not np.isfinite(classes).all():
-        raise ValueError(
-            f"{name} contains NaN or infinity: {first_entry(labels, ~np.isfinite(labels))}"
-        )
-    floats: Any = classes if classes.dtype.kind == "f" else []
-    if classes.dtype == object:
-        floats = [label for label in classes if isinstance(label, float)]
-    if np.any(np.floor(floats) != floats):
+        entry = first_entry(labels, ~np.isfinite(labels))
+        raise ValueError(f"{name} contains NaN or infinity: {entry}")
+    if _has_fractions(classes):
         raise ValueError(
             f"Unknown label type: continuous. {name} has fractional values, like a regression "
             "target. Pass class labels, or a (samples, classes) table of probabilities."
@@ -131,11 +119,11 @@ def distinct_labels(labels: ndarray, name: str = "y") -> ndarray:
     return classes
 
 
-def find_classes(y: Any, checked: ndarray) -> ndarray:
+def find_classes(y: Matrix, checked: ndarray) -> ndarray:
     """Sorted, as scikit-learn's scorers assume."""
     if checked.ndim == 1:
         return distinct_labels(checked)
-    if not is_frame(y):
+    if not frames.is_frame(y):
         return np.arange(checked.shape[1])
     classes = _distinct_objects(_names_of_classes(y, "y"), "y's header")
     if {type(label) for label in classes} in ({int}, {bool}, {float}):
@@ -143,8 +131,8 @@ def find_classes(y: Any, checked: ndarray) -> ndarray:
     return classes
 
 
-def _names_of_classes(frame: Any, name: str) -> ndarray:
-    names = column_names(frame)
+def _names_of_classes(frame: Matrix, name: str) -> ndarray:
+    names = frames.column_names(frame)
     if len(set(names)) < len(names):
         raise ValueError(f"{name}'s column names are the classes, so none may repeat: {names}")
     return np.fromiter(names, object, len(names))
@@ -170,10 +158,10 @@ def number_labels(labels: ndarray, classes: ndarray) -> ndarray:
 
 
 def make_targets(
-    y: Any,
+    y: Matrix,
     checked: ndarray,
     classes: ndarray,
-    sample_weight: Any,
+    sample_weight: Matrix,
     name: str = "y",
     allow_unknown: bool = False,
 ) -> Targets:
@@ -195,13 +183,20 @@ def make_targets(
     return Targets(table=in_class_order(y, checked, classes, name), sample_weight=sample_weight)
 
 
-def in_class_order(y: Any, table: ndarray, classes: ndarray, name: str = "y") -> ndarray:
+def read_targets(
+    y: Matrix, n_rows: int, classes: ndarray, weights: Matrix, allow_unknown: bool = False
+) -> Targets:
+    """`check_y` and `make_targets` in one, for classes that are known already."""
+    return make_targets(y, check_y(y, n_rows), classes, weights, "y", allow_unknown)
+
+
+def in_class_order(y: Matrix, table: ndarray, classes: ndarray, name: str = "y") -> ndarray:
     """The table that check_y made of y, with a frame's columns matched to the classes by name."""
     if table.shape[1] != len(classes):
         raise ValueError(
             f"{name} has {table.shape[1]} columns, but there are {len(classes)} classes"
         )
-    if not is_frame(y):
+    if not frames.is_frame(y):
         return table
     names = _names_of_classes(y, name)
     places = number_labels(classes, names)
@@ -216,7 +211,7 @@ def in_class_order(y: Any, table: ndarray, classes: ndarray, name: str = "y") ->
     return table
 
 
-def class_weights(class_weight: Any, classes: ndarray, masses: ndarray | None) -> ndarray:
+def class_weights(class_weight: object, classes: ndarray, masses: ndarray | None) -> ndarray:
     """The class_weight parameter as an array. "balanced" needs each class's mass."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         if masses is None:
@@ -229,9 +224,9 @@ def class_weights(class_weight: Any, classes: ndarray, masses: ndarray | None) -
     if not isinstance(class_weight, Mapping):
         raise ValueError(f'class_weight must be a dict, "balanced" or None, not {class_weight!r}')
     keys = np.fromiter(class_weight, object)
-    places = number_labels(
-        keys.astype(classes.dtype) if classes.dtype.kind == "M" else keys, classes
-    )
+    if classes.dtype.kind == "M":
+        keys = keys.astype(classes.dtype)
+    places = number_labels(keys, classes)
     weights = np.ones(len(classes))
     for place, (label, weight) in zip(places, class_weight.items(), strict=True):
         weight = check_number(weight, f"class_weight[{label!r}]")

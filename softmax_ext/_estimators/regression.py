@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +14,39 @@ from .._data.shard import Data
 from .._solver import Problem, Solution, trouble
 from .base import Callback, SoftmaxClassifier
 from .inputs import describe_features, training_set, weigh_classes
+from .labels import Matrix
 from .progress import Progress
 
 
-class SoftmaxRegression(SoftmaxClassifier):
+class NewtonClassifier(SoftmaxClassifier):
+    """What the estimators that solve to the optimum share."""
+
+    gap_: float
+
+    def _solver(self, callback: object) -> partial[Solution]:
+        """`Problem.solve`, with the parameters checked and filled in."""
+        self._check_before_fit(callback)
+        l1_ratio = check_fraction(self.l1_ratio, "l1_ratio")
+        tol = check_number(self.tol, "tol", positive=True)
+        max_iter = check_integer(self.max_iter, "max_iter", 1)
+        return partial(Problem.solve, l1_ratio=l1_ratio, tol=tol, max_iter=max_iter)
+
+    def _attributes_of(self, solution: Solution) -> dict[str, object]:
+        coef, intercept = solution.model()
+        return {
+            "coef_": coef,
+            "intercept_": intercept,
+            "n_iter_": len(solution.objectives),
+            "gap_": solution.gap,
+            "history_": {"objective": np.array(solution.objectives)},
+        }
+
+    def _warn_short_of_optimum(self, cause: str) -> None:
+        message = f"{type(self).__name__} did not reach an optimum: {cause}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+class SoftmaxRegression(NewtonClassifier):
     """Multinomial logistic regression, at its optimum whatever the scale of the data.
 
     It minimises the objective of scikit-learn's ``LogisticRegression``: the summed cross-entropy
@@ -61,8 +91,6 @@ class SoftmaxRegression(SoftmaxClassifier):
     0.994
     """
 
-    gap_: float
-
     def __init__(
         self,
         C: float = 1.0,
@@ -86,7 +114,7 @@ class SoftmaxRegression(SoftmaxClassifier):
 
     def fit(
         self,
-        X: Any,
+        X: Matrix,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
@@ -104,7 +132,7 @@ class SoftmaxRegression(SoftmaxClassifier):
         callback : callable, optional
             Called with the model after each step. A true result stops the fit.
         """
-        C, settings = check_C(self.C, "C"), check_solver_settings(self, callback)
+        C, solve = check_C(self.C, "C"), self._solver(callback)
         data: Data
         if is_dask(X):
             from .dask_inputs import distributed_training_set
@@ -119,7 +147,7 @@ class SoftmaxRegression(SoftmaxClassifier):
 
         def publish() -> None:
             if latest is not None:
-                self._publish(features, classes_=classes, **fitted_attributes(latest))
+                self._publish(features, classes_=classes, **self._attributes_of(latest))
 
         def observe(solution: Solution) -> bool:
             nonlocal latest
@@ -134,43 +162,17 @@ class SoftmaxRegression(SoftmaxClassifier):
 
         try:
             with Progress(self, "step") as progress:
-                latest = problem.solve(C, *settings, start, observe)
+                latest = solve(problem, C, start=start, observe=observe)
         except KeyboardInterrupt:
             publish()
             raise
         publish()
         if cause := trouble(latest, features.get("feature_names_in_"), classes):
-            warn_short_of_optimum(self, cause)
+            self._warn_short_of_optimum(cause)
         return self
 
 
-def check_C(C: Any, name: str) -> float:
+def check_C(C: object, name: str) -> float:
     if isinstance(C, float | np.floating) and math.inf == C:
         return math.inf
     return check_number(C, name, positive=True)
-
-
-def check_solver_settings(model: Any, callback: Any) -> tuple[float, float, int]:
-    model._check_before_fit(callback)
-    return (
-        check_fraction(model.l1_ratio, "l1_ratio"),
-        check_number(model.tol, "tol", positive=True),
-        check_integer(model.max_iter, "max_iter", 1),
-    )
-
-
-def fitted_attributes(solution: Solution) -> dict[str, Any]:
-    coef, intercept = solution.model()
-    history = {"objective": np.array(solution.objectives)}
-    return {
-        "coef_": coef,
-        "intercept_": intercept,
-        "n_iter_": len(solution.objectives),
-        "gap_": solution.gap,
-        "history_": history,
-    }
-
-
-def warn_short_of_optimum(model: Any, cause: str) -> None:
-    message = f"{type(model).__name__} did not reach an optimum: {cause}"
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)

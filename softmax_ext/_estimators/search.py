@@ -1,11 +1,11 @@
 """Choosing C by cross-validation along a warm-started path."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
@@ -13,20 +13,21 @@ from .._arrays.checks import check_integer
 from .._data.layout import count_outputs
 from .._data.shard import Shard
 from .._solver import Model, Outcome, Problem, Solution, trouble
-from .base import Callback, SoftmaxClassifier
-from .fold_scoring import FoldScorer
+from .base import Callback
+from .fold_scoring import FoldScorer, Scorer
 from .inputs import describe_features, training_set, weigh_classes
+from .labels import Matrix
 from .progress import Progress
-from .regression import (
-    SoftmaxRegression,
-    check_C,
-    check_solver_settings,
-    fitted_attributes,
-    warn_short_of_optimum,
-)
+from .regression import NewtonClassifier, SoftmaxRegression, check_C
+
+Split = tuple[ndarray, ndarray]  # the rows to fit, and those to test
+
+TIED = 1e-14  # mean scores this close, relative to their size, differ only by rounding
+CERTAIN = 50.0  # a logit whose sigmoid rounds to 1
+SMALL_CACHE = 1e6  # entries that every fold may keep from one C to the next: a few megabytes
 
 
-class SoftmaxRegressionCV(SoftmaxClassifier):
+class SoftmaxRegressionCV(NewtonClassifier):
     """`SoftmaxRegression` with `C` chosen by cross-validation, then fitted to all rows.
 
     Parameters
@@ -60,17 +61,16 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
     """
 
     C_: float
-    gap_: float
-    Cs_: np.ndarray
-    scores_: np.ndarray
-    coef_path_: np.ndarray
+    Cs_: ndarray
+    scores_: ndarray
+    coef_path_: ndarray
 
     def __init__(
         self,
         Cs: int | ArrayLike = 10,
         *,
         cv: Any = 5,
-        scoring: str | Callable[..., float] | None = "neg_log_loss",
+        scoring: str | Scorer | None = "neg_log_loss",
         l1_ratio: float = 0.0,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
@@ -90,7 +90,7 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
 
     def fit(
         self,
-        X: Any,
+        X: Matrix,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
@@ -109,26 +109,25 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
             Called with the best model so far after each C, from the smallest up. A true result
             stops the search, and leaves NaN in `scores_` and `coef_path_` for the rest.
         """
-        settings, Cs = check_solver_settings(self, callback), _check_Cs(self.Cs)
+        solve, Cs = self._solver(callback), _check_Cs(self.Cs)
         plain, classes = training_set(X, y, sample_weight, callback)
         features = describe_features(X, plain.n_features)
         data, _ = weigh_classes(plain, classes, self.class_weight)
         folds = self._split(X, plain, classes, groups)
-        score = FoldScorer(
-            self.scoring, plain, classes, X if "feature_names_in_" in features else None
-        )
-        whole = _Path(data, self.fit_intercept, settings)
-        paths = [_Path(data.subset(train), self.fit_intercept, settings) for train, _ in folds]
+        names = features.get("feature_names_in_")
+        score = FoldScorer(self.scoring, plain, classes, None if names is None else X)
+        whole = _Path(data, self.fit_intercept, solve)
+        paths = [_Path(data.subset(train), self.fit_intercept, solve) for train, _ in folds]
 
         scores = np.full((len(folds), len(Cs)), np.nan)
         coef_path = np.full((len(Cs), count_outputs(len(classes)), data.n_features), np.nan)
-        best_score, fitted = -math.inf, dict[str, Any]()
-        names, troubles = features.get("feature_names_in_"), dict[Outcome, str]()
+        search = {"classes_": classes, "Cs_": Cs, "scores_": scores, "coef_path_": coef_path}
+        best_score, fitted, troubles = -math.inf, dict[str, object](), dict[Outcome, str]()
         with Progress(self, "C", len(Cs)) as progress:
             for done, i in enumerate(np.argsort(Cs, kind="stable"), 1):
                 C = float(Cs[i])
                 solution = whole.advance(C)
-                coef_path[i] = whole.model[0]
+                coef_path[i], _ = whole.model
                 found, as_estimator = [solution], partial(self._fold_model, C, features)
                 for fold, (path, (_, test)) in enumerate(zip(paths, folds, strict=True)):
                     found.append(path.advance(C, whole.change))
@@ -142,51 +141,37 @@ class SoftmaxRegressionCV(SoftmaxClassifier):
                         "every class among a fold's test rows, use fewer folds or another scorer."
                     )
                 mean = float(np.nanmean(scores[:, i]))
-                if not fitted or mean > best_score + 1e-14 * abs(mean):
-                    best_score, fitted = mean, {"C_": C, **fitted_attributes(solution)}
-                self._publish(
-                    features,
-                    classes_=classes,
-                    Cs_=Cs,
-                    scores_=scores,
-                    coef_path_=coef_path,
-                    **fitted,
-                )
+                if not fitted or mean > best_score + TIED * abs(mean):
+                    best_score, fitted = mean, {"C_": C, **self._attributes_of(solution)}
+                self._publish(features, **search, **fitted)
                 progress.show(done, score=best_score)
                 if callback is not None and callback(self):
                     break
         for cause in troubles.values():
-            warn_short_of_optimum(self, cause)
+            self._warn_short_of_optimum(cause)
         return self
 
-    def _split(
-        self, X: Any, data: Shard, classes: np.ndarray, groups: Any
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _split(self, X: Matrix, data: Shard, classes: ndarray, groups: object) -> list[Split]:
         labels, table = data.targets.labels, data.targets.table
         numbers = labels if table is None else table.argmax(axis=1)
-        if hasattr(self.cv, "__index__"):
-            n_folds = check_integer(self.cv, "cv", 2)
-            splitter = (
-                check_cv(n_folds, numbers, classifier=True)
-                if groups is None
-                else StratifiedGroupKFold(n_folds)
-            )
-        else:
-            splitter = check_cv(self.cv, numbers, classifier=True)
+        cv = self.cv
+        if hasattr(cv, "__index__"):
+            cv = check_integer(cv, "cv", 2)
+            if groups is not None:
+                cv = StratifiedGroupKFold(cv)
+        splitter = check_cv(cv, numbers, classifier=True)
         # Splitters cannot stratify every kind of label, but some look at the ones they can.
         y = classes[numbers] if classes.dtype.kind in "biuU" else numbers
         rows = np.arange(data.n_rows)
-        folds = [
-            (rows[train], rows[test])
-            for train, test in splitter.split(X if hasattr(X, "shape") else rows, y, groups)
-        ]
+        splits = splitter.split(X if hasattr(X, "shape") else rows, y, groups)
+        folds = [(rows[train], rows[test]) for train, test in splits]
         if not folds or not all(len(train) and len(test) for train, test in folds):
             raise ValueError(
                 "cv must give at least one split, each with rows to fit and rows to test"
             )
         return folds
 
-    def _fold_model(self, C: float, features: dict[str, Any], **fitted: Any) -> SoftmaxRegression:
+    def _fold_model(self, C: float, features: dict[str, Any], **fitted: object) -> NewtonClassifier:
         model = SoftmaxRegression(C, l1_ratio=self.l1_ratio, fit_intercept=self.fit_intercept)
         model._publish(features, **fitted)
         return model
@@ -197,10 +182,8 @@ class _Path:
 
     model: Model
 
-    def __init__(
-        self, data: Shard, fit_intercept: bool, settings: tuple[float, float, int]
-    ) -> None:
-        self.data, self.fit_intercept, self.settings = data, fit_intercept, settings
+    def __init__(self, data: Shard, fit_intercept: bool, solve: partial[Solution]) -> None:
+        self.data, self.fit_intercept, self.solve = data, fit_intercept, solve
         self.masses = data.class_masses()
         self.problem: Problem | None = None
         self.change: Model | None = None  # from the last C but one to the last
@@ -209,28 +192,28 @@ class _Path:
 
     def advance(self, C: float, expected_change: Model | None = None) -> Solution:
         """Solve at the next C. A fold moves much as the whole data did, so it starts there."""
+        data = self.data
         if np.count_nonzero(self.masses) == 1 and self.fit_intercept:
-            intercept = np.where(self.masses > 0, 50.0, -50.0)[-count_outputs(len(self.masses)) :]
-            self.model = np.zeros((len(intercept), self.data.n_features)), intercept
+            logits = np.where(self.masses > 0, CERTAIN, -CERTAIN)
+            intercept = logits[-count_outputs(data.n_classes) :]
+            self.model = np.zeros((len(intercept), data.n_features)), intercept
             return Solution(lambda: self.model, [0.0])
-        problem = self.problem or Problem(self.data, self.masses, self.fit_intercept)
-        # Every fold has a path, so only small ones keep their caches from one C to the next.
-        if (
-            self.data.n_rows * (self.data.n_classes + self.data.sparse * 4 * self.data.per_row)
-            < 1e6
-        ):
+        problem = self.problem or Problem(data, self.masses, self.fit_intercept)
+        cached_per_row = data.n_classes + (4 * data.per_row if data.sparse else 0)
+        if data.n_rows * cached_per_row < SMALL_CACHE:
             self.problem = problem
         last = start = getattr(self, "model", None)
         if last is not None and expected_change is not None and math.inf > C:
-            start = last[0] + expected_change[0], last[1] + expected_change[1]
-        solution = problem.solve(C, *self.settings, start)
+            start = tuple(map(np.add, last, expected_change))
+        solution = self.solve(problem, C, start=start)
         self.model = coef, intercept = solution.model()
         if last is not None and expected_change is None:
-            self.change = coef - last[0], intercept - last[1]
+            last_coef, last_intercept = last
+            self.change = coef - last_coef, intercept - last_intercept
         return solution
 
 
-def _check_Cs(Cs: Any) -> np.ndarray:
+def _check_Cs(Cs: Any) -> ndarray:
     if isinstance(Cs, int | np.integer):
         return np.logspace(-4, 4, check_integer(Cs, "Cs", 1))
     if np.ndim(Cs) != 1 or not len(Cs):

@@ -52,11 +52,11 @@ def independent_basis(objective: Objective, rows: Rows, names: Sequence[str]) ->
     if _is_definite(squares - noise, SINGULAR):
         return objective
     involved = _undetermined(squares, noise, objective) & (terms < rows.n_features)
+    counting = " (counting the intercept)" if objective.fit_intercept else ""
     raise ValueError(
-        f"These columns of X are collinear{' (counting the intercept)' * objective.fit_intercept}, "
-        "to within their rounding, so their coefficients are not determined: "
-        f"{_listed(names, involved)}. Drop a constant or repeated column, and drop one dummy of "
-        'each category: OneHotEncoder(drop="first").'
+        f"These columns of X are collinear{counting}, to within their rounding, so their "
+        f"coefficients are not determined: {_listed(names, involved)}. Drop a constant or repeated "
+        'column, and drop one dummy of each category: OneHotEncoder(drop="first").'
     )
 
 
@@ -67,9 +67,8 @@ def _rounding_variances(objective: Objective, rows: Rows) -> ndarray:
     # float32 columns become float64 beside others in a frame, but their fractions show it.
     sample = rows.take(slice(None, None, 1 + rows.n_rows // 64))
     with np.errstate(over="ignore"):
-        single = (sample == sample.astype(FLOAT32)).all(axis=0) & (sample != sample.round()).any(
-            axis=0
-        )
+        fits_float32 = (sample == sample.astype(FLOAT32)).all(axis=0)
+    single = fits_float32 & (sample != sample.round()).any(axis=0)
     epsilon = np.maximum(epsilon, np.append(single, False) * np.finfo(FLOAT32).eps, dtype=FLOAT64)
     mean = objective.columns.mean + (0 if objective.shift is None else objective.shift)
     squares = epsilon**2 * np.append(objective.columns.variance + mean**2, 1)
@@ -120,7 +119,8 @@ class Curvature:
         freedom.put(self.places, np.sqrt(self.inverse.diagonal()))
         sizes = objective.sizes(self.point, measured=False)
         hidden = dot(sizes.errors, freedom.sum(axis=1)) * dot(sizes.extent, freedom.max(axis=1))
-        return objective.response(self.point, self.step)[1] + hidden < NEAR
+        _, reach = objective.response(self.point, self.step)
+        return reach + hidden < NEAR
 
     def optimum(self) -> ndarray:
         return self.point.theta + self.objective.as_move(self.step)
@@ -203,8 +203,7 @@ def _row_products(
     rows: Rows, targets: Targets, point: Point, others: ndarray, terms: ndarray
 ) -> ndarray:
     """The sum over rows of the outer product of each row's gradient."""
-    theta, size = point.at.theta, len(others) * len(terms)
-    theta = by_class(theta)
+    theta, size = by_class(point.at.theta), len(others) * len(terms)
     total, step = np.zeros((size + 1, size + 1)), max(2048, 2**19 // size)
     for start in range(0, rows.n_rows, step):
         block = slice(start, start + step)

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.special
 
 from .._arrays.checks import check_number
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -31,7 +34,7 @@ class Summary:
     coef: np.ndarray
     cov: np.ndarray
     classes: np.ndarray
-    reference: Any
+    reference: object
     terms: list[str]
     errors: str
     n_rows: float
@@ -68,7 +71,7 @@ class Summary:
         margin = -scipy.special.ndtri(alpha / 2) * self.std_err
         return np.stack([self.coef - margin, self.coef + margin], axis=-1)
 
-    def to_frame(self, alpha: float = 0.05) -> Any:
+    def to_frame(self, alpha: float = 0.05) -> "pd.DataFrame":
         """A pandas frame with a row for each class and term."""
         import pandas as pd
 

@@ -13,17 +13,18 @@ from .._data.layout import by_class
 from .._data.shard import Shard
 from .._estimators.base import SoftmaxClassifier, check_start
 from .._estimators.inputs import weigh_classes
-from .._estimators.labels import check_y, in_class_order, make_targets, number_labels
+from .._estimators.labels import Matrix, in_class_order, number_labels, read_targets
 from .._solver import Model, Problem, describe, trouble
 from .covariance import Curvature, covariance, independent_basis
 from .report import Summary
 
-MAX_PARAMETERS = 6000
+MAX_PARAMETERS = 6000  # whose covariance takes 288 MB, and several such matrices are held
+MAX_EXCESS = 1e-4  # of the loss over its optimum: a hundred times the default tol
 
 
 def summary(
     model: SoftmaxClassifier,
-    X: object,
+    X: Matrix,
     y: ArrayLike,
     *,
     sample_weight: ArrayLike | None = None,
@@ -62,15 +63,15 @@ def summary(
     >>> result.coef.round(3), result.std_err.round(3)
     (array([[-0.693,  1.386]]), array([[1.225, 1.732]]))
     """
-    settings = _check_model(model)
-    kind = _check_errors(errors, sample_weight is not None or settings["class_weight"] is not None)
-    rows, classes, fit_intercept = model._rows(X), model.classes_, settings["fit_intercept"]
+    _check_model(model)
+    kind = _check_errors(errors, sample_weight is not None or model.class_weight is not None)
+    rows, classes, fit_intercept = model._rows(X), model.classes_, model.fit_intercept
     if (size := len(classes) * (rows.n_features + 1)) > MAX_PARAMETERS:
         raise ValueError(f"summary takes models of up to {MAX_PARAMETERS} coefficients, not {size}")
-    targets = make_targets(y, check_y(y, rows.n_rows), classes, sample_weight)
+    targets = read_targets(y, rows.n_rows, classes, sample_weight)
     base = _reference_place(reference, y, classes)
     data = Shard(rows._replace(sparse=False), targets, len(classes))
-    data, masses = weigh_classes(data, classes, settings["class_weight"])
+    data, masses = weigh_classes(data, classes, model.class_weight)
     if not masses.all():
         raise ValueError(
             f"The class {classes[masses == 0][0]} has no rows with weight in this y. Pass the data "
@@ -78,7 +79,7 @@ def summary(
         )
 
     names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(rows.n_features)])
-    terms = ["intercept"] * fit_intercept + [str(name) for name in names]
+    terms = list(map(str, ["intercept", *names] if fit_intercept else names))
     problem = Problem(data, masses, fit_intercept)
     objective = independent_basis(problem.objective(0), rows, terms)
     coef, intercept, _ = model._layer()
@@ -89,7 +90,7 @@ def summary(
     if not near.is_at_optimum():
         theta = problem.to_theta(_polish(problem, start, names, classes), False)
         loss, near = near.point.loss, Curvature(objective, theta, others)
-        if not (excess := loss / near.point.loss - 1) <= 1e-4:
+        if not (excess := loss / near.point.loss - 1) <= MAX_EXCESS:
             raise ValueError(
                 f"The model is {excess:.2g} from the optimum for this data, so it was fitted to "
                 "other data or weights, or stopped early. Pass the X, y and sample_weight that it "
@@ -102,36 +103,35 @@ def summary(
     coef, intercept = problem.to_model(near.optimum())
     table = np.c_[intercept, coef] if fit_intercept else coef
     table = by_class(table.T).T
-    mass = float(masses.sum())
-    n_rows, shares = _count_observations(data, counts) if robust else mass, masses / mass
+    mass, shares = float(masses.sum()), masses / masses.sum()
+    n_rows = _count_observations(data, counts) if robust else mass
     return Summary(
-        table[others] - table[base],
-        cov,
-        classes[others],
-        classes[base],
-        terms,
-        kind,
-        n_rows,
-        -near.point.loss / problem.mass * n_rows,
-        float((shares * np.log(shares)).sum()) * n_rows,
+        coef=table[others] - table[base],
+        cov=cov,
+        classes=classes[others],
+        reference=classes[base],
+        terms=terms,
+        errors=kind,
+        n_rows=n_rows,
+        log_likelihood=-near.point.loss / problem.mass * n_rows,
+        null_log_likelihood=float((shares * np.log(shares)).sum()) * n_rows,
     )
 
 
-def _check_model(model: object) -> dict[str, Any]:
+def _check_model(model: object) -> None:
     if not isinstance(model, SoftmaxClassifier):
         raise TypeError(
             f"model must be a fitted SoftmaxRegression, not {type(model).__name__}. For a "
             "pipeline, pass pipeline[-1] and pipeline[:-1].transform(X)."
         )
     model._check_fitted()
-    settings = dict(vars(model))
+    settings = vars(model)
     C = settings.get("C_", settings.get("C", math.inf))
     if math.inf != C or settings.get("alpha") or settings.get("label_smoothing"):
         raise ValueError(
             "The model is penalised, which shrinks its coefficients and makes standard errors and "
             "p-values wrong. Fit SoftmaxRegression(C=np.inf) for a summary."
         )
-    return settings
 
 
 def _check_errors(errors: str | None, weighted: bool) -> str:

@@ -1,18 +1,32 @@
-"""learning_rate="auto": coordinates in which one step size suits every column, and that size."""
+"""learning_rate="auto": coordinates in which one step size suits every column, and that size.
+
+There are two policies: `Schedule` has all of the rows, and `follow_stream` only those so far.
+"""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from .._arrays.targets import INT64, Targets
 from .._compiled import FLOAT64, algebra
 from .._compiled.descriptors import Metric
-from .._data.shard import Columns, Position, Shard
+from .._data.shard import Columns, Position, Shard, far_offsets, merge_moments, recentre
 from .trainer import Settings, Trainer
 
+# Heuristics: none is derived, so judge a change by benchmarks/test_gradient_training.py.
 NARROW, WIDEST = 128, 1024  # features that are always decorrelated, and that can be
+LOPSIDED = 4  # top eigenvalue, over a step's relative cost, that repays decorrelating
+NARROW_RIDGE, WIDE_RIDGE, SPIKY_RIDGE = 1e-4, 5, 0.02  # eigenvalues too small to be flattened
+TYPICAL_BATCH = 256  # rows among which a column's most extreme value is taken to fall
+SAMPLE, SAMPLE_PER_FEATURE = 4096, 8  # rows enough for a top eigenvalue, and for a Gram matrix
 ADAM_RATE = 0.1
+FAST_GROWTH, SLOW_GROWTH, MOST_GROWTH = 2.0, 1.2, 1e6  # before a setback, after one, and in all
+BLOW_UP, BLOW_UP_SLACK = 1.25, 0.01  # an epoch this far above the best loss is undone
+TAPER, STAGE_SHARE = 4, 4  # the last epochs, whose steps shrink; a stage is 1/4 of those so far
+STREAM_BOLDNESS, STREAM_FLOOR = 1.5, 0.1  # a stream's first rate, and the share that one row keeps
+SETTLING_STEPS = 30  # for each class, after which a stream's rate begins to fall
+FEW_ROWS = 8  # so few that their length is a fair bound on their top eigenvalue
+WIDENED = 0.9  # a fall in a column's scale that its coefficients must follow
 
 
 def standardise(columns: Columns, settings: Settings, sparse: bool) -> Metric:
@@ -20,15 +34,15 @@ def standardise(columns: Columns, settings: Settings, sparse: bool) -> Metric:
     mean, square = columns.spread(settings.fit_intercept and not sparse)
     # A rare large value makes a column far stiffer in its batch than on average.
     extreme = np.maximum(columns.high - mean, mean - columns.low)
-    stiffness = square + extreme**2 / 256 + 2 * settings.rule.weight_decay
+    stiffness = square + extreme**2 / TYPICAL_BATCH + 2 * settings.rule.weight_decay
     return Metric(mean, (square > 0) / np.sqrt(stiffness + 1e-300).clip(1e-30))
 
 
 def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
     """The largest eigenvalue of the standardised rows' mean square, by power iteration."""
     rows, weights = data.rows, data.row_weights
-    if data.n_rows > 4096:
-        sample = np.random.default_rng(0).integers(data.n_rows, size=4096)
+    if data.n_rows > SAMPLE:
+        sample = np.random.default_rng(0).integers(data.n_rows, size=SAMPLE)
         rows = rows._replace(chosen=sample if rows.chosen is None else rows.chosen[sample])
     mass = rows.n_rows if weights is None else data.with_rows(rows).class_masses().sum()
     # With two classes and no coefficients, the Hessian is a quarter of that matrix.
@@ -48,7 +62,8 @@ def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
 
 def correlation(data: Shard, metric: Metric) -> np.ndarray:
     """The mean square of the standardised rows, from a sample if they are many."""
-    gram = data.gram((metric.mean, metric.scale), (8 * data.n_features + 4096) / data.n_rows)
+    share = (SAMPLE_PER_FEATURE * data.n_features + SAMPLE) / data.n_rows
+    gram = data.gram((metric.mean, metric.scale), share)
     gram /= gram[-1, -1]
     drift = np.outer(metric.mean, gram[-1, :-1] - metric.mean / 2)
     return (gram[:-1, :-1] - drift - drift.T) * metric.scale * metric.scale[:, None]
@@ -78,11 +93,12 @@ def choose_metric(data: Shard, columns: Columns, settings: Settings) -> tuple[Me
     if not decorrelates or n_features > NARROW:
         curvature = sharpness(data, metric)
         # Decorrelating costs features² a step, which only a lopsided spectrum repays.
-        if not decorrelates or curvature < 4 * (1 + n_features / batch):
+        if not decorrelates or curvature < LOPSIDED * (1 + n_features / batch):
             return metric, first_rate(settings, curvature, length, batch)
     matrix = correlation(data, metric)
     # Of many features only the leading directions are flattened: racing along the rest overfits.
-    added = (1e-4 if n_features <= NARROW else 5) + 0.02 * (1 - square).clip(0)
+    ridge = NARROW_RIDGE if n_features <= NARROW else WIDE_RIDGE
+    added = ridge + SPIKY_RIDGE * (1 - square).clip(0)
     added += 2 * settings.rule.weight_decay * metric.scale**2
     matrix.flat[:: n_features + 1] += added
     inverse = algebra[FLOAT64].inverse(matrix)
@@ -98,53 +114,83 @@ class Schedule:
 
     With mini-batches, a shorter step makes less progress as well as less noise. Judged epoch by
     epoch, it would then be halved by chance until nothing was left of it. So a long fit compares
-    the mean losses of stages, which grow to `longest_stage` epochs.
+    the mean losses of stages, which grow to `longest` epochs.
     """
 
-    def __init__(
-        self, trainer: Trainer, rate: float, n_epochs: int | None, longest_stage: int
-    ) -> None:
+    def __init__(self, trainer: Trainer, data: Shard, n_epochs: int | None, longest: int) -> None:
+        data, columns, shift = recentre(data, trainer.settings.fit_intercept)
+        unshifted = columns if shift is None else columns.shifted(-shift)
+        trainer.state.seen = trainer.mass_seen, unshifted
+        if shift is not None:
+            trainer.use_shift(data.rows, shift)
+        metric, rate = choose_metric(data, columns, trainer.settings)
+        trainer.metric, trainer.rate = metric, rate
         self.trainer, self._rate, self.n_epochs = trainer, rate, n_epochs or math.inf
-        self.longest_stage, self.done = longest_stage, 0
+        self.longest_stage, self.done = longest, 0
         self.stage: list[float] = []  # the loss of each epoch since the rate last changed
-        self.growth, self.best, self.last = 2.0, math.inf, math.inf
+        self.growth, self.best, self.last = FAST_GROWTH, math.inf, math.inf
         self.safe = self.before = trainer.snapshot()
         # The weight decay must not overshoot zero.
-        assert trainer.metric is not None
-        decay = trainer.settings.rule.weight_decay * float(trainer.metric.scale.max()) ** 2
-        self.ceiling = min(rate * 1e6, 1 / decay if decay else math.inf)
+        decay = trainer.settings.rule.weight_decay * float(metric.scale.max()) ** 2
+        self.ceiling = min(rate * MOST_GROWTH, 1 / decay if decay else math.inf)
 
-    @property
-    def rate(self) -> float:
-        """For the next epoch. It tapers before a known end, to leave less noise."""
-        if not self.done:
-            return self._rate
-        return self._rate * min(1, (self.n_epochs - self.done) / 4)
-
-    def observe(self, loss: float, objective: Callable[[], float]) -> None:
-        """Take in an epoch's loss. `objective` measures the coefficients as they stand."""
+    def observe(self, loss: float) -> None:
+        """Take in an epoch's loss, and set the next rate. It tapers to leave less noise."""
         self.done += 1
         self.stage.append(loss)
         if loss < self.best:
             self.best, self.safe = loss, self.before
-        if not loss < 1.25 * self.best + 0.01:
-            self._undo(objective)
-        elif len(self.stage) >= min(self.done // 4, self.longest_stage):
+        if not loss < BLOW_UP * self.best + BLOW_UP_SLACK:
+            self._undo()
+        elif len(self.stage) >= min(self.done // STAGE_SHARE, self.longest_stage):
             self._end_stage()
         self.before = self.trainer.snapshot()
+        self.trainer.rate = self._rate * min(1, (self.n_epochs - self.done) / TAPER)
 
     def _end_stage(self) -> None:
         loss = sum(self.stage) / len(self.stage)
         if loss < self.last:
             self._rate = min(self._rate * self.growth, self.ceiling)
         else:
-            self._rate, self.growth = self._rate / 2, 1.2
+            self._rate, self.growth = self._rate / 2, SLOW_GROWTH
         self.stage, self.last = [], loss
 
-    def _undo(self, objective: Callable[[], float]) -> None:
+    def _undo(self) -> None:
         self.trainer.restore(self.safe)
         if self.last == math.inf:  # undone twice running
             # The best epoch learned as it went, so shorter steps from its start may never match it.
-            self.best = max(self.best, objective())
-        self._rate, self.growth = self._rate / 4, 1.2
+            self.best = max(self.best, self.trainer.objective())
+        self._rate, self.growth = self._rate / 4, SLOW_GROWTH
         self.stage, self.last = [], math.inf
+
+
+def follow_stream(trainer: Trainer, data: Shard) -> None:
+    """Set a step that is stable on these rows, and shorter with experience."""
+    settings, state, earlier = trainer.settings, trainer.state, trainer.state.seen
+    state.seen = data.moments() if earlier is None else merge_moments(earlier, data.moments())
+    _, columns = state.seen
+    shift = far_offsets(columns, data.dtype) if settings.fit_intercept else None
+    if shift is not None:
+        data, columns = data.with_shift(shift), columns.shifted(shift)
+        trainer.use_shift(data.rows, shift)
+    trainer.metric = metric = standardise(columns, settings, data.sparse)
+    if earlier is not None:
+        _, old = earlier
+        old = old if shift is None else old.shifted(shift)
+        _keep_standardised(trainer, standardise(old, settings, data.sparse), metric)
+    length = float(data.row_norms((metric.mean, metric.scale), FLOAT64).mean())
+    batch = even_batch(settings, data.n_rows)
+    curvature = sharpness(data, metric, 3) if batch > FEW_ROWS else length * (1 - 1 / batch)
+    # Noise falls with the batch, and the floor lets the model follow a drifting stream.
+    floor = min(STREAM_FLOOR * math.sqrt(batch), 1)
+    experience = state.past.rows_seen / (SETTLING_STEPS * data.n_classes * batch)
+    settled = max(floor, 1 / math.sqrt(1 + experience))
+    trainer.rate = STREAM_BOLDNESS * first_rate(settings, curvature, length, batch) * settled
+
+
+def _keep_standardised(trainer: Trainer, before: Metric, after: Metric) -> None:
+    """Shrink the coefficients of columns that turn out to vary far more than they seemed to."""
+    if (wider := np.flatnonzero(after.scale < WIDENED * before.scale)).size:
+        change = trainer.coef[:, wider] * (after.scale[wider] / before.scale[wider] - 1)
+        trainer.coef[:, wider] += change
+        trainer.intercept -= (change * before.mean[wider]).sum(axis=1)

@@ -1,13 +1,17 @@
-"""Runs compiled epochs of gradient steps."""
+"""The state of training, and the compiled epochs of gradient steps that change it."""
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays.rows import Rows, refuse_non_finite
-from .._arrays.targets import INT64
+from .._arrays.targets import INT64, Targets, table_masses
 from .._compiled import FLOAT64, linear
-from .._compiled.descriptors import Layer, Metric, Rule, Targets
+from .._compiled.descriptors import Layer, Metric, Rule
+from .._data.shard import Columns
+
+Seen = tuple[float, Columns]  # the weight of some rows, and the statistics of their columns
 
 
 class Settings(NamedTuple):
@@ -25,89 +29,96 @@ class Settings(NamedTuple):
 class Progression(NamedTuple):
     """What training carries from one call to the next, besides the coefficients."""
 
-    moments: np.ndarray  # each row: one entry for each of coef, then of intercept
+    moments: np.ndarray  # the optimiser's; in each row, an entry for each of coef, then intercept
     by_feature: bool  # whether coef's entries lie in Fortran order there
     steps: int
     seed: int
     rows_seen: int
     mass_seen: float  # their total weight
 
-    def with_more(self, n_rows: int, mass: float) -> "Progression":
-        n_rows, mass = self.rows_seen + n_rows, self.mass_seen + mass
-        return Progression(self.moments, self.by_feature, self.steps, self.seed, n_rows, mass)
+
+@dataclass(slots=True)
+class State:
+    """The model that training starts from and hands back, for the rows as the user holds them."""
+
+    settings: Settings
+    classes: np.ndarray
+    coef: np.ndarray
+    intercept: np.ndarray
+    past: Progression
+    seen: Seen | None = None  # kept only by "auto"
+    history: dict[str, np.ndarray] = field(init=False)  # of the run, once it has an outcome
 
 
 class Trainer:
-    """Trains copies of the coefficients and the optimiser's state, in the kernels' layout."""
+    """Trains copies of the coefficients and the optimiser's state, in the kernels' layout.
 
+    Its rate is the user's fixed one, unless a policy in step_size.py sets the fields below.
+    """
+
+    rate: float | None = None
     metric: Metric | None = None
     shift: np.ndarray | None = None  # what the rows have had taken from them
 
     def __init__(
-        self,
-        settings: Settings,
-        n_classes: int,
-        rows: Rows,
-        coef: np.ndarray,
-        intercept: np.ndarray,
-        past: Progression,
-        copy: bool = True,
+        self, state: State, rows: Rows, targets: Targets, mass: float, in_place: bool = False
     ) -> None:
-        self.settings, self.n_classes, self.past = settings, n_classes, past
-        dtype = rows.dtype
-        self.coef = np.array(coef, dtype, order="F" if rows.sparse else "C", copy=copy or None)
-        if self.coef.size > 4096 and not rows.sparse:
+        settings, coef, past, dtype = state.settings, state.coef, state.past, rows.dtype
+        if settings.smoothing:
+            sums = None if targets.table is None else table_masses(targets.table, 1, "C")
+            targets = targets._replace(smoothing=settings.smoothing, row_sums=sums)
+        self.state, self.settings, self.n_classes = state, settings, len(state.classes)
+        self.rows, self.targets = rows, targets
+        self.rows_seen, self.mass_seen = past.rows_seen + rows.n_rows, past.mass_seen + mass
+        self.coef = np.asarray(coef).astype(dtype, "F" if rows.sparse else "C", copy=not in_place)
+        if coef.size > 4096 and not rows.sparse:  # a smaller one does not repay another copy
             self.coef = _on_cache_line(self.coef)
-        self.intercept = intercept.astype(dtype)
-        moments = past.moments
+        self.intercept = state.intercept.astype(dtype)
+        moments, steps = past.moments, past.steps
         shape = settings.n_moments, coef.size + len(coef)
         if moments.shape != shape:  # a new optimiser starts afresh
-            self.past, moments = past._replace(steps=0), np.zeros(shape, dtype)
+            moments, steps = np.zeros(shape, dtype), 0
         elif settings.n_moments:
             moments = moments.astype(dtype, "C")
             if past.by_feature != rows.sparse:
                 shape = coef.shape[::-1] if past.by_feature else coef.shape
                 for moment in moments[:, : coef.size]:
                     moment[:] = moment.reshape(shape).T.ravel()
-        self.moments, self.by_feature = moments, rows.sparse
-        self.steps = np.array(self.past.steps, INT64)
+        self.moments, self.steps = moments, np.array(steps, INT64)
 
-    def use_shift(self, shift: np.ndarray | None, intercept: np.ndarray) -> None:
-        if shift is not None:
-            self.shift = shift
-            self.intercept[:] = intercept + np.einsum("kj,j->k", self.coef, shift)
+    def use_shift(self, shifted_rows: Rows, shift: np.ndarray) -> None:
+        self.rows, self.shift = shifted_rows, shift
+        self.intercept[:] = self.state.intercept + np.einsum("kj,j->k", self.coef, shift)
 
-    def model(self) -> tuple[np.ndarray, np.ndarray]:
-        """coef and intercept for the rows as the user holds them."""
-        if self.shift is None:
-            return self.coef, self.intercept
-        return self.coef, self.intercept - np.einsum("kj,j->k", self.coef, self.shift)  # float64
-
-    def progression(self) -> Progression:
-        past, steps = self.past, self.steps.item()
-        return Progression(
-            self.moments, self.by_feature, steps, past.seed, past.rows_seen, past.mass_seen
+    def current(self) -> State:
+        """The state, brought up to date. It shares the arrays that training writes to."""
+        state, steps = self.state, self.steps.item()
+        state.coef, state.intercept = self.coef, self.intercept
+        if self.shift is not None:  # in float64
+            state.intercept = self.intercept - np.einsum("kj,j->k", self.coef, self.shift)
+        state.past = Progression(
+            self.moments, self.rows.sparse, steps, state.past.seed, self.rows_seen, self.mass_seen
         )
+        return state
 
-    def run(
-        self, rows: Rows, targets: Targets, history: np.ndarray, rate: float | None = None
-    ) -> bool:
+    def run(self, history: np.ndarray) -> bool:
         """An epoch for each row of history. Says whether the loss stayed finite."""
-        settings, past = self.settings, self.past
+        settings = self.settings
         return linear[self.coef.dtype].train(
-            rows, targets, Layer(self.coef, self.intercept), self.n_classes,
-            rule=settings.rule if rate is None else settings.rule._replace(rate=rate),
+            self.rows, self.targets, Layer(self.coef, self.intercept), self.n_classes,
+            rule=settings.rule if self.rate is None else settings.rule._replace(rate=self.rate),
             metric=self.metric, moments=self.moments, steps=self.steps,
-            weight_scale=past.rows_seen / (past.mass_seen or 1),
+            weight_scale=self.rows_seen / (self.mass_seen or 1),
             fit_intercept=settings.fit_intercept, batch_size=settings.batch_size,
-            seed=past.seed if settings.shuffle else None, history=history,
+            seed=self.state.past.seed if settings.shuffle else None, history=history,
         )  # fmt: skip
 
-    def loss(self, rows: Rows, targets: Targets) -> float:
-        """The training loss of the coefficients as they stand."""
-        scale = self.past.rows_seen / self.past.mass_seen / rows.n_rows
-        layer = Layer(self.coef, self.intercept)
-        return linear[self.coef.dtype].loss(rows, targets, layer, self.n_classes, scale=scale).loss
+    def objective(self) -> float:
+        """The training loss and the penalty of the coefficients as they stand."""
+        scale = self.rows_seen / self.mass_seen / self.rows.n_rows
+        kernels, layer = linear[self.coef.dtype], Layer(self.coef, self.intercept)
+        totals = kernels.loss(self.rows, self.targets, layer, self.n_classes, scale=scale)
+        return totals.loss + self.penalty()
 
     def penalty(self) -> float:
         alpha = self.settings.rule.weight_decay
@@ -119,8 +130,8 @@ class Trainer:
     def restore(self, snapshot: list[np.ndarray]) -> None:
         self.coef[...], self.intercept[...], self.moments[...] = snapshot
 
-    def refuse_overflow(self, rows: Rows) -> None:
-        refuse_non_finite(rows)
+    def refuse_overflow(self) -> None:
+        refuse_non_finite(self.rows)
         rate = '"auto"' if self.settings.automatic else f"{self.settings.rule.rate:g}"
         raise ValueError(
             f"Training diverged: the loss overflowed with learning_rate={rate}. Lower the "

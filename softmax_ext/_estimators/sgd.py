@@ -1,8 +1,8 @@
 """Softmax regression, trained by gradient steps."""
 
 import math
-import operator
 import warnings
+from functools import lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,28 +11,22 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from .._arrays.checks import check_fraction, check_integer, check_number, check_switch
+from .._arrays.frames import names_if_frame
 from .._arrays.rows import Rows, refuse_non_finite, rows_of
-from .._arrays.targets import Targets, table_masses
+from .._arrays.targets import Targets
 from .._compiled.descriptors import Rule
 from .._data.layout import count_outputs
-from .._data.shard import Shard, recentre
-from .._descent import stream
-from .._descent.epochs import Epochs
-from .._descent.step_size import choose_metric
-from .._descent.trainer import Progression, Settings, Trainer
-from .._descent.weighted_rows import rows_with_weight
+from .._data.shard import Shard
+from .._descent.epochs import Epochs, OnePass, Stopping, rows_with_weight
+from .._descent.trainer import Progression, Seen, Settings, State
+from . import inputs
 from .base import Callback, SoftmaxClassifier, check_start
-from .inputs import check_X, describe_features, rows_like, training_set, weigh_classes
-from .labels import check_y, class_weights, make_targets
+from .labels import check_y, class_weights, distinct_labels, find_classes, make_targets
 from .progress import Progress
 
 ALL_ROWS = 2**62  # as a batch size
 
-_step_parameters = operator.attrgetter(
-    "learning_rate", "batch_size", "optimizer", "momentum", "alpha", "label_smoothing",
-    "fit_intercept", "shuffle",
-)  # fmt: skip
-_last_checked: tuple[tuple[Any, ...], Settings] | None = None
+Features = dict[str, object]  # the fitted attributes that describe X
 
 
 class SoftmaxSGD(SoftmaxClassifier):
@@ -90,7 +84,7 @@ class SoftmaxSGD(SoftmaxClassifier):
     """
 
     _progression: Progression | None = None
-    _moments_seen: stream.Moments | None = None  # of X, for "auto"
+    _moments_seen: Seen | None = None
 
     def __init__(
         self,
@@ -108,7 +102,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         tol: float = 1e-4,
         patience: int = 5,
         warm_start: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
         verbose: bool | None = None,
     ) -> None:
         self.learning_rate = learning_rate
@@ -159,52 +153,23 @@ class SoftmaxSGD(SoftmaxClassifier):
         settings = self._settings()
         n_epochs = None if self.epochs is None else check_integer(self.epochs, "epochs", 1)
         tol, patience = check_number(self.tol, "tol"), check_integer(self.patience, "patience", 1)
-        data, classes = training_set(X, y, sample_weight, callback)
-        features = describe_features(X, data.n_features)
-        data, masses = weigh_classes(data, classes, self.class_weight)
-        data = rows_with_weight(data)
-        validation = self._validation_set(X_val, y_val, classes, features)
-        coef, intercept, past = self._start(
-            classes, data.n_features, self.warm_start, coef_init, intercept_init
-        )
-        past = past._replace(rows_seen=data.n_rows, mass_seen=float(masses.sum()))
-        trainer = Trainer(settings, len(classes), data.rows, coef, intercept, past)
+        data, classes = inputs.training_set(X, y, sample_weight, callback)
+        features = inputs.describe_features(X, data.n_features)
+        data, masses = inputs.weigh_classes(data, classes, self.class_weight)
+        data, n_features, warm = rows_with_weight(data), data.n_features, self.warm_start
+        validation = self._validation_set(X_val, y_val, classes, features, n_features)
+        start = self._start(settings, classes, n_features, warm, coef_init, intercept_init)
 
-        rate = seen = None
-        if settings.automatic:
-            if settings.fit_intercept and not settings.smoothing and not masses.all():
-                trainer.intercept[masses == 0] = intercept[masses == 0] = -100
-            data, columns, shift = recentre(data, settings.fit_intercept)
-            seen = past.mass_seen, columns if shift is None else columns.shifted(-shift)
-            trainer.use_shift(shift, intercept)
-            trainer.metric, rate = choose_metric(data, columns, settings)
-        training = data.rows, _smoothed(data.targets, settings.smoothing)
-        epochs = Epochs(trainer, training, validation, rate, n_epochs, tol, patience)
+        def watch(run: Epochs) -> bool:
+            progress.show(run.done, loss=run.last_loss)
+            if callback is None:
+                return False
+            self._keep(run.outcome(), features)
+            return bool(callback(self))
 
-        def publish() -> None:
-            (coef, intercept), past = trainer.model(), trainer.progression()
-            self._publish(
-                features, classes_=classes, coef_=coef.copy("K"), intercept_=intercept.copy(),
-                n_iter_=epochs.done, history_=epochs.history(), _moments_seen=seen,
-                _progression=past._replace(moments=past.moments.copy()),
-            )  # fmt: skip
-
-        work = data.n_rows * (data.per_row + 20) * len(classes) + 2000
-        in_a_moment = 1 if callback else 1 + int(2e9 / work)
-        try:
-            with Progress(self, "epoch", n_epochs) as progress:
-                while not epochs.finished:
-                    epochs.advance(in_a_moment)
-                    progress.show(epochs.done, loss=epochs.last_loss)
-                    if callback is not None:
-                        publish()
-                        epochs.stopped |= bool(callback(self))
-            trouble = epochs.conclude()
-            publish()
-        except KeyboardInterrupt:
-            if epochs.salvage():
-                publish()
-            raise
+        stopping = Stopping(n_epochs, tol, patience, validation, watch, callback is not None)
+        with Progress(self, "epoch", n_epochs) as progress:
+            trouble = self._train(Epochs(start, data, masses, stopping), features)
         if trouble:
             warnings.warn(trouble, ConvergenceWarning, stacklevel=2)
         return self
@@ -229,106 +194,72 @@ class SoftmaxSGD(SoftmaxClassifier):
             Every label that will ever appear. Needed on the first call, unless `y` is a table.
         """
         settings, features = self._settings(), None
-        if "coef_" in vars(self) and "classes_" in vars(self):
-            rows, known = self._rows(X), self.classes_
+        if hasattr(self, "coef_") and hasattr(self, "classes_"):
+            rows, known = inputs.rows_like(self, X, self.coef_.shape[-1]), self.classes_
             checked = check_y(y, rows.n_rows)
             if classes is not None and classes is not known:
-                stream.require_same_classes(classes, known)
+                _require_same_classes(classes, known)
             coef, intercept, _ = self._layer()
-            past, seen = self._progression or self._beginning(), self._moments_seen
+            past = self._progression or self._beginning()
+            start = State(settings, known, coef, intercept, past, self._moments_seen)
         else:
-            rows = rows_of(check_X(X))
-            checked, features = check_y(y, rows.n_rows), describe_features(X, rows.n_features)
-            known, seen = stream.first_classes(classes, y, checked, rows.n_features), None
-            coef, intercept, past = self._start(known, rows.n_features, warm=True)
-        targets, n_rows = make_targets(y, checked, known, sample_weight), len(checked)
+            rows = rows_of(inputs.check_X(X))
+            checked = check_y(y, rows.n_rows)
+            features = inputs.describe_features(X, rows.n_features)
+            known = _first_classes(classes, y, checked, rows.n_features)
+            start = self._start(settings, known, rows.n_features, warm=True)
+        targets = make_targets(y, checked, known, sample_weight)
         if self.class_weight is not None:
             targets = targets._replace(class_weight=class_weights(self.class_weight, known, None))
-        mass: float = n_rows
+        mass: float = len(checked)
         if sample_weight is not None or self.class_weight is not None or targets.labels is None:
             data = Shard(rows, targets, len(known))
             mass, rows = _total_weight(data), rows_with_weight(data).rows
-            n_rows = rows.n_rows
-        if not n_rows:
-            if features is not None:  # a first call still settles the classes and the features
-                self._publish(
-                    features, classes_=known, coef_=coef, intercept_=intercept, n_iter_=0,
-                    history_={"loss": np.empty(0), "accuracy": np.empty(0)}, _progression=past,
-                )  # fmt: skip
-            return self
-        past = past.with_more(n_rows, mass)
-
-        # A sparse step touches few coefficients, so save those rather than copy them all.
-        in_place = (
-            rows.sparse
-            and coef.flags.writeable
-            and not (settings.n_moments or settings.automatic or settings.rule.weight_decay)
-        )
-        trainer = Trainer(settings, len(known), rows, coef, intercept, past, not in_place)
-        touched = trainer.coef.T[rows.columns] if in_place else None
-        rate, record = None, np.empty((1, 2))
-        if settings.automatic:
-            rows, seen, rate = stream.follow(
-                trainer, Shard(rows, targets, len(known)), seen, intercept
-            )
-        history = {"loss": record[:, 0], "accuracy": record[:, 1]}
-        try:
-            if not trainer.run(rows, _smoothed(targets, settings.smoothing), record, rate):
-                trainer.refuse_overflow(rows)
-            coef, intercept = trainer.model()
-            self.__dict__.update(
-                features or (), classes_=known, coef_=coef, intercept_=intercept, n_iter_=1,
-                history_=history, _progression=trainer.progression(), _moments_seen=seen,
-            )  # fmt: skip
-        except BaseException:
-            published = vars(self).get("history_") is history  # Ctrl-C can land just afterwards
-            if touched is not None and not published:
-                trainer.coef.T[rows.columns] = touched
-            raise
+        if mass:
+            self._train(OnePass(start, rows, targets, mass), features)
+        elif features is not None:  # a first call still settles the classes and the features
+            start.history = {"loss": np.empty(0), "accuracy": np.empty(0)}
+            self._keep(start, features)
         return self
 
+    def _train(self, run: Epochs | OnePass, features: Features | None) -> str | None:
+        """Leaves the model in a whole state, wherever Ctrl-C lands. Returns any warning."""
+        try:
+            trouble = run.train()
+            self._keep(run.outcome(), features)
+        except BaseException as error:
+            if run.salvage(error):
+                self._keep(run.outcome(), features)
+            raise
+        return trouble
+
+    def _keep(self, state: State, features: Features | None) -> None:
+        """Replace the fitted state in one step. Without features, they stay as they are."""
+        fitted = {
+            "classes_": state.classes, "coef_": state.coef, "intercept_": state.intercept,
+            "n_iter_": len(state.history["loss"]), "history_": state.history,
+            "_progression": state.past, "_moments_seen": state.seen,
+        }  # fmt: skip
+        if features is None:
+            self.__dict__.update(fitted)
+        else:
+            self._publish(features, **fitted)
+
     def _settings(self) -> Settings:
-        """The checked parameters. Checking takes longer than a step, so a stream does it once."""
-        global _last_checked
-        given, last = _step_parameters(self), _last_checked
-        if last is not None and all(map(operator.is_, given, last[0])):
-            return last[1]
-        if self.optimizer not in ("sgd", "adam"):
-            raise ValueError(f'optimizer must be "sgd" or "adam", not {self.optimizer!r}')
-        automatic, adam = isinstance(self.learning_rate, str), self.optimizer == "adam"
-        if automatic and self.learning_rate != "auto":
-            raise ValueError(
-                f'learning_rate must be a number or "auto", not {self.learning_rate!r}'
-            )
-        rate = (
-            0.0 if automatic else check_number(self.learning_rate, "learning_rate", positive=True)
-        )
-        momentum = check_number(self.momentum, "momentum", below=1)
-        if adam and momentum:
-            raise ValueError('momentum is for optimizer="sgd"; Adam has its own')
-        alpha = check_number(self.alpha, "alpha")
-        settings = Settings(
-            Rule(adam=adam, rate=rate, weight_decay=alpha, momentum=0.9 if adam else momentum),
-            automatic,
-            2 if adam else int(momentum > 0),
-            ALL_ROWS
-            if self.batch_size is None
-            else min(check_integer(self.batch_size, "batch_size", 1), ALL_ROWS),
-            check_fraction(self.label_smoothing, "label_smoothing"),
-            check_switch(self.fit_intercept, "fit_intercept"),
-            check_switch(self.shuffle, "shuffle"),
-        )
-        _last_checked = given, settings
-        return settings
+        given = (
+            self.learning_rate, self.batch_size, self.optimizer, self.momentum, self.alpha,
+            self.label_smoothing, self.fit_intercept, self.shuffle,
+        )  # fmt: skip
+        try:
+            return _check_settings(*given)
+        except TypeError:  # the cache refuses a list or an array, without saying which parameter
+            pass
+        return _check_settings.__wrapped__(*given)
 
     def _start(
-        self,
-        classes: np.ndarray,
-        n_features: int,
-        warm: bool,
-        coef_init: ArrayLike | None = None,
-        intercept_init: ArrayLike | None = None,
-    ) -> tuple[np.ndarray, np.ndarray, Progression]:
+        self, settings: Settings, classes: np.ndarray, n_features: int, warm: bool,
+        coef_init: ArrayLike | None = None, intercept_init: ArrayLike | None = None,
+    ) -> State:  # fmt: skip
         shape = count_outputs(len(classes)), n_features
         if warm and hasattr(self, "coef_") and coef_init is None:
             if (layer := self._warm_layer(classes, n_features)) is None:
@@ -342,13 +273,14 @@ class SoftmaxSGD(SoftmaxClassifier):
             if not self.fit_intercept:
                 raise ValueError("intercept_init was given, but fit_intercept is False")
             intercept = check_start(intercept_init, "intercept_init", shape[:1])
-        return coef, intercept if self.fit_intercept else 0 * intercept, past
+        intercept = intercept if self.fit_intercept else 0 * intercept
+        return State(settings, classes, coef, intercept, past)
 
     def _beginning(self) -> Progression:
         return Progression(np.empty((0, 0)), False, 0, _seed(self.random_state), 0, 0.0)
 
     def _validation_set(
-        self, X: Any, y: Any, classes: np.ndarray, features: dict[str, Any]
+        self, X: object, y: object, classes: np.ndarray, features: Features, n_features: int
     ) -> tuple[Rows, Targets] | None:
         if X is None and y is None:
             return None
@@ -356,9 +288,36 @@ class SoftmaxSGD(SoftmaxClassifier):
             raise ValueError("X_val and y_val must be given together")
         probe = SoftmaxSGD()
         probe.__dict__.update(features)
-        rows = rows_like(probe, X, features["n_features_in_"], "X_val")
+        rows = inputs.rows_like(probe, X, n_features, "X_val")
         refuse_non_finite(rows, "X_val")
         return rows, make_targets(y, check_y(y, rows.n_rows, "y_val"), classes, None, "y_val")
+
+
+@lru_cache(typed=True)  # checking takes longer than a step of a stream
+def _check_settings(
+    rate: object, batch_size: object, optimizer: object, momentum: object, alpha: object,
+    smoothing: object, fit_intercept: object, shuffle: object,
+) -> Settings:  # fmt: skip
+    if optimizer not in ("sgd", "adam"):
+        raise ValueError(f'optimizer must be "sgd" or "adam", not {optimizer!r}')
+    automatic, adam = isinstance(rate, str), optimizer == "adam"
+    if automatic and rate != "auto":
+        raise ValueError(f'learning_rate must be a number or "auto", not {rate!r}')
+    rate = 0.0 if automatic else check_number(rate, "learning_rate", positive=True)
+    momentum = check_number(momentum, "momentum", below=1)
+    if adam and momentum:
+        raise ValueError('momentum is for optimizer="sgd"; Adam has its own')
+    alpha = check_number(alpha, "alpha")
+    batch_size = ALL_ROWS if batch_size is None else check_integer(batch_size, "batch_size", 1)
+    return Settings(
+        Rule(adam=adam, rate=rate, weight_decay=alpha, momentum=0.9 if adam else momentum),
+        automatic,
+        n_moments=2 if adam else int(momentum > 0),
+        batch_size=min(batch_size, ALL_ROWS),
+        smoothing=check_fraction(smoothing, "label_smoothing"),
+        fit_intercept=check_switch(fit_intercept, "fit_intercept"),
+        shuffle=check_switch(shuffle, "shuffle"),
+    )
 
 
 def _total_weight(data: Shard) -> float:
@@ -369,14 +328,34 @@ def _total_weight(data: Shard) -> float:
     return total
 
 
-def _smoothed(targets: Targets, smoothing: float) -> Targets:
-    if not smoothing:
-        return targets
-    sums = None if targets.table is None else table_masses(targets.table, 1, "C")
-    return targets._replace(smoothing=smoothing, row_sums=sums)
+def _as_array(classes: object) -> np.ndarray:
+    return np.asarray(list(classes) if isinstance(classes, set) else classes).ravel()
 
 
-def _seed(random_state: Any) -> int:
+def _first_classes(classes: object, y: object, checked: np.ndarray, n_features: int) -> np.ndarray:
+    if classes is None and checked.ndim == 1:
+        raise ValueError("classes must be passed on the first call to partial_fit")
+    if classes is None:
+        known = find_classes(y, checked)
+    else:
+        given = _as_array(classes)
+        known = distinct_labels(given, "classes")
+        named = set(map(str, names_if_frame(y) or ())) == set(map(str, given))
+        if checked.ndim == 2 and len(known) == len(given) and not named:
+            known = given.copy()  # they name the table's columns, in order
+    if len(known) < 2:
+        raise ValueError(f"classes must hold at least 2 labels, but has only one class: {known}")
+    inputs.refuse_too_many_classes(2 * len(known), n_features, len(known))
+    return known
+
+
+def _require_same_classes(classes: object, known: np.ndarray) -> None:
+    given, before = _as_array(classes).tolist(), known.tolist()
+    if given != before and set(given) != set(before):
+        raise ValueError(f"classes={classes} is not the same as on the first call: {known}")
+
+
+def _seed(random_state: object) -> int:
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**32))
     if hasattr(random_state, "__index__"):

@@ -5,7 +5,7 @@ cdef void forward(const Pass* s, Panel* panel, CLayer layer) noexcept nogil:
     """Fill panel.z with the rows times a layer."""
     cdef Py_ssize_t i, height, n_outputs = s.given.n_outputs, d = s.given.x.n_features
     cdef Py_ssize_t z_stride = s.plan.z_stride, stride = s.plan.sparse_stride
-    cdef View x = panel.x
+    cdef const View* x = &panel.x
     cdef real* z = panel.z
     if n_outputs < s.given.n_classes:
         memset(z, 0, z_stride * REAL_SIZE)
@@ -30,7 +30,7 @@ cdef void forward(const Pass* s, Panel* panel, CLayer layer) noexcept nogil:
             multiply(&p, n_outputs, round_up(height, LANES), &panel.ahead)
 
 
-cdef void compute_logits(const Pass* s, Panel* panel) noexcept nogil:
+cdef inline void compute_logits(const Pass* s, Panel* panel) noexcept nogil:
     """Every logit of the model is made here, so a term of any other kind is added at the end."""
     cdef Tally* tally = s.space.tallies + panel.block
     forward(s, panel, s.given.layer)

@@ -205,7 +205,7 @@ def test_overlapping_and_interrupted_fits_leave_blas_alone(python):
         from concurrent.futures import ThreadPoolExecutor, wait
         import softmax_ext as sx, threadpoolctl
         from oracles import blobs
-        from test_runtime import whole_jobs
+        from compiled.test_runtime import whole_jobs
         X, y = blobs(6000, 60, 6, spread=0.1)
         def stop(*_):
             raise KeyboardInterrupt

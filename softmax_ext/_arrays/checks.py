@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -13,7 +12,7 @@ from .._compiled import COMPUTED_IN, FLOAT32
 from .._compiled.checks import check_integer as check_integer
 from .._compiled.checks import check_number as check_number
 from .._compiled.checks import is_readable
-from .frames import frame_values, is_frame, to_array
+from .frames import MatrixLike, frame_values, is_frame, to_array
 
 Axes = int | tuple[int, ...] | None
 
@@ -32,7 +31,7 @@ def as_numbers(value: ArrayLike, name: str, cure: str = TO_FLOATS) -> ndarray:
     """The value as an array that the kernels can read, copied only if they could not."""
     if is_readable(value):
         return value
-    array: Any = value
+    array: MatrixLike = value
     if type(array) is not ndarray:
         if is_dask(array):
             raise TypeError(
@@ -57,7 +56,7 @@ def as_numbers(value: ArrayLike, name: str, cure: str = TO_FLOATS) -> ndarray:
 
 
 def as_logits(
-    value: Any, name: str, where: ArrayLike | None = None
+    value: MatrixLike, name: str, where: ArrayLike | None = None
 ) -> tuple[ndarray, ndarray | None]:
     """Logits, and a mask of their shape (or None) that is False where they count as -inf."""
     shown = None

@@ -4,12 +4,16 @@ narwhals would hide their differences, but it knows neither sparse columns nor r
 wrapping a frame takes longer than predicting from one row of it.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy import ndarray
 
 from .._compiled import COMPUTED_IN, FLOAT64
+
+#: A user's array, nested list, sparse matrix or frame, or a column of one. They share no type.
+MatrixLike: TypeAlias = Any
 
 
 class ColumnError(ValueError, TypeError):
@@ -37,16 +41,16 @@ def is_missing(value: object) -> bool:
     return value is None or not (same is True or same is np.True_)
 
 
-def column_names(frame: Any) -> list[Any]:
+def column_names(frame: MatrixLike) -> list[Hashable]:
     names = frame.column_names if _is_arrow(frame) else frame.columns
     return names if type(names) is list else names.tolist()
 
 
-def names_if_frame(value: object) -> list[Any] | None:
+def names_if_frame(value: object) -> list[Hashable] | None:
     return column_names(value) if is_frame(value) else None
 
 
-def known_to_sklearn(frame: Any) -> Any:
+def known_to_sklearn(frame: MatrixLike) -> MatrixLike:
     """The frame as one whose column names scikit-learn reads, which a record batch is not."""
     if not _is_arrow(frame) or hasattr(frame, "to_batches"):
         return frame
@@ -55,22 +59,22 @@ def known_to_sklearn(frame: Any) -> Any:
     return pyarrow.Table.from_batches([frame])
 
 
-def take_rows(frame: Any, rows: ndarray) -> Any:
+def take_rows(frame: MatrixLike, rows: ndarray) -> MatrixLike:
     return frame.take(rows) if hasattr(type(frame), "take") else frame[rows]
 
 
-def to_array(value: Any) -> ndarray:
+def to_array(value: MatrixLike) -> ndarray:
     """`np.asarray`, which alone would fill the gaps in Arrow's categories with other values."""
     if type(value) is not list and _is_arrow(value) and _is_dictionary(value):
         value = value.cast(value.type.value_type)
     return np.asarray(value)
 
 
-def _is_dictionary(arrow_column: Any) -> bool:
+def _is_dictionary(arrow_column: MatrixLike) -> bool:
     return hasattr(getattr(arrow_column, "type", None), "index_type")
 
 
-def frame_values(frame: Any, name: str) -> Any:
+def frame_values(frame: MatrixLike, name: str) -> MatrixLike:
     """The numbers in a frame, with NaN for gaps: an array, or CSR if any column is sparse."""
     if hasattr(type(frame), "collect"):
         raise TypeError(f"{name} is a lazy frame; call .collect() on it")
@@ -85,7 +89,7 @@ def frame_values(frame: Any, name: str) -> Any:
     return np.array(columns).T if columns else np.empty((len(frame), 0))
 
 
-def _plain_values(frame: Any) -> ndarray | None:
+def _plain_values(frame: MatrixLike) -> ndarray | None:
     """All columns at once, often without a copy, if they are of the usual types."""
     dtypes = set(getattr(frame, "dtypes", ()))
     if not dtypes:
@@ -97,7 +101,7 @@ def _plain_values(frame: Any) -> ndarray | None:
     return None
 
 
-def columns_of(frame: Any) -> list[Any]:
+def columns_of(frame: MatrixLike) -> list[MatrixLike]:
     if _is_arrow(frame):
         return frame.columns
     if hasattr(type(frame), "get_columns"):
@@ -106,7 +110,7 @@ def columns_of(frame: Any) -> list[Any]:
     return [a.__arrow_array__() if hasattr(a.dtype, "pyarrow_dtype") else a for a in arrays]
 
 
-def _column_values(column: Any, subject: str) -> ndarray | _Entries:
+def _column_values(column: MatrixLike, subject: str) -> ndarray | _Entries:
     if not hasattr(column, "sp_values"):
         if (n_categories := _count_categories(column)) > 2:
             raise ColumnError(
@@ -124,7 +128,7 @@ def _column_values(column: Any, subject: str) -> ndarray | _Entries:
     return _Entries(column.sp_index.to_int_index().indices, _as_numbers(column.sp_values, subject))
 
 
-def _count_categories(column: Any) -> int:
+def _count_categories(column: MatrixLike) -> int:
     """0 for other columns, and for those of polars, whose categories are always text."""
     if not _is_arrow(column):
         return len(getattr(column, "categories", ()))
@@ -164,7 +168,7 @@ def _entries(column: ndarray | _Entries) -> _Entries:
     return _Entries(rows, column[rows])
 
 
-def _sparse_values(columns: list[ndarray | _Entries], n_rows: int) -> Any:
+def _sparse_values(columns: list[ndarray | _Entries], n_rows: int) -> MatrixLike:
     from scipy.sparse import csc_array
 
     rows, values = zip(*map(_entries, columns), strict=True)

@@ -2,18 +2,19 @@
 
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, descriptors
+from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, algebra, descriptors
 from .checks import as_numbers, is_dask
-from .frames import frame_values, is_frame
+from .frames import MatrixLike, frame_values, is_frame
 from .sparse import as_csr, csr_arrays, is_sparse
 
 # Below this width, or above this density, sparse rows multiply faster as small dense copies.
 NARROW, CROWDED = 64, 0.25
+
+Standard = Sequence[ndarray]  # a centre to take from each column, and a scale to multiply it by
 
 
 class Rows(descriptors.Rows):
@@ -31,7 +32,7 @@ class Rows(descriptors.Rows):
     def dtype(self) -> np.dtype:
         return COMPUTED_IN[self.values.dtype]
 
-    def matrix(self) -> Any:
+    def matrix(self) -> MatrixLike:
         """All stored rows, unshifted, as an array or a sparse array."""
         if self.starts is None:
             return self.values
@@ -54,6 +55,11 @@ class Rows(descriptors.Rows):
             starts.append(part.indptr[1:].astype(kind) + done)
         by_column = Rows(values, run, columns=places, starts=np.concatenate(starts), sparse=True)
         return self._replace(by_column=by_column)
+
+    def norms(self, standard: Standard, dtype: np.dtype) -> ndarray:
+        """The squared length of each row of [standardised X, 1]. Sparse rows are not centred."""
+        centre, scale = standard
+        return algebra[dtype].row_norms(self, centre, scale, np.empty(self.n_rows, dtype))
 
     def take(self, positions: slice | ndarray, features: ndarray | None = None) -> ndarray:
         """A few rows as the kernels see them, in a dense float64 array; features are ascending."""
@@ -98,7 +104,7 @@ def pinned(array: ndarray) -> ndarray:
     return np.asarray(_Pin(array))
 
 
-def as_matrix(X: Any, name: str = "X") -> Any:
+def as_matrix(X: MatrixLike, name: str = "X") -> MatrixLike:
     """X as a two-dimensional array or CSR matrix."""
     if type(X) is not ndarray:
         if is_frame(X) and not is_dask(X):
@@ -111,7 +117,7 @@ def as_matrix(X: Any, name: str = "X") -> Any:
     return X
 
 
-def rows_of(X: Any, name: str = "X") -> Rows:
+def rows_of(X: MatrixLike, name: str = "X") -> Rows:
     """The rows of an array or a CSR matrix."""
     if isinstance(X, ndarray):
         return Rows(X, X.shape[1])

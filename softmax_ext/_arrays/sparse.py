@@ -1,12 +1,12 @@
 """Checks SciPy's sparse matrices, whose own conversions crash on an index that is out of range."""
 
 import sys
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+from .._compiled import INT32, INT64
+from .frames import MatrixLike
 
 
 def is_sparse(X: object) -> bool:
@@ -14,7 +14,7 @@ def is_sparse(X: object) -> bool:
     return sparse is not None and sparse.issparse(X)
 
 
-def as_csr(X: Any, name: str) -> Any:
+def as_csr(X: MatrixLike, name: str) -> MatrixLike:
     """A matrix of any format as CSR, which `csr_arrays` has yet to check."""
     if X.ndim != 2:
         raise ValueError(f"{name} is sparse, so it must have two dimensions, not shape {X.shape}")
@@ -31,7 +31,7 @@ def as_csr(X: Any, name: str) -> Any:
         raise ValueError(f"{name} is a corrupt sparse matrix: {error}") from None
 
 
-def csr_arrays(X: Any, name: str) -> tuple[ndarray, ndarray, ndarray]:
+def csr_arrays(X: MatrixLike, name: str) -> tuple[ndarray, ndarray, ndarray]:
     """A CSR matrix's values, columns and row starts. The last two are of one type."""
     values, columns, starts = X.data, X.indices, X.indptr
     if values.ndim != 1 or not _compressed_fits(values, columns, starts, *X.shape):
@@ -49,7 +49,7 @@ def _corrupt(name: str) -> ValueError:
     return ValueError(f"{name} is a corrupt sparse matrix: its indices do not fit its shape")
 
 
-def _safe_to_convert(X: Any) -> bool:
+def _safe_to_convert(X: MatrixLike) -> bool:
     n_rows, n_columns = X.shape
     match X.format:
         case "csc":

@@ -4,17 +4,16 @@ import math
 from typing import Literal
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from .._compiled import FLOAT64, functions, vectors
+from .._compiled import FLOAT64, INT64, functions, vectors
 from .._compiled.descriptors import NO_LABEL
 from .._compiled.descriptors import Targets as Targets
 from .checks import as_numbers, check_fraction, check_integer, check_non_negative, first_entry
 
 Reduction = Literal["mean", "sum", "none"]
 Order = Literal["C", "F"]
-
-INT64 = np.dtype(np.int64)
 
 _TO_INDICES = (
     "class indices are integers, and `classes, indices = np.unique(labels, return_inverse=True)` "
@@ -26,7 +25,7 @@ _FOR_BINARY_LOSS = (
 )
 
 
-def as_labels(labels: np.ndarray, name: str, order: Order = "C") -> np.ndarray:
+def as_labels(labels: ndarray, name: str, order: Order = "C") -> ndarray:
     """Whole numbers as contiguous int64."""
     if labels.dtype is INT64 and labels.ndim == 1 and labels.strides[0] == 8:
         return labels
@@ -57,7 +56,7 @@ def label_mass(targets: Targets, name: str, n_classes: int) -> float:
     return mass
 
 
-def check_labels(labels: ArrayLike, n_classes: int | None) -> tuple[np.ndarray, int]:
+def check_labels(labels: ArrayLike, n_classes: int | None) -> tuple[ndarray, int]:
     """The arguments of one_hot."""
     labels = as_numbers(labels, "labels", _TO_INDICES)
     if labels.ndim == 2 and labels.shape[1] == 1:
@@ -73,7 +72,7 @@ def check_labels(labels: ArrayLike, n_classes: int | None) -> tuple[np.ndarray, 
 
 def check_weights(
     weights: ArrayLike, name: str, shape: tuple[int, ...], order: Order = "C"
-) -> tuple[np.ndarray, float]:
+) -> tuple[ndarray, float]:
     """The weights, and the largest of them."""
     weights = as_numbers(weights, name)
     if weights.shape not in (shape, (*shape, 1)):
@@ -82,18 +81,18 @@ def check_weights(
     return weights, check_non_negative(weights, name)
 
 
-def in_range(weights: np.ndarray, largest: float) -> tuple[np.ndarray, float]:
+def in_range(weights: ndarray, largest: float) -> tuple[ndarray, float]:
     """Weights that float32 can hold, and the factor that restores them."""
     return (weights, 1.0) if not largest or 1e-9 < largest < 1e9 else (weights / largest, largest)
 
 
 def table_masses(
-    table: np.ndarray,
+    table: ndarray,
     axis: int,
     order: Order,
-    class_weight: np.ndarray | None = None,
+    class_weight: ndarray | None = None,
     dtype: np.dtype = FLOAT64,
-) -> np.ndarray:
+) -> ndarray:
     """Each row's weighted sum, or NaN for a row with a negative entry."""
     table_order: Order = "F" if table.flags.fnc else "C"
     masses = np.zeros(table.shape[:axis] + table.shape[axis + 1 :], dtype, table_order)
@@ -160,11 +159,7 @@ def check_targets(
 
 
 def _table_mass(
-    table: np.ndarray,
-    axis: int,
-    dtype: np.dtype,
-    sample_weight: np.ndarray | None,
-    class_weight: np.ndarray | None,
+    table: ndarray, axis: int, dtype: np.dtype, by_row: ndarray | None, by_class: ndarray | None
 ) -> float:
     if table.ndim == 1 and table.dtype.kind != "f":
         raise ValueError(
@@ -173,11 +168,9 @@ def _table_mass(
             "index, or its one-hot row or counts as floats: np.asarray(target, float). "
             + _FOR_BINARY_LOSS
         )
-    if sample_weight is not None:
-        sample_weight = np.asarray(sample_weight, order="F" if table.flags.fnc else "C")
-    mass = functions[dtype].table_mass(
-        table, axis, sample_weight=sample_weight, class_weight=class_weight
-    )
+    if by_row is not None:
+        by_row = np.asarray(by_row, order="F" if table.flags.fnc else "C")
+    mass = functions[dtype].table_mass(table, axis, sample_weight=by_row, class_weight=by_class)
     if not mass < math.inf:
         check_non_negative(table, "target")
         raise ValueError(f"target and its weights overflow {dtype} when added up; scale them")

@@ -24,6 +24,7 @@ __path__ += [
 ]
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 #: The type that each accepted type is computed in.
 COMPUTED_IN: dict[np.dtype, np.dtype] = {np.dtype(code): FLOAT64 for code in "?bBhHiIlLqQd"}

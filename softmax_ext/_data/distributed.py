@@ -1,16 +1,19 @@
 """Dask collections as one more kind of data: a `Shard` for each chunk of rows, on the workers."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import dask
+import numpy as np
 from dask.base import get_scheduler
 from dask.delayed import Delayed
 
-from .shard import Shard
+from .shard import Args, Merge, Result, Shard, Task
 
 FAN_IN = 16  # results added up by one task
+
+Chunk = TypeVar("Chunk")
 
 
 class DaskData:
@@ -18,7 +21,8 @@ class DaskData:
 
     latency = 1e7
 
-    def __init__(self, chunks: list[Any], starts: list[int]) -> None:
+    def __init__(self, chunks: Sequence[object], starts: list[int]) -> None:
+        """Each chunk is a future or a delayed call that gives a `Shard`."""
         self.starts = starts  # the first row of each chunk
         # A cluster holds the chunks, and recomputes any that it loses. Without one, nothing
         # could spill them to disk, so a lazy X stays lazy.
@@ -26,48 +30,54 @@ class DaskData:
         self.client = owner if hasattr(owner, "submit") and hasattr(owner, "gather") else None
         lazy = isinstance(chunks[0], Delayed)
         self.chunks = self.client.compute(chunks) if self.client and lazy else chunks
+        whole = self.gather(_describe, merge=_Description.merge)
+        self.n_rows, self.per_row = whole.n_rows, whole.n_values / whole.n_rows
+        self.n_features, self.n_classes, self.sparse, self.dtype = whole.form
 
-    def describe(self) -> "DaskData":
-        self.n_rows, values, self.n_features, self.n_classes, self.sparse, self.dtype = self.gather(
-            _describe, merge=lambda a, b: (a[0] + b[0], a[1] + b[1], *a[2:])
-        )
-        self.per_row = values / self.n_rows
-        return self
-
-    def _start(self, function: Callable[..., Any], *columns: list[Any]) -> list[Any]:
+    def _start(self, function: Callable[..., object], *columns: Sequence[object]) -> list[object]:
         if self.client:  # which takes half the time of building and sending a graph
             return self.client.map(function, *columns, pure=False)
         return [dask.delayed(function, traverse=False)(*row) for row in zip(*columns, strict=True)]
 
-    def _calls(self, method: Callable[..., Any], args: tuple[Any, ...]) -> list[Any]:
-        return self._start(functools.partial(call_on_chunk, method, args), self.chunks, self.starts)
+    def _calls(self, task: Task[*Args, object], args: tuple[*Args]) -> list[object]:
+        return self._start(functools.partial(call_on_chunk, task, args), self.chunks, self.starts)
 
-    def gather(self, method: Callable[..., Any], *args: Any, merge: Any = None) -> Any:
-        results, reduce = (
-            self._calls(method, args),
-            functools.partial(functools.reduce, merge or _add),
-        )
+    def gather(
+        self, task: Task[*Args, Result], *args: *Args, merge: Merge[Result] = None
+    ) -> Result:
+        results = self._calls(task, args)
+        reduce = functools.partial(functools.reduce, merge or _add)
         while len(results) > FAN_IN:
-            results = self._start(
-                reduce, [results[i : i + FAN_IN] for i in range(0, len(results), FAN_IN)]
-            )
+            groups = [results[i : i + FAN_IN] for i in range(0, len(results), FAN_IN)]
+            results = self._start(reduce, groups)
         # The client sends a batch of messages at most every 10 ms. Releasing the last round's
         # results only now keeps that message from holding up this round's tasks.
         self._last_round = results
         return reduce(self.client.gather(results) if self.client else dask.compute(*results))
 
-    def map(self, method: Callable[..., Shard], *args: Any) -> "DaskData":
-        return DaskData(self._calls(method, args), self.starts).describe()
+    def map(self, task: Task[*Args, Shard], *args: *Args) -> "DaskData":
+        return DaskData(self._calls(task, args), self.starts)
 
 
-def _describe(shard: Shard) -> tuple[Any, ...]:
-    n = shard.n_rows
-    return n, n * shard.per_row, shard.n_features, shard.n_classes, shard.sparse, shard.dtype
+class _Description(NamedTuple):
+    n_rows: int
+    n_values: float
+    form: tuple[int, int, bool, np.dtype]  # what all shards share
+
+    def merge(self, other: "_Description") -> "_Description":
+        return _Description(self.n_rows + other.n_rows, self.n_values + other.n_values, self.form)
 
 
-def call_on_chunk(method: Callable[..., Any], args: tuple[Any, ...], chunk: Any, start: int) -> Any:
+def _describe(shard: Shard) -> _Description:
+    form = shard.n_features, shard.n_classes, shard.sparse, shard.dtype
+    return _Description(shard.n_rows, shard.n_rows * shard.per_row, form)
+
+
+def call_on_chunk(
+    task: Callable[[Chunk, *Args], Result], args: tuple[*Args], chunk: Chunk, start: int
+) -> Result:
     try:
-        return method(chunk, *args)
+        return task(chunk, *args)
     except ValueError as error:
         raise ValueError(f"In the chunk that starts at row {start}: {error}") from None
 

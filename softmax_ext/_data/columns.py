@@ -1,0 +1,132 @@
+"""Statistics of the columns of X and of the targets. None depends on the coefficients."""
+
+import math
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy import ndarray
+
+from .._arrays.rows import Standard, refuse_non_finite
+from .._compiled import COMPUTED_IN, FLOAT64, algebra, linear
+from .shard import Data, Shard
+
+FAR = 16  # standard deviations from 0 at which a column's offset starts to cost precision
+HUGE_SQUARE = 1e8  # of a mean, past which the quartiles are consulted too; a round guess
+
+SomeData = TypeVar("SomeData", bound=Data)
+
+
+class Columns(NamedTuple):
+    """Weighted statistics of each column."""
+
+    mean: ndarray
+    variance: ndarray
+    low: ndarray
+    high: ndarray
+
+    def shifted(self, shift: ndarray) -> "Columns":
+        return Columns(self.mean - shift, self.variance, self.low - shift, self.high - shift)
+
+    def select(self, features: ndarray) -> "Columns":
+        return Columns(*(field[features] for field in self))
+
+    @property
+    def extent(self) -> ndarray:
+        return np.maximum(-self.low, self.high)
+
+    def spread(self, centred: bool) -> tuple[ndarray, ndarray]:
+        """A centre, and the mean square about it."""
+        if centred:
+            return self.mean, self.variance
+        return np.zeros_like(self.mean), self.variance + self.mean**2
+
+
+class Moments(NamedTuple):
+    mass: float  # the total weight of the rows
+    columns: Columns
+
+
+def column_moments(data: Data) -> Moments:
+    return data.gather(_moments, merge=merge_moments)
+
+
+def _moments(shard: Shard) -> Moments:
+    weights = shard.in_use(shard.row_weights)
+    mass = shard.n_rows if weights is None else weights.sum()
+    # Sums about one of the rows keep their precision, whatever the columns' offsets.
+    origin = np.zeros(shard.n_features)
+    if not shard.sparse:
+        heaviest = 0 if weights is None else weights.argmax()
+        [origin] = shard.rows.take(slice(heaviest, heaviest + 1))
+    sums = algebra[FLOAT64].column_sums(shard.rows, shard.row_weights, origin)
+    with np.errstate(all="ignore"):
+        mean, square = sums.total / (mass or 1), sums.squares / (mass or 1)
+        variance = np.maximum(square - mean**2, 0)
+        if not math.isfinite((variance + origin**2).sum() * max(mass, 1)):
+            refuse_non_finite(shard.rows)
+            raise ValueError("X has values so large that their squares overflow; scale it")
+    return Moments(mass, Columns(origin + mean, variance, origin + sums.low, origin + sums.high))
+
+
+def merge_moments(a: Moments, b: Moments) -> Moments:
+    (mass_a, first), (mass_b, second) = a, b
+    if not mass_a or not mass_b:
+        return a if mass_a else b
+    share, gap = mass_b / (mass_a + mass_b), second.mean - first.mean
+    variance = (1 - share) * (first.variance + share * gap**2) + share * second.variance
+    low, high = np.minimum(first.low, second.low), np.maximum(first.high, second.high)
+    return Moments(mass_a + mass_b, Columns(first.mean + share * gap, variance, low, high))
+
+
+def gram_matrix(shard: Shard, standard: Standard | None = None, share: float = 1) -> ndarray:
+    """The weighted Gram matrix of [X, 1]; from a share of the rows, as in `grams`, if given."""
+    norms = None if standard is None or share >= 1 else shard.rows.norms(standard, FLOAT64)
+    upper = algebra[FLOAT64].gram(shard.rows, shard.row_weights, norms=norms, row_share=share)
+    return np.triu(upper) + np.triu(upper, 1).T
+
+
+def class_masses(shard: Shard) -> ndarray:
+    table, weights = shard.in_use(shard.targets.table), shard.in_use(shard.targets.sample_weight)
+    if table is None:
+        labels = np.asarray(shard.in_use(shard.targets.labels))
+        masses = np.bincount(labels, weights, shard.n_classes).astype(FLOAT64)
+    else:
+        weights = np.ones(len(table)) if weights is None else weights
+        masses = linear[FLOAT64].matmul(weights[None], table, np.zeros((1, shard.n_classes)))[0]
+    return masses if shard.targets.class_weight is None else masses * shard.targets.class_weight
+
+
+def lightest_target(shard: Shard) -> float:
+    """A lower bound on the weight of any target that has some."""
+    factors = shard.targets.table, shard.targets.sample_weight, shard.targets.class_weight
+    least = [float(np.min(a, initial=a.max(), where=a > 0)) for a in factors if a is not None]
+    return math.prod(least) or math.inf
+
+
+def _quartiles(shard: Shard) -> ndarray:
+    """Of each column, roughly: from a few evenly spaced rows."""
+    sample = shard.rows.take(slice(None, None, -(-shard.n_rows // 31)))
+    return np.sort(sample, axis=0)[np.arange(1, 4) * len(sample) // 4]
+
+
+def far_offsets(columns: Columns, dtype: np.dtype, data: Data | None = None) -> ndarray | None:
+    """The middles of the columns that lie far from 0, exact in X's type, or None if none do."""
+    square = columns.mean**2
+    offsets = np.where(square > FAR**2 * columns.variance, columns.mean, 0)
+    if data and square.max() > HUGE_SQUARE:  # one wild timestamp hides how close the rest are
+        lower, median, upper = data.gather(_quartiles, merge=lambda first, _: first)
+        far = (square > HUGE_SQUARE) & (abs(median) > FAR * (upper - lower))
+        offsets = np.where(far, median, offsets)
+    return offsets.astype(COMPUTED_IN[dtype]).astype(FLOAT64) if offsets.any() else None
+
+
+def recentre(data: SomeData, allowed: bool) -> tuple[SomeData, Columns, ndarray | None]:
+    """The data with any far offsets taken out as it is read, its statistics, and the offsets."""
+    columns = column_moments(data).columns
+    shift = far_offsets(columns, data.dtype, data) if allowed else None
+    if shift is None:
+        return data, columns, None
+    data = data.map(Shard.with_shift, shift)
+    if data.sparse:  # whose sums were about 0, and lost these columns' variance
+        return data, column_moments(data).columns, shift
+    return data, columns.shifted(shift), shift

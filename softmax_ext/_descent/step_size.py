@@ -10,7 +10,18 @@ import numpy as np
 from .._arrays.targets import INT64, Targets
 from .._compiled import FLOAT64, algebra
 from .._compiled.descriptors import Metric
-from .._data.shard import Columns, Position, Shard, far_offsets, merge_moments, recentre
+from .._data.columns import (
+    Columns,
+    Moments,
+    class_masses,
+    column_moments,
+    far_offsets,
+    gram_matrix,
+    merge_moments,
+    recentre,
+)
+from .._data.curvature_cache import Position
+from .._data.shard import Shard
 from .trainer import Settings, Trainer
 
 # Heuristics: none is derived, so judge a change by benchmarks/test_gradient_training.py.
@@ -44,7 +55,7 @@ def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
     if data.n_rows > SAMPLE:
         sample = np.random.default_rng(0).integers(data.n_rows, size=SAMPLE)
         rows = rows._replace(chosen=sample if rows.chosen is None else rows.chosen[sample])
-    mass = rows.n_rows if weights is None else data.with_rows(rows).class_masses().sum()
+    mass = rows.n_rows if weights is None else class_masses(data.with_rows(rows)).sum()
     # With two classes and no coefficients, the Hessian is a quarter of that matrix.
     labels = np.zeros(data.n_rows if weights is None else len(weights), INT64)
     probe = Shard(rows, Targets(labels=labels, sample_weight=weights), 2, math.inf)
@@ -63,7 +74,7 @@ def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
 def correlation(data: Shard, metric: Metric) -> np.ndarray:
     """The mean square of the standardised rows, from a sample if they are many."""
     share = (SAMPLE_PER_FEATURE * data.n_features + SAMPLE) / data.n_rows
-    gram = data.gram((metric.mean, metric.scale), share)
+    gram = gram_matrix(data, (metric.mean, metric.scale), share)
     gram /= gram[-1, -1]
     drift = np.outer(metric.mean, gram[-1, :-1] - metric.mean / 2)
     return (gram[:-1, :-1] - drift - drift.T) * metric.scale * metric.scale[:, None]
@@ -120,7 +131,7 @@ class Schedule:
     def __init__(self, trainer: Trainer, data: Shard, n_epochs: int | None, longest: int) -> None:
         data, columns, shift = recentre(data, trainer.settings.fit_intercept)
         unshifted = columns if shift is None else columns.shifted(-shift)
-        trainer.state.seen = trainer.mass_seen, unshifted
+        trainer.state.seen = Moments(trainer.mass_seen, unshifted)
         if shift is not None:
             trainer.use_shift(data.rows, shift)
         metric, rate = choose_metric(data, columns, trainer.settings)
@@ -167,7 +178,9 @@ class Schedule:
 def follow_stream(trainer: Trainer, data: Shard) -> None:
     """Set a step that is stable on these rows, and shorter with experience."""
     settings, state, earlier = trainer.settings, trainer.state, trainer.state.seen
-    state.seen = data.moments() if earlier is None else merge_moments(earlier, data.moments())
+    state.seen = (
+        column_moments(data) if earlier is None else merge_moments(earlier, column_moments(data))
+    )
     _, columns = state.seen
     shift = far_offsets(columns, data.dtype) if settings.fit_intercept else None
     if shift is not None:
@@ -175,10 +188,10 @@ def follow_stream(trainer: Trainer, data: Shard) -> None:
         trainer.use_shift(data.rows, shift)
     trainer.metric = metric = standardise(columns, settings, data.sparse)
     if earlier is not None:
-        _, old = earlier
+        old = earlier.columns
         old = old if shift is None else old.shifted(shift)
         _keep_standardised(trainer, standardise(old, settings, data.sparse), metric)
-    length = float(data.row_norms((metric.mean, metric.scale), FLOAT64).mean())
+    length = float(data.rows.norms((metric.mean, metric.scale), FLOAT64).mean())
     batch = even_batch(settings, data.n_rows)
     curvature = sharpness(data, metric, 3) if batch > FEW_ROWS else length * (1 - 1 / batch)
     # Noise falls with the batch, and the floor lets the model follow a drifting stream.

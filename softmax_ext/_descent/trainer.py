@@ -9,9 +9,7 @@ from .._arrays.rows import Rows, refuse_non_finite
 from .._arrays.targets import INT64, Targets, table_masses
 from .._compiled import FLOAT64, linear
 from .._compiled.descriptors import Layer, Metric, Rule
-from .._data.shard import Columns
-
-Seen = tuple[float, Columns]  # the weight of some rows, and the statistics of their columns
+from .._data.columns import Moments
 
 
 class Settings(NamedTuple):
@@ -46,7 +44,7 @@ class State:
     coef: np.ndarray
     intercept: np.ndarray
     past: Progression
-    seen: Seen | None = None  # kept only by "auto"
+    seen: Moments | None = None  # kept only by "auto"
     history: dict[str, np.ndarray] = field(init=False)  # of the run, once it has an outcome
 
 

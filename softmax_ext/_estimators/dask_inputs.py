@@ -95,7 +95,7 @@ def distributed_training_set(X: Matrix, y: Matrix, weights: Matrix) -> tuple[Das
     make = dask.delayed(partial(call_on_chunk, _make_shard, (names, classes)), traverse=False)
     parts = zip(chunks.X, chunks.y, chunks.sample_weight, strict=True)
     shards = [make(part, start) for part, start in zip(parts, chunks.starts, strict=True)]
-    return DaskData(shards, chunks.starts).describe(), classes
+    return DaskData(shards, chunks.starts), classes
 
 
 def predict_lazily(model: BaseEstimator, X: Matrix, what: Prediction) -> da.Array:

@@ -15,6 +15,7 @@ from .._arrays.sparse import as_csr, is_sparse
 from .._arrays.targets import table_masses
 from .._compiled import FLOAT64
 from .._compiled.checks import is_readable
+from .._data.columns import class_masses
 from .._data.shard import Data, Shard
 from .labels import Matrix, check_y, class_weights, find_classes, make_targets
 
@@ -92,7 +93,7 @@ def rows_like(
 
 def weigh_classes(data: Held, classes: ndarray, class_weight: object) -> tuple[Held, ndarray]:
     """The data with its class weights, and each class's total weight."""
-    masses = data.gather(Shard.class_masses)
+    masses = data.gather(class_masses)
     if class_weight is not None:
         weights = class_weights(class_weight, classes, masses)
         data, masses = data.map(Shard.with_weights, weights), masses * weights

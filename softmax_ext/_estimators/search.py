@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
 from .._arrays.checks import check_integer
+from .._data.columns import class_masses
 from .._data.layout import count_outputs
 from .._data.shard import Shard
 from .._solver import Model, Outcome, Problem, Solution, trouble
@@ -184,7 +185,7 @@ class _Path:
 
     def __init__(self, data: Shard, fit_intercept: bool, solve: partial[Solution]) -> None:
         self.data, self.fit_intercept, self.solve = data, fit_intercept, solve
-        self.masses = data.class_masses()
+        self.masses = class_masses(data)
         self.problem: Problem | None = None
         self.change: Model | None = None  # from the last C but one to the last
         if not self.masses.any():

@@ -15,10 +15,11 @@ from .._arrays.frames import names_if_frame
 from .._arrays.rows import Rows, refuse_non_finite, rows_of
 from .._arrays.targets import Targets
 from .._compiled.descriptors import Rule
+from .._data.columns import Moments
 from .._data.layout import count_outputs
 from .._data.shard import Shard
 from .._descent.epochs import Epochs, OnePass, Stopping, rows_with_weight
-from .._descent.trainer import Progression, Seen, Settings, State
+from .._descent.trainer import Progression, Settings, State
 from . import inputs
 from .base import Callback, SoftmaxClassifier, check_start
 from .labels import check_y, class_weights, distinct_labels, find_classes, make_targets
@@ -84,7 +85,7 @@ class SoftmaxSGD(SoftmaxClassifier):
     """
 
     _progression: Progression | None = None
-    _moments_seen: Seen | None = None
+    _moments_seen: Moments | None = None
 
     def __init__(
         self,

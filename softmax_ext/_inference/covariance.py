@@ -14,6 +14,7 @@ from numpy import ndarray
 from .._arrays.rows import Rows, rows_of
 from .._arrays.targets import Targets, table_masses
 from .._compiled import FLOAT32, FLOAT64, algebra, linear
+from .._data.columns import gram_matrix
 from .._data.layout import by_class
 from .._data.shard import Shard
 from .._functions.losses import cross_entropy_grad
@@ -39,7 +40,7 @@ def independent_basis(objective: Objective, rows: Rows, names: Sequence[str]) ->
     rounding = _rounding_variances(objective, rows)[terms]
 
     def squares_and_noise(objective: Objective) -> tuple[ndarray, ndarray]:
-        gram = _part(objective.data.gather(Shard.gram), terms)
+        gram = _part(objective.data.gather(gram_matrix), terms)
         to_user = _to_users_terms(objective)
         return gram * (objective.scale / objective.mass), _product(to_user.T * rounding, to_user)
 

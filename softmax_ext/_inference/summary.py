@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from .._arrays.frames import columns_of, is_frame, to_array
 from .._arrays.targets import Targets
+from .._data.columns import class_masses
 from .._data.layout import by_class
 from .._data.shard import Shard
 from .._estimators.base import SoftmaxClassifier, check_start
@@ -204,5 +205,5 @@ def _count_observations(data: Shard, counts: bool) -> int:
         weights = data.targets.sample_weight, data.targets.class_weight
         by_row, by_class = (None if w is None else np.sign(w) for w in weights)
         used = Targets(table=data.targets.table, sample_weight=by_row, class_weight=by_class)
-        return round(Shard(data.rows, used, data.n_classes).class_masses().sum())
+        return round(class_masses(Shard(data.rows, used, data.n_classes)).sum())
     return data.n_rows if data.row_weights is None else int(np.count_nonzero(data.row_weights))

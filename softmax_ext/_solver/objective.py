@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._compiled import FLOAT32, FLOAT64
-from .._data.shard import Columns, Data, Position, Shard, merge_moments
+from .._data.columns import Columns, column_moments
+from .._data.curvature_cache import Position
+from .._data.shard import Data, Shard
 from .basis import NO_SHEARS, Basis, find_repeats, find_shears, in_basis
 from .penalty import Penalty
 from .point import Point
@@ -43,7 +45,7 @@ class Objective:
         self.design, self.penalty, self.basis = design, penalty, basis
         self.data, self.columns = design.data, design.columns
         if data is not None:
-            self.data, (_, self.columns) = data, data.gather(Shard.moments, merge=merge_moments)
+            self.data, self.columns = data, column_moments(data).columns
         self.shift, self.fit_intercept = design.shift, design.fit_intercept
         self.scale, self.mass, self.budget = design.scale, design.mass, design.budget
         self.shape = self.data.n_features + 1, design.n_outputs
@@ -69,7 +71,7 @@ class Objective:
 
     def on(self, data: Data) -> "Objective":
         """The same loss and penalty for other columns."""
-        _, columns = data.gather(Shard.moments, merge=merge_moments)
+        columns = column_moments(data).columns
         design = self.design._replace(data=data, columns=columns, shift=None)
         return Objective(design, self.penalty).untangled()
 

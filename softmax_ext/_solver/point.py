@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.shard import Position
+from .._data.curvature_cache import Position
 
 
 class Point(NamedTuple):

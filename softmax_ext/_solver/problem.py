@@ -8,8 +8,10 @@ import numpy as np
 import sklearn
 
 from .._compiled import FLOAT64, vectors
+from .._data.columns import recentre
+from .._data.curvature_cache import cache_row_bytes
 from .._data.layout import count_outputs
-from .._data.shard import Data, Shard, recentre
+from .._data.shard import Data, Shard
 from .l1.sharpening import minimise_l1
 from .newton import Iterate, Iterates, best_effort, minimise
 from .objective import Design, Objective
@@ -45,7 +47,7 @@ class Problem:
 
         budget = sklearn.get_config()["working_memory"] * 2**20 / 2
         # The probabilities are kept if they fit, and otherwise recomputed a block at a time.
-        cache = 4 * (data.n_classes + 2) * data.n_rows
+        cache = cache_row_bytes(data.n_classes) * data.n_rows
         cache = cache if cache <= 0.8 * budget else min(budget / 4, cache - 1)
         # A transposed copy of sparse X makes its gradient several times faster.
         copy = data.n_rows * (13 * data.per_row + 10 * data.n_classes)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._compiled import FLOAT64
-from .._data.shard import Columns, Data, Position, Shard, merge_moments
+from .._data.columns import Columns, column_moments
+from .._data.curvature_cache import Position
+from .._data.shard import Data, Shard
 from .point import Point
 from .vectors import EPSILON, dot, row_norms
 
@@ -45,7 +47,7 @@ class Rounding:
         widest, extent = self._crude_sizes
         if measured:
             doubts = self.data.map(Shard.with_doubts, point.at)
-            heft, extent = _heft_and_extent(*doubts.gather(Shard.moments, merge=merge_moments))
+            heft, extent = _heft_and_extent(*column_moments(doubts))
         else:
             heft = np.minimum(widest, math.sqrt(point.loss) * extent)
         errors = heft * (self.unit * heft[-1])
@@ -93,7 +95,7 @@ def _longest_square(shard: Shard) -> float:
     if not X.has_canonical_format:
         return math.inf
     return (
-        float(shard.row_norms((np.zeros(X.shape[1]), np.ones(X.shape[1])), FLOAT64).max())
+        float(shard.rows.norms((np.zeros(X.shape[1]), np.ones(X.shape[1])), FLOAT64).max())
         - 1
         + EPSILON
     )

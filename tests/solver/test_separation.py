@@ -18,6 +18,7 @@ from sklearn.model_selection import train_test_split
 import softmax_ext as sx
 from softmax_ext._arrays.rows import rows_of
 from softmax_ext._arrays.targets import Targets
+from softmax_ext._data.columns import class_masses
 from softmax_ext._data.shard import Shard
 from softmax_ext._solver import Outcome, Problem
 
@@ -278,7 +279,7 @@ def test_a_callback_that_stops_it_gets_no_warning():
 def test_an_observer_can_stop_as_soon_as_it_is_found():
     X, y = load_iris(return_X_y=True)
     data = Shard(rows_of(X), Targets(y.astype(np.int64), None), 3)
-    problem = Problem(data, data.class_masses(), True)
+    problem = Problem(data, class_masses(data), True)
     whole = problem.solve(np.inf, 0, 1e-6, 200)
     early = problem.solve(np.inf, 0, 1e-6, 200, observe=lambda s: s.separation is not None)
     assert (whole.outcome, early.outcome) == (Outcome.SEPARABLE, Outcome.STOPPED)

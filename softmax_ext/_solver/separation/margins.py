@@ -15,7 +15,8 @@ from ..._arrays.rows import Rows
 from ..._arrays.targets import Targets
 from ..._compiled import FLOAT64, linear
 from ..._compiled.descriptors import Layer, Prediction
-from ..._data.shard import Data, Shard, merge_moments
+from ..._data.columns import column_moments
+from ..._data.shard import Data, Shard
 from ..objective import Objective
 from ..penalty import Penalty
 from ..vectors import EPSILON, norm
@@ -67,7 +68,7 @@ class Judge:
 
 def loss_of(data: Data, like: Objective) -> Objective:
     """The unpenalised loss of other targets for an objective's rows."""
-    mass, columns = data.gather(Shard.moments, merge=merge_moments)
+    mass, columns = column_moments(data)
     n_outputs = like.shape[1] if data.n_classes == like.data.n_classes else 1
     design = like.design._replace(
         data=data, columns=columns, n_outputs=n_outputs, scale=1.0, mass=mass

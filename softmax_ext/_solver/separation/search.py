@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._data.columns import lightest_target
 from ..._data.shard import Shard
 from ..newton import minimise
 from ..objective import Objective
@@ -131,7 +132,7 @@ def _search(objective: Objective) -> Separation | None:
 
 def _has_light_targets(objective: Objective) -> bool:
     """Whether the fit could overlook some rows. They can make or break a separation even so."""
-    lightest = objective.data.gather(Shard.lightest_target, merge=min)
+    lightest = objective.data.gather(lightest_target, merge=min)
     return objective.scale * lightest < 1e-3
 
 

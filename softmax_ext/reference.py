@@ -15,10 +15,9 @@ from ._arrays import targets as _targets
 from ._arrays.checks import Axes
 from ._arrays.rows import rows_of
 from ._compiled import COMPUTED_IN, FLOAT64
-from ._compiled.checks import axis_bits, check_axis, check_temperature
+from ._compiled.checks import axis_bits, check_axis, check_temperature, check_writable, deliver
 from ._functions import updates as _updates
 from ._functions.linear_loss import LinearCrossEntropy, check_layer
-from ._functions.softmax import deliver
 
 Mask = ArrayLike | None
 Out = ndarray | None
@@ -40,7 +39,7 @@ def _axes(axis: Axes, ndim: int) -> tuple[int, ...]:
 
 def _result(wide: ArrayLike, dtype: np.dtype, out: Out) -> ndarray:
     if out is not None:
-        _checks.check_writable(out, "out", np.shape(wide), dtype)
+        check_writable(out, "out", np.shape(wide), dtype)
     return deliver(np.asarray(wide, dtype), out)
 
 

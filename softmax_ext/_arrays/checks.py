@@ -9,10 +9,8 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from .._compiled import COMPUTED_IN, FLOAT32
-from .._compiled.checks import check_integer as check_integer
-from .._compiled.checks import check_number as check_number
 from .._compiled.checks import is_readable
-from .frames import MatrixLike, frame_values, is_frame, to_array
+from .frames import Matrix, frame_values, is_frame, to_array
 
 Axes = int | tuple[int, ...] | None
 
@@ -31,7 +29,7 @@ def as_numbers(value: ArrayLike, name: str, cure: str = TO_FLOATS) -> ndarray:
     """The value as an array that the kernels can read, copied only if they could not."""
     if is_readable(value):
         return value
-    array: MatrixLike = value
+    array: Matrix = value
     if type(array) is not ndarray:
         if is_dask(array):
             raise TypeError(
@@ -56,7 +54,7 @@ def as_numbers(value: ArrayLike, name: str, cure: str = TO_FLOATS) -> ndarray:
 
 
 def as_logits(
-    value: MatrixLike, name: str, where: ArrayLike | None = None
+    value: Matrix, name: str, where: ArrayLike | None = None
 ) -> tuple[ndarray, ndarray | None]:
     """Logits, and a mask of their shape (or None) that is False where they count as -inf."""
     shown = None
@@ -76,37 +74,6 @@ def as_logits(
                 f"where has shape {mask.shape}, which does not broadcast to {name}'s {x.shape}"
             ) from None
     return x, mask if shown is None else mask & shown
-
-
-def check_switch(value: object, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
-
-
-def check_fraction(value: object, name: str) -> float:
-    fraction = check_number(value, name)
-    if fraction > 1:
-        raise ValueError(f"{name} must be between 0 and 1, not {fraction}")
-    return fraction
-
-
-def check_writable(array: object, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
-    if not isinstance(array, ndarray):
-        raise TypeError(
-            f"{name} is written in place, so it must be a NumPy array, not {type(array).__name__}"
-        )
-    if array.dtype != dtype:
-        raise TypeError(f"{name} must have dtype {dtype}, not {array.dtype}")
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
-    if not array.flags.writeable:
-        raise ValueError(f"{name} is read-only")
-    if 0 in array.strides and any(
-        step == 0 and size > 1 and array.size
-        for step, size in zip(array.strides, shape, strict=True)
-    ):
-        raise ValueError(f"{name} is a broadcast view, whose entries share memory")
 
 
 def check_pair(grad: ArrayLike, result: ArrayLike, name: str) -> tuple[ndarray, ndarray, np.dtype]:

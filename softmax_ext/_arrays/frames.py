@@ -12,8 +12,8 @@ from numpy import ndarray
 
 from .._compiled import COMPUTED_IN, FLOAT64
 
-#: A user's array, nested list, sparse matrix or frame, or a column of one. They share no type.
-MatrixLike: TypeAlias = Any
+#: A user's array, list, sparse matrix, frame, column or Dask collection. They share no type.
+Matrix: TypeAlias = Any
 
 
 class ColumnError(ValueError, TypeError):
@@ -41,7 +41,7 @@ def is_missing(value: object) -> bool:
     return value is None or not (same is True or same is np.True_)
 
 
-def column_names(frame: MatrixLike) -> list[Hashable]:
+def column_names(frame: Matrix) -> list[Hashable]:
     names = frame.column_names if _is_arrow(frame) else frame.columns
     return names if type(names) is list else names.tolist()
 
@@ -50,7 +50,7 @@ def names_if_frame(value: object) -> list[Hashable] | None:
     return column_names(value) if is_frame(value) else None
 
 
-def known_to_sklearn(frame: MatrixLike) -> MatrixLike:
+def known_to_sklearn(frame: Matrix) -> Matrix:
     """The frame as one whose column names scikit-learn reads, which a record batch is not."""
     if not _is_arrow(frame) or hasattr(frame, "to_batches"):
         return frame
@@ -59,22 +59,22 @@ def known_to_sklearn(frame: MatrixLike) -> MatrixLike:
     return pyarrow.Table.from_batches([frame])
 
 
-def take_rows(frame: MatrixLike, rows: ndarray) -> MatrixLike:
+def take_rows(frame: Matrix, rows: ndarray) -> Matrix:
     return frame.take(rows) if hasattr(type(frame), "take") else frame[rows]
 
 
-def to_array(value: MatrixLike) -> ndarray:
+def to_array(value: Matrix) -> ndarray:
     """`np.asarray`, which alone would fill the gaps in Arrow's categories with other values."""
     if type(value) is not list and _is_arrow(value) and _is_dictionary(value):
         value = value.cast(value.type.value_type)
     return np.asarray(value)
 
 
-def _is_dictionary(arrow_column: MatrixLike) -> bool:
+def _is_dictionary(arrow_column: Matrix) -> bool:
     return hasattr(getattr(arrow_column, "type", None), "index_type")
 
 
-def frame_values(frame: MatrixLike, name: str) -> MatrixLike:
+def frame_values(frame: Matrix, name: str) -> Matrix:
     """The numbers in a frame, with NaN for gaps: an array, or CSR if any column is sparse."""
     if hasattr(type(frame), "collect"):
         raise TypeError(f"{name} is a lazy frame; call .collect() on it")
@@ -89,7 +89,7 @@ def frame_values(frame: MatrixLike, name: str) -> MatrixLike:
     return np.array(columns).T if columns else np.empty((len(frame), 0))
 
 
-def _plain_values(frame: MatrixLike) -> ndarray | None:
+def _plain_values(frame: Matrix) -> ndarray | None:
     """All columns at once, often without a copy, if they are of the usual types."""
     dtypes = set(getattr(frame, "dtypes", ()))
     if not dtypes:
@@ -101,7 +101,7 @@ def _plain_values(frame: MatrixLike) -> ndarray | None:
     return None
 
 
-def columns_of(frame: MatrixLike) -> list[MatrixLike]:
+def columns_of(frame: Matrix) -> list[Matrix]:
     if _is_arrow(frame):
         return frame.columns
     if hasattr(type(frame), "get_columns"):
@@ -110,7 +110,7 @@ def columns_of(frame: MatrixLike) -> list[MatrixLike]:
     return [a.__arrow_array__() if hasattr(a.dtype, "pyarrow_dtype") else a for a in arrays]
 
 
-def _column_values(column: MatrixLike, subject: str) -> ndarray | _Entries:
+def _column_values(column: Matrix, subject: str) -> ndarray | _Entries:
     if not hasattr(column, "sp_values"):
         if (n_categories := _count_categories(column)) > 2:
             raise ColumnError(
@@ -128,7 +128,7 @@ def _column_values(column: MatrixLike, subject: str) -> ndarray | _Entries:
     return _Entries(column.sp_index.to_int_index().indices, _as_numbers(column.sp_values, subject))
 
 
-def _count_categories(column: MatrixLike) -> int:
+def _count_categories(column: Matrix) -> int:
     """0 for other columns, and for those of polars, whose categories are always text."""
     if not _is_arrow(column):
         return len(getattr(column, "categories", ()))
@@ -168,7 +168,7 @@ def _entries(column: ndarray | _Entries) -> _Entries:
     return _Entries(rows, column[rows])
 
 
-def _sparse_values(columns: list[ndarray | _Entries], n_rows: int) -> MatrixLike:
+def _sparse_values(columns: list[ndarray | _Entries], n_rows: int) -> Matrix:
     from scipy.sparse import csc_array
 
     rows, values = zip(*map(_entries, columns), strict=True)

@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, algebra, descriptors
 from .checks import as_numbers, is_dask
-from .frames import MatrixLike, frame_values, is_frame
+from .frames import Matrix, frame_values, is_frame
 from .sparse import as_csr, csr_arrays, is_sparse
 
 # Below this width, or above this density, sparse rows multiply faster as small dense copies.
@@ -23,38 +23,37 @@ class Rows(descriptors.Rows):
     __slots__ = ()
 
     @property
-    def n_rows(self) -> int:
-        if self.chosen is not None:
-            return len(self.chosen)
+    def n_stored(self) -> int:
         return len(self.values) if self.starts is None else len(self.starts) - 1
+
+    @property
+    def n_rows(self) -> int:
+        return self.n_stored if self.chosen is None else len(self.chosen)
+
+    @property
+    def positions(self) -> ndarray:
+        """Of the rows in use, among those stored."""
+        return np.arange(self.n_stored) if self.chosen is None else self.chosen
 
     @property
     def dtype(self) -> np.dtype:
         return COMPUTED_IN[self.values.dtype]
 
-    def matrix(self) -> MatrixLike:
+    def matrix(self) -> Matrix:
         """All stored rows, unshifted, as an array or a sparse array."""
         if self.starts is None:
             return self.values
         from scipy.sparse import csr_array
 
-        shape = len(self.starts) - 1, self.n_features
-        return csr_array((self.values, self.columns, self.starts), shape)
+        return csr_array((self.values, self.columns, self.starts), (self.n_stored, self.n_features))
 
     def with_transpose(self, n_classes: int) -> "Rows":
         """With by_column, from runs of rows short enough for their residuals to stay cached."""
-        X = self.matrix() if self.chosen is None else self.matrix()[self.chosen]
-        n_rows, n_features = X.shape
         # Every run visits every column, so it needs several values for each.
-        run = 2048 * (1 + max(2**18 // n_classes, 16 * n_features * n_rows // (X.nnz + 1)) // 2048)
-        kind = np.int32 if max(X.nnz, n_rows) < 2**31 else np.int64
-        values, places, starts = np.empty_like(X.data), np.empty(X.nnz, kind), [np.zeros(1, kind)]
-        for first in range(0, n_rows, run):
-            part, done = (X if run >= n_rows else X[first : first + run]).tocsc(), starts[-1][-1]
-            values[done : done + part.nnz], places[done : done + part.nnz] = part.data, part.indices
-            starts.append(part.indptr[1:].astype(kind) + done)
-        by_column = Rows(values, run, columns=places, starts=np.concatenate(starts), sparse=True)
-        return self._replace(by_column=by_column)
+        enough = 16 * self.n_features * self.n_stored // (len(self.values) + 1)
+        run = 2048 * (1 + max(2**18 // n_classes, enough) // 2048)
+        values, places, starts = algebra[self.dtype].transpose_runs(self, run)
+        return self._replace(by_column=Rows(values, run, places, starts, sparse=True))
 
     def norms(self, standard: Standard, dtype: np.dtype) -> ndarray:
         """The squared length of each row of [standardised X, 1]. Sparse rows are not centred."""
@@ -104,7 +103,7 @@ def pinned(array: ndarray) -> ndarray:
     return np.asarray(_Pin(array))
 
 
-def as_matrix(X: MatrixLike, name: str = "X") -> MatrixLike:
+def as_matrix(X: Matrix, name: str = "X") -> Matrix:
     """X as a two-dimensional array or CSR matrix."""
     if type(X) is not ndarray:
         if is_frame(X) and not is_dask(X):
@@ -117,7 +116,7 @@ def as_matrix(X: MatrixLike, name: str = "X") -> MatrixLike:
     return X
 
 
-def rows_of(X: MatrixLike, name: str = "X") -> Rows:
+def rows_of(X: Matrix, name: str = "X") -> Rows:
     """The rows of an array or a CSR matrix."""
     if isinstance(X, ndarray):
         return Rows(X, X.shape[1])

@@ -6,7 +6,8 @@ import numpy as np
 from numpy import ndarray
 
 from .._compiled import INT32, INT64
-from .frames import MatrixLike
+from .._compiled.checks import all_below, compressed_fits, is_index
+from .frames import Matrix
 
 
 def is_sparse(X: object) -> bool:
@@ -14,7 +15,7 @@ def is_sparse(X: object) -> bool:
     return sparse is not None and sparse.issparse(X)
 
 
-def as_csr(X: MatrixLike, name: str) -> MatrixLike:
+def as_csr(X: Matrix, name: str) -> Matrix:
     """A matrix of any format as CSR, which `csr_arrays` has yet to check."""
     if X.ndim != 2:
         raise ValueError(f"{name} is sparse, so it must have two dimensions, not shape {X.shape}")
@@ -31,10 +32,10 @@ def as_csr(X: MatrixLike, name: str) -> MatrixLike:
         raise ValueError(f"{name} is a corrupt sparse matrix: {error}") from None
 
 
-def csr_arrays(X: MatrixLike, name: str) -> tuple[ndarray, ndarray, ndarray]:
+def csr_arrays(X: Matrix, name: str) -> tuple[ndarray, ndarray, ndarray]:
     """A CSR matrix's values, columns and row starts. The last two are of one type."""
     values, columns, starts = X.data, X.indices, X.indptr
-    if values.ndim != 1 or not _compressed_fits(values, columns, starts, *X.shape):
+    if values.ndim != 1 or not compressed_fits(values, columns, starts, *X.shape):
         raise _corrupt(name)
     index_type = INT32 if columns.dtype == starts.dtype == INT32 else INT64
     n_stored = starts.item(-1)
@@ -49,54 +50,28 @@ def _corrupt(name: str) -> ValueError:
     return ValueError(f"{name} is a corrupt sparse matrix: its indices do not fit its shape")
 
 
-def _safe_to_convert(X: MatrixLike) -> bool:
+def _safe_to_convert(X: Matrix) -> bool:
     n_rows, n_columns = X.shape
     match X.format:
         case "csc":
-            return X.data.ndim == 1 and _compressed_fits(
+            return X.data.ndim == 1 and compressed_fits(
                 X.data, X.indices, X.indptr, n_columns, n_rows
             )
         case "bsr":
             if X.data.ndim != 3 or 0 in X.blocksize or np.remainder(X.shape, X.blocksize).any():
                 return False
             n_blocks = np.floor_divide(X.shape, X.blocksize).tolist()
-            return _compressed_fits(X.data, X.indices, X.indptr, *n_blocks)
+            return compressed_fits(X.data, X.indices, X.indptr, *n_blocks)
         case "coo":
             return all(
-                _is_index(index) and index.shape == X.data.shape and _all_below(index, limit)
+                is_index(index) and index.shape == X.data.shape and all_below(index, limit)
                 for index, limit in zip(X.coords, X.shape, strict=True)
             )
         case "dia":
             return (
-                _is_index(X.offsets) and X.data.ndim == 2 and len(set(X.offsets)) == len(X.data)
+                is_index(X.offsets) and X.data.ndim == 2 and len(set(X.offsets)) == len(X.data)
                 and len(X.offsets) == len(X.data)
             )  # fmt: skip
         case "lil":
             return len(X.rows) == n_rows and list(map(len, X.rows)) == list(map(len, X.data))
     return True  # SciPy checks a dictionary's keys as it converts them
-
-
-def _compressed_fits(
-    values: ndarray, indices: ndarray, starts: ndarray, n_runs: int, limit: int
-) -> bool:
-    return (
-        _is_index(indices)
-        and _is_index(starts)
-        and len(starts) == n_runs + 1
-        and starts.item(0) == 0
-        and starts.item(-1) <= min(len(values), len(indices))
-        and not np.count_nonzero(starts[1:] < starts[:-1])
-        and _all_below(indices[: starts.item(-1)], limit)
-    )
-
-
-def _is_index(array: ndarray) -> bool:
-    return array.ndim == 1 and array.dtype.kind in "iu"
-
-
-def _all_below(indices: ndarray, limit: int) -> bool:
-    """Whether all are from 0 to limit - 1."""
-    if indices.dtype != INT32 or limit > 2**31:
-        indices = indices.astype(INT64, copy=False)
-    # Read as unsigned, a negative index is a huge one, so that one pass finds both kinds.
-    return not len(indices) or int(indices.view(f"u{indices.itemsize}").max()) < limit

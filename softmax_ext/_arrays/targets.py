@@ -8,9 +8,10 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from .._compiled import FLOAT64, INT64, functions, vectors
+from .._compiled.checks import check_fraction, check_integer
 from .._compiled.descriptors import NO_LABEL
 from .._compiled.descriptors import Targets as Targets
-from .checks import as_numbers, check_fraction, check_integer, check_non_negative, first_entry
+from .checks import as_numbers, check_non_negative, first_entry
 
 Reduction = Literal["mean", "sum", "none"]
 Order = Literal["C", "F"]

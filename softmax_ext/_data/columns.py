@@ -8,6 +8,7 @@ from numpy import ndarray
 
 from .._arrays.rows import Standard, refuse_non_finite
 from .._compiled import COMPUTED_IN, FLOAT64, algebra, linear
+from .dense import symmetric
 from .shard import Data, Shard
 
 FAR = 16  # standard deviations from 0 at which a column's offset starts to cost precision
@@ -41,16 +42,16 @@ class Columns(NamedTuple):
         return np.zeros_like(self.mean), self.variance + self.mean**2
 
 
-class Moments(NamedTuple):
+class Survey(NamedTuple):
     mass: float  # the total weight of the rows
     columns: Columns
 
 
-def column_moments(data: Data) -> Moments:
-    return data.gather(_moments, merge=merge_moments)
+def survey(data: Data) -> Survey:
+    return data.gather(_survey_shard, merge=merge_surveys)
 
 
-def _moments(shard: Shard) -> Moments:
+def _survey_shard(shard: Shard) -> Survey:
     weights = shard.in_use(shard.row_weights)
     mass = shard.n_rows if weights is None else weights.sum()
     # Sums about one of the rows keep their precision, whatever the columns' offsets.
@@ -65,24 +66,24 @@ def _moments(shard: Shard) -> Moments:
         if not math.isfinite((variance + origin**2).sum() * max(mass, 1)):
             refuse_non_finite(shard.rows)
             raise ValueError("X has values so large that their squares overflow; scale it")
-    return Moments(mass, Columns(origin + mean, variance, origin + sums.low, origin + sums.high))
+    return Survey(mass, Columns(origin + mean, variance, origin + sums.low, origin + sums.high))
 
 
-def merge_moments(a: Moments, b: Moments) -> Moments:
+def merge_surveys(a: Survey, b: Survey) -> Survey:
     (mass_a, first), (mass_b, second) = a, b
     if not mass_a or not mass_b:
         return a if mass_a else b
     share, gap = mass_b / (mass_a + mass_b), second.mean - first.mean
     variance = (1 - share) * (first.variance + share * gap**2) + share * second.variance
     low, high = np.minimum(first.low, second.low), np.maximum(first.high, second.high)
-    return Moments(mass_a + mass_b, Columns(first.mean + share * gap, variance, low, high))
+    return Survey(mass_a + mass_b, Columns(first.mean + share * gap, variance, low, high))
 
 
 def gram_matrix(shard: Shard, standard: Standard | None = None, share: float = 1) -> ndarray:
     """The weighted Gram matrix of [X, 1]; from a share of the rows, as in `grams`, if given."""
     norms = None if standard is None or share >= 1 else shard.rows.norms(standard, FLOAT64)
     upper = algebra[FLOAT64].gram(shard.rows, shard.row_weights, norms=norms, row_share=share)
-    return np.triu(upper) + np.triu(upper, 1).T
+    return symmetric(upper)
 
 
 def class_masses(shard: Shard) -> ndarray:
@@ -122,11 +123,11 @@ def far_offsets(columns: Columns, dtype: np.dtype, data: Data | None = None) -> 
 
 def recentre(data: SomeData, allowed: bool) -> tuple[SomeData, Columns, ndarray | None]:
     """The data with any far offsets taken out as it is read, its statistics, and the offsets."""
-    columns = column_moments(data).columns
+    columns = survey(data).columns
     shift = far_offsets(columns, data.dtype, data) if allowed else None
     if shift is None:
         return data, columns, None
     data = data.map(Shard.with_shift, shift)
     if data.sparse:  # whose sums were about 0, and lost these columns' variance
-        return data, column_moments(data).columns, shift
+        return data, survey(data).columns, shift
     return data, columns.shifted(shift), shift

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
-from typing import Protocol, Self, TypeVar, TypeVarTuple
+from typing import NamedTuple, Protocol, Self, TypeVar, TypeVarTuple
 
 import numpy as np
 from numpy import ndarray
@@ -19,6 +19,16 @@ Result = TypeVar("Result")
 PerRow = TypeVar("PerRow", ndarray, ndarray | None)
 Task = Callable[["Shard", *Args], Result]  # a method of a shard, or a function of one
 Merge = Callable[[Result, Result], Result] | np.ufunc | None
+
+
+class Response(NamedTuple):
+    """To a step along a direction."""
+
+    product: ndarray  # of the Hessian and the direction, in the direction's type
+    reach: float  # the largest share that the step takes of a probability
+
+    def merge(self, other: "Response") -> "Response":
+        return Response(self.product + other.product, max(self.reach, other.reach))
 
 
 class Data(Protocol):
@@ -53,9 +63,7 @@ class Shard:
         self.rows, self.targets, self.n_classes, self.budget = rows, targets, n_classes, budget
         self.n_rows, self.n_features, self.sparse = rows.n_rows, rows.n_features, rows.sparse
         self.dtype = rows.values.dtype
-        self.per_row = float(self.n_features)
-        if rows.sparse and rows.starts is not None:
-            self.per_row = len(rows.values) / (len(rows.starts) - 1)
+        self.per_row = len(rows.values) / rows.n_stored if rows.sparse else float(self.n_features)
         self._cache = CurvatureCache(self.n_rows, n_classes, budget)
         self._norms: ndarray | None = None
 
@@ -141,12 +149,15 @@ class Shard:
         """
         losses = np.empty(self.n_rows)
         self._loss(self.rows, at, row_losses=losses)
-        doubts = np.zeros(self.rows._replace(chosen=None).n_rows)
-        doubts[slice(None) if self.rows.chosen is None else self.rows.chosen] = losses
+        doubts = np.zeros(self.rows.n_stored)
+        doubts[self.rows.positions] = losses
         masses = 1 if self.row_weights is None else self.row_weights
-        doubts = doubts.clip(max=at.scale * masses) ** power
-        targets = Targets(labels=np.zeros(len(doubts), INT64), sample_weight=doubts)
-        return Shard(self.rows, targets, self.n_classes)
+        return self.with_row_weights(doubts.clip(max=at.scale * masses) ** power)
+
+    def with_row_weights(self, weights: ndarray | None) -> "Shard":
+        """For sums in which the classes play no part. There is a weight for each stored row."""
+        targets = Targets(labels=np.zeros(self.rows.n_stored, INT64), sample_weight=weights)
+        return Shard(self.rows, targets, 2, self.budget)
 
     @cached_property
     def row_weights(self) -> ndarray | None:
@@ -159,6 +170,10 @@ class Shard:
         if weights is None or sample_weight is None:
             return sample_weight if weights is None else weights
         return weights * sample_weight
+
+    @property
+    def weights_in_use(self) -> ndarray:
+        return np.ones(self.n_rows) if self.row_weights is None else self.in_use(self.row_weights)
 
     def in_use(self, array: PerRow) -> PerRow:
         return array if array is None or self.rows.chosen is None else array[self.rows.chosen]
@@ -178,14 +193,8 @@ class Shard:
             refuse_non_finite(self.rows)
         return totals.loss, gradient, variances
 
-    def curvature(self, at: Position, direction: ndarray) -> ndarray:
-        """The Hessian times a direction, in the direction's type."""
-        product, _ = self._second_order(self.rows, at, direction.dtype, direction)
-        return product
-
-    def response(self, at: Position, step: ndarray) -> tuple[ndarray, float]:
-        """`curvature`, and the step's reach: the largest share that it takes of a probability."""
-        return self._second_order(self.rows, at, step.dtype, step)
+    def curvature(self, at: Position, direction: ndarray) -> Response:
+        return self._second_order(self.rows, at, direction.dtype, direction)
 
     def class_links(self, at: Position) -> ndarray:
         """Each row's mass * p[k] * p[m], summed by its likeliest class k: (classes, classes)."""
@@ -194,15 +203,13 @@ class Shard:
 
     def centroid_sums(self, at: Position, dtype: np.dtype) -> ndarray:
         """For each output, the sum of [x, 1] times its weight * p (1 - p)."""
-        sums, _ = self._second_order(self.rows, at, dtype)
-        return sums
+        return self._second_order(self.rows, at, dtype).product
 
     def square_sums(self, at: Position, dtype: np.dtype) -> ndarray | None:
         """The same for the squares of sparse rows, if the cache makes that cheap."""
         if self._cache_at(at) is None:
             return None
-        sums, _ = self._second_order(self._squared_rows, at, dtype)
-        return sums
+        return self._second_order(self._squared_rows, at, dtype).product
 
     @cached_property
     def _squared_rows(self) -> Rows:
@@ -228,13 +235,14 @@ class Shard:
 
     def _second_order(
         self, rows: Rows, at: Position, dtype: np.dtype, direction: ndarray | None = None
-    ) -> tuple[ndarray, float]:
+    ) -> Response:
         out = np.empty_like(at.theta if direction is None else direction, dtype)
-        return out, linear[dtype].curvature(
+        reach = linear[dtype].curvature(
             rows, self.targets, as_layer(at.theta), self.n_classes,
             scale=at.scale, damping=at.damping, cutoff=at.cutoff, cache=self._cache_at(at),
             direction=None if direction is None else as_layer(direction), out=as_layer(out),
         )  # fmt: skip
+        return Response(out, reach)
 
     def grams(
         self,
@@ -282,9 +290,8 @@ class Shard:
         if (whole := self._cache_at(at)) is not None:
             yield slice(None), self.rows, whole
             return
+        positions = self.rows.positions
         for block, cache in self._cache.blocks():
-            chosen = self.rows.chosen
-            chosen = np.arange(block.start, block.stop) if chosen is None else chosen[block]
-            rows = self.rows._replace(chosen=chosen, by_column=None)
+            rows = self.rows._replace(chosen=positions[block], by_column=None)
             self._loss(rows, at, cache=cache)
             yield block, rows, cache

@@ -7,18 +7,17 @@ import math
 
 import numpy as np
 
-from .._arrays.targets import INT64, Targets
 from .._compiled import FLOAT64, algebra
 from .._compiled.descriptors import Metric
 from .._data.columns import (
     Columns,
-    Moments,
+    Survey,
     class_masses,
-    column_moments,
     far_offsets,
     gram_matrix,
-    merge_moments,
+    merge_surveys,
     recentre,
+    survey,
 )
 from .._data.curvature_cache import Position
 from .._data.shard import Shard
@@ -57,15 +56,14 @@ def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
         rows = rows._replace(chosen=sample if rows.chosen is None else rows.chosen[sample])
     mass = rows.n_rows if weights is None else class_masses(data.with_rows(rows)).sum()
     # With two classes and no coefficients, the Hessian is a quarter of that matrix.
-    labels = np.zeros(data.n_rows if weights is None else len(weights), INT64)
-    probe = Shard(rows, Targets(labels=labels, sample_weight=weights), 2, math.inf)
+    probe = data.with_rows(rows).with_row_weights(weights).with_budget(math.inf, False)
     origin, largest = Position(np.zeros((data.n_features + 1, 1)), 4 / (mass or 1)), 0.0
     vector = np.random.default_rng(0).standard_normal(len(origin.theta)) + 0.5
     for _ in range(n_rounds):
         vector /= math.sqrt((vector**2).sum()) or 1
         vector[:-1] *= metric.scale
         vector[-1] -= (vector[:-1] * metric.mean).sum()
-        vector = probe.curvature(origin, vector[:, None])[:, 0]
+        vector = probe.curvature(origin, vector[:, None]).product[:, 0]
         vector[:-1] = (vector[:-1] - metric.mean * vector[-1]) * metric.scale
         largest = math.sqrt((vector**2).sum())
     return largest
@@ -131,7 +129,7 @@ class Schedule:
     def __init__(self, trainer: Trainer, data: Shard, n_epochs: int | None, longest: int) -> None:
         data, columns, shift = recentre(data, trainer.settings.fit_intercept)
         unshifted = columns if shift is None else columns.shifted(-shift)
-        trainer.state.seen = Moments(trainer.mass_seen, unshifted)
+        trainer.state.seen = Survey(trainer.mass_seen, unshifted)
         if shift is not None:
             trainer.use_shift(data.rows, shift)
         metric, rate = choose_metric(data, columns, trainer.settings)
@@ -178,9 +176,7 @@ class Schedule:
 def follow_stream(trainer: Trainer, data: Shard) -> None:
     """Set a step that is stable on these rows, and shorter with experience."""
     settings, state, earlier = trainer.settings, trainer.state, trainer.state.seen
-    state.seen = (
-        column_moments(data) if earlier is None else merge_moments(earlier, column_moments(data))
-    )
+    state.seen = survey(data) if earlier is None else merge_surveys(earlier, survey(data))
     _, columns = state.seen
     shift = far_offsets(columns, data.dtype) if settings.fit_intercept else None
     if shift is not None:

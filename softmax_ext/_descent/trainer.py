@@ -8,8 +8,9 @@ import numpy as np
 from .._arrays.rows import Rows, refuse_non_finite
 from .._arrays.targets import INT64, Targets, table_masses
 from .._compiled import FLOAT64, linear
+from .._compiled.checks import aligned_copy
 from .._compiled.descriptors import Layer, Metric, Rule
-from .._data.columns import Moments
+from .._data.columns import Survey
 
 
 class Settings(NamedTuple):
@@ -44,7 +45,7 @@ class State:
     coef: np.ndarray
     intercept: np.ndarray
     past: Progression
-    seen: Moments | None = None  # kept only by "auto"
+    seen: Survey | None = None  # kept only by "auto"
     history: dict[str, np.ndarray] = field(init=False)  # of the run, once it has an outcome
 
 
@@ -70,7 +71,7 @@ class Trainer:
         self.rows_seen, self.mass_seen = past.rows_seen + rows.n_rows, past.mass_seen + mass
         self.coef = np.asarray(coef).astype(dtype, "F" if rows.sparse else "C", copy=not in_place)
         if coef.size > 4096 and not rows.sparse:  # a smaller one does not repay another copy
-            self.coef = _on_cache_line(self.coef)
+            self.coef = aligned_copy(self.coef)
         self.intercept = state.intercept.astype(dtype)
         moments, steps = past.moments, past.steps
         shape = settings.n_moments, coef.size + len(coef)
@@ -135,12 +136,3 @@ class Trainer:
             f"Training diverged: the loss overflowed with learning_rate={rate}. Lower the "
             'learning rate, scale X, or use learning_rate="auto".'
         )
-
-
-def _on_cache_line(array: np.ndarray) -> np.ndarray:
-    """A copy that starts on one, so that fewer of the kernels' loads straddle two."""
-    room = np.empty(array.size + 16, array.dtype)
-    start = -room.__array_interface__["data"][0] % 64 // array.itemsize
-    aligned = room[start : start + array.size].reshape(array.shape)
-    aligned[...] = array
-    return aligned

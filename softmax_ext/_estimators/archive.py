@@ -94,8 +94,8 @@ def _state_of(model: BaseEstimator) -> dict[str, object]:
     state = fitted_part(vars(model))
     if getattr(model, "_progression", None) is not None:
         state["optimizer"] = model._progression._asdict()
-    if getattr(model, "_moments_seen", None) is not None:
-        mass, columns = model._moments_seen
+    if getattr(model, "_columns_seen", None) is not None:
+        mass, columns = model._columns_seen
         state["columns"] = {"mass": float(mass), **columns._asdict()}
     return state
 

@@ -11,16 +11,18 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from .._arrays.checks import as_numbers, check_switch, is_dask
+from .._arrays.checks import as_numbers, is_dask
+from .._arrays.frames import Matrix
 from .._arrays.rows import Rows
 from .._arrays.targets import INT64
 from .._compiled import FLOAT64, linear
+from .._compiled.checks import check_switch
 from .._compiled.descriptors import Layer, Prediction
 from .._data.layout import count_outputs
 from .._data.scoring import measure, precisions, refuse_logits
 from . import archive
 from .inputs import rows_like
-from .labels import Matrix, read_targets
+from .labels import read_targets
 
 Callback = Callable[[Any], object]  # is given the estimator, of whichever class
 

@@ -17,7 +17,8 @@ from dask.delayed import Delayed
 from numpy import ndarray
 
 from .._arrays.checks import as_numbers, is_dask
-from .labels import Matrix, length_error
+from .._arrays.frames import Matrix
+from .labels import length_error
 
 _SHUFFLE = re.compile(r"(?:diskshuffle|p2pshuffle|hashjoinp2p)-[0-9a-f]+")  # in the names of tasks
 

@@ -12,14 +12,14 @@ from numpy import ndarray
 from sklearn.base import BaseEstimator
 
 from .._arrays.checks import is_dask
-from .._arrays.frames import column_names, frame_values, is_frame
+from .._arrays.frames import Matrix, column_names, frame_values, is_frame
 from .._arrays.rows import rows_of
 from .._compiled.descriptors import Prediction
 from .._data.distributed import DaskData, call_on_chunk
 from .._data.shard import Shard
 from . import inputs
 from .chunks import Chunks, cut_alike
-from .labels import Matrix, check_y, distinct_labels, find_classes, in_class_order, read_targets
+from .labels import check_y, distinct_labels, find_classes, in_class_order, read_targets
 
 Names = list[object] | None  # of X's columns, if it is a frame
 
@@ -47,15 +47,11 @@ def _plain_y(classes: ndarray | None, y: Matrix) -> ndarray:
     return checked if classes is None else in_class_order(y, checked, classes)
 
 
-def _survey(chunks: Chunks, summarise: Callable[[ndarray], object]) -> tuple[Any, ...]:
+def _of_each_y(chunks: Chunks, summarise: Callable[[ndarray], object]) -> tuple[Any, ...]:
     # Unlike DaskData, this leaves no chunk of y on a cluster, to be paired later with rows of X
     # that another run of a shuffle has put in another order.
     call = dask.delayed(partial(call_on_chunk, summarise, ()), traverse=False)
     return dask.compute(*map(call, chunks.y, chunks.starts))
-
-
-def _kind_of_table(table: ndarray) -> tuple[bool, bool]:
-    return inputs.has_several_per_row(table), inputs.is_zeros_and_ones(table)
 
 
 def _require_columns(partition: Matrix, names: Names) -> None:
@@ -86,11 +82,9 @@ def distributed_training_set(X: Matrix, y: Matrix, weights: Matrix) -> tuple[Das
         y = checked if classes is None else in_class_order(y, checked, classes)
     chunks = cut_alike(X, y, weights, partial(_plain_y, classes))
     if classes is None:
-        classes = distinct_labels(np.concatenate(_survey(chunks, distinct_labels)))
-    else:
-        several, zeros_and_ones = zip(*_survey(chunks, _kind_of_table), strict=True)
-        if any(several) and all(zeros_and_ones):
-            raise ValueError(inputs.MULTI_LABEL)
+        classes = distinct_labels(np.concatenate(_of_each_y(chunks, distinct_labels)))
+    elif 1 < max(_of_each_y(chunks, inputs.most_ones_in_a_row)) < np.inf:
+        raise ValueError(inputs.MULTI_LABEL)
     inputs.refuse_too_many_classes(chunks.n_rows, X.shape[1], len(classes))
     make = dask.delayed(partial(call_on_chunk, _make_shard, (names, classes)), traverse=False)
     parts = zip(chunks.X, chunks.y, chunks.sample_weight, strict=True)

@@ -1,5 +1,6 @@
 """Checks what an estimator is given, and makes a training set of it."""
 
+import math
 import os
 from typing import Any, TypeVar
 
@@ -9,7 +10,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from .._arrays.checks import as_numbers, is_dask, is_masked_array
-from .._arrays.frames import column_names, frame_values, is_frame, known_to_sklearn, names_if_frame
+from .._arrays.frames import (
+    Matrix,
+    column_names,
+    frame_values,
+    is_frame,
+    known_to_sklearn,
+    names_if_frame,
+)
 from .._arrays.rows import Rows, lasting_rows, pinned, refuse_non_finite, rows_of
 from .._arrays.sparse import as_csr, is_sparse
 from .._arrays.targets import table_masses
@@ -17,7 +25,7 @@ from .._compiled import FLOAT64
 from .._compiled.checks import is_readable
 from .._data.columns import class_masses
 from .._data.shard import Data, Shard
-from .labels import Matrix, check_y, class_weights, find_classes, make_targets
+from .labels import check_y, class_weights, find_classes, make_targets
 
 Held = TypeVar("Held", Shard, Data)  # rows in this process, or anywhere
 
@@ -91,15 +99,20 @@ def rows_like(
     return rows
 
 
+def total_weight(weights: ndarray) -> float:
+    total = float(np.einsum("i->", weights))  # sum would warn
+    if not math.isfinite(total):
+        raise ValueError("sample_weight and class_weight overflow when added up; scale them down")
+    return total
+
+
 def weigh_classes(data: Held, classes: ndarray, class_weight: object) -> tuple[Held, ndarray]:
     """The data with its class weights, and each class's total weight."""
     masses = data.gather(class_masses)
     if class_weight is not None:
         weights = class_weights(class_weight, classes, masses)
         data, masses = data.map(Shard.with_weights, weights), masses * weights
-    if not np.isfinite(masses.sum()):
-        raise ValueError("sample_weight and class_weight overflow when added up; scale them down")
-    if not masses.any():
+    if not total_weight(masses):
         raise ValueError(
             "All weights are zero: sample_weight must have a non-zero entry that counts"
         )
@@ -125,14 +138,13 @@ def refuse_too_many_classes(n_rows: int, n_features: int, n_classes: int) -> Non
             )
 
 
-def has_several_per_row(table: ndarray) -> bool:
-    return bool(np.count_nonzero(table_masses(table, 1, "C") >= 2))
-
-
-def is_zeros_and_ones(table: ndarray) -> bool:
+def most_ones_in_a_row(table: ndarray) -> float:
+    """Or inf, unless the table holds only 0 and 1."""
     step = max(1, 2**16 // max(table.shape[1], 1))  # most other tables show it in the first block
     blocks = (table[start : start + step] for start in range(0, len(table), step))
-    return all(((block == 0) | (block == 1)).all() for block in blocks)
+    if not all(((block == 0) | (block == 1)).all() for block in blocks):
+        return math.inf
+    return float(table_masses(table, 1, "C").max(initial=0))
 
 
 def training_set(
@@ -141,7 +153,7 @@ def training_set(
     """The rows with their targets, safe from the fit's callback, and the classes."""
     rows = lasting_rows(rows_of(check_X(X)), copy_sparse=callback is not None)
     checked = check_y(y, rows.n_rows)
-    if checked.ndim == 2 and has_several_per_row(checked) and is_zeros_and_ones(checked):
+    if checked.ndim == 2 and 1 < most_ones_in_a_row(checked) < math.inf:
         raise ValueError(MULTI_LABEL)
     classes = find_classes(y, checked)
     refuse_too_many_classes(rows.n_rows, rows.n_features, len(classes))

@@ -3,7 +3,6 @@
 import numbers
 import warnings
 from collections.abc import Mapping
-from typing import Any, TypeAlias
 
 import numpy as np
 from numpy import ndarray
@@ -11,14 +10,12 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_array
 
 from .._arrays import frames
-from .._arrays.checks import as_numbers, check_non_negative, check_number, first_entry, is_dask
+from .._arrays.checks import as_numbers, check_non_negative, first_entry, is_dask
+from .._arrays.frames import Matrix
 from .._arrays.rows import rows_of
 from .._arrays.sparse import as_csr, is_sparse
 from .._arrays.targets import INT64, Targets, check_weights
-
-# A user's X, y or weights: an array, list, frame, series, sparse matrix or Dask collection.
-# Their libraries are optional, and share no type.
-Matrix: TypeAlias = Any
+from .._compiled.checks import check_number, small_classes, small_places
 
 
 def _as_array(y: Matrix, name: str) -> ndarray:
@@ -81,12 +78,6 @@ def _distinct_objects(labels: ndarray, name: str) -> ndarray:
     raise ValueError(f"{name} mixes labels of types {kinds}; convert them to one type")
 
 
-def _small_counts(labels: ndarray) -> bool:
-    """Whether they can index a table that stays in the cache."""
-    is_integer = labels.dtype.kind in "iu"
-    return is_integer and len(labels) > 0 and 0 <= labels.min() <= labels.max() < 2**16
-
-
 def _as_zero_or_one(labels: ndarray) -> ndarray:
     """NumPy sorts and searches booleans by their bytes, and any byte but 0 may stand for True."""
     return labels.view(np.uint8) != 0 if labels.dtype.kind == "b" else labels
@@ -100,8 +91,8 @@ def _has_fractions(classes: ndarray) -> bool:
 
 def distinct_labels(labels: ndarray, name: str = "y") -> ndarray:
     """The classes, in order."""
-    if _small_counts(labels):  # counting is many times quicker than sorting
-        return np.flatnonzero(np.bincount(labels.astype(np.intp, copy=False))).astype(labels.dtype)
+    if (classes := small_classes(labels)) is not None:
+        return classes
     if labels.dtype.kind in "OT":
         classes = _distinct_objects(labels, name)
     else:
@@ -140,14 +131,12 @@ def _names_of_classes(frame: Matrix, name: str) -> ndarray:
 
 def number_labels(labels: ndarray, classes: ndarray) -> ndarray:
     """Each label's place among the classes, or -1."""
+    if (places := small_places(labels, classes)) is not None:
+        return places
     kind = labels.dtype.kind
     # Objects may not be comparable, and searchsorted misreads long strings of StringDType.
     if kind == classes.dtype.kind and len(labels) > 32 and kind not in "OT":
         labels, classes = _as_zero_or_one(labels), _as_zero_or_one(classes)
-        if _small_counts(classes) and _small_counts(labels):
-            places = np.full(max(int(labels.max()), int(classes.max())) + 1, -1, INT64)
-            places[classes] = np.arange(len(classes))
-            return places.take(labels.astype(np.intp, copy=False))
         order = classes.argsort()
         found = order[classes.searchsorted(labels, sorter=order).clip(max=len(classes) - 1)]
         return np.where(classes[found] == labels, found, -1).astype(INT64, copy=False)

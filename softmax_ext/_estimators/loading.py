@@ -4,7 +4,7 @@ import math
 import os
 from typing import Any
 
-from .._data.columns import Columns, Moments
+from .._data.columns import Columns, Survey
 from .._descent.trainer import Progression
 from . import archive
 from .base import SoftmaxClassifier
@@ -55,7 +55,7 @@ def _build(saved: archive.Contents) -> SoftmaxClassifier:
         model._progression = Progression(**state["optimizer"])
     if "columns" in state:
         columns = state["columns"]
-        model._moments_seen = Moments(columns.pop("mass"), Columns(**columns))
+        model._columns_seen = Survey(columns.pop("mass"), Columns(**columns))
         if any(field.shape != state["coef_"].shape[1:] for field in columns.values()):
             raise ValueError("it is damaged: its column statistics do not match coef_")
     model.__dict__.update(archive.fitted_part(state))

@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from .._arrays.checks import check_fraction, check_integer, check_number, is_dask
+from .._arrays.checks import is_dask
+from .._arrays.frames import Matrix
+from .._compiled.checks import check_fraction, check_integer, check_number
 from .._data.shard import Data
 from .._solver import Problem, Solution, trouble
 from .base import Callback, SoftmaxClassifier
 from .inputs import describe_features, training_set, weigh_classes
-from .labels import Matrix
 from .progress import Progress
 
 

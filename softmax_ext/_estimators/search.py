@@ -9,7 +9,8 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
-from .._arrays.checks import check_integer
+from .._arrays.frames import Matrix
+from .._compiled.checks import check_integer
 from .._data.columns import class_masses
 from .._data.layout import count_outputs
 from .._data.shard import Shard
@@ -17,7 +18,6 @@ from .._solver import Model, Outcome, Problem, Solution, trouble
 from .base import Callback
 from .fold_scoring import FoldScorer, Scorer
 from .inputs import describe_features, training_set, weigh_classes
-from .labels import Matrix
 from .progress import Progress
 from .regression import NewtonClassifier, SoftmaxRegression, check_C
 

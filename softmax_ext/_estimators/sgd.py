@@ -1,6 +1,5 @@
 """Softmax regression, trained by gradient steps."""
 
-import math
 import warnings
 from functools import lru_cache
 from typing import Any, Literal, Self
@@ -10,12 +9,12 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from .._arrays.checks import check_fraction, check_integer, check_number, check_switch
-from .._arrays.frames import names_if_frame
+from .._arrays.frames import Matrix, names_if_frame
 from .._arrays.rows import Rows, refuse_non_finite, rows_of
 from .._arrays.targets import Targets
+from .._compiled.checks import check_fraction, check_integer, check_number, check_switch
 from .._compiled.descriptors import Rule
-from .._data.columns import Moments
+from .._data.columns import Survey
 from .._data.layout import count_outputs
 from .._data.shard import Shard
 from .._descent.epochs import Epochs, OnePass, Stopping, rows_with_weight
@@ -85,7 +84,7 @@ class SoftmaxSGD(SoftmaxClassifier):
     """
 
     _progression: Progression | None = None
-    _moments_seen: Moments | None = None
+    _columns_seen: Survey | None = None
 
     def __init__(
         self,
@@ -124,11 +123,11 @@ class SoftmaxSGD(SoftmaxClassifier):
 
     def fit(
         self,
-        X: Any,
+        X: Matrix,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
-        X_val: Any = None,
+        X_val: Matrix = None,
         y_val: ArrayLike | None = None,
         coef_init: ArrayLike | None = None,
         intercept_init: ArrayLike | None = None,
@@ -177,7 +176,7 @@ class SoftmaxSGD(SoftmaxClassifier):
 
     def partial_fit(
         self,
-        X: Any,
+        X: Matrix,
         y: ArrayLike,
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
@@ -202,7 +201,7 @@ class SoftmaxSGD(SoftmaxClassifier):
                 _require_same_classes(classes, known)
             coef, intercept, _ = self._layer()
             past = self._progression or self._beginning()
-            start = State(settings, known, coef, intercept, past, self._moments_seen)
+            start = State(settings, known, coef, intercept, past, self._columns_seen)
         else:
             rows = rows_of(inputs.check_X(X))
             checked = check_y(y, rows.n_rows)
@@ -215,7 +214,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         mass: float = len(checked)
         if sample_weight is not None or self.class_weight is not None or targets.labels is None:
             data = Shard(rows, targets, len(known))
-            mass, rows = _total_weight(data), rows_with_weight(data).rows
+            mass, rows = inputs.total_weight(data.weights_in_use), rows_with_weight(data).rows
         if mass:
             self._train(OnePass(start, rows, targets, mass), features)
         elif features is not None:  # a first call still settles the classes and the features
@@ -239,7 +238,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         fitted = {
             "classes_": state.classes, "coef_": state.coef, "intercept_": state.intercept,
             "n_iter_": len(state.history["loss"]), "history_": state.history,
-            "_progression": state.past, "_moments_seen": state.seen,
+            "_progression": state.past, "_columns_seen": state.seen,
         }  # fmt: skip
         if features is None:
             self.__dict__.update(fitted)
@@ -319,14 +318,6 @@ def _check_settings(
         fit_intercept=check_switch(fit_intercept, "fit_intercept"),
         shuffle=check_switch(shuffle, "shuffle"),
     )
-
-
-def _total_weight(data: Shard) -> float:
-    weights = data.row_weights
-    total = data.n_rows if weights is None else float(np.einsum("i->", weights))  # sum would warn
-    if not math.isfinite(total):
-        raise ValueError("sample_weight and class_weight overflow when added up; scale them down")
-    return total
 
 
 def _as_array(classes: object) -> np.ndarray:

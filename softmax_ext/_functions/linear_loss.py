@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays.checks import as_numbers
-from .._arrays.frames import MatrixLike
+from .._arrays.frames import Matrix
 from .._arrays.rows import Rows, as_matrix, rows_of
 from .._arrays.targets import Reduction, check_targets
 from .._compiled import COMPUTED_IN, FLOAT32, functions, linear
@@ -26,7 +26,7 @@ class LinearCrossEntropy(NamedTuple):
 
 
 def linear_cross_entropy(
-    X: MatrixLike,
+    X: Matrix,
     coef: ArrayLike,
     target: ArrayLike,
     *,
@@ -92,8 +92,8 @@ def linear_cross_entropy(
 
 
 def check_layer(
-    X: MatrixLike, coef: ArrayLike, intercept: ArrayLike | None
-) -> tuple[MatrixLike, np.ndarray, np.ndarray | None, np.dtype]:
+    X: Matrix, coef: ArrayLike, intercept: ArrayLike | None
+) -> tuple[Matrix, np.ndarray, np.ndarray | None, np.dtype]:
     """The checked arrays, and the type of the results."""
     X, coef = as_matrix(X), as_numbers(coef, "coef")
     if coef.ndim != 2 or coef.shape[1] != X.shape[1]:

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._arrays.checks import as_logits
 from .._arrays.targets import Order, Reduction, check_labels, check_targets
 from .._compiled import COMPUTED_IN, FLOAT64, functions, vectors
-from .._compiled.checks import check_axis, is_readable
-from .softmax import deliver, usable_output
+from .._compiled.checks import check_axis, deliver, is_readable, usable_output
 
 _IGNORED = -100
 _DEFAULTS = -1, 1.0, 0.0, _IGNORED, "mean"

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from .._arrays.checks import Axes, as_logits, check_pair, check_writable
+from .._arrays.checks import Axes, as_logits, check_pair
 from .._compiled import COMPUTED_IN, functions
-from .._compiled.checks import is_like, is_readable
+from .._compiled.checks import deliver, is_like, is_readable, usable_output
 
 # Each function hands a usual call straight to its kernel, which checks the axis and temperature.
 
@@ -201,33 +200,3 @@ def _backward(
     grad, y, dtype = check_pair(grad, y, "log_probs" if log else "probs")
     direct = usable_output(out, dtype, (grad, y), ())
     return deliver(functions[dtype].backward(grad, y, axis, temperature, log=log, out=direct), out)
-
-
-def usable_output(
-    out: ndarray | None,
-    dtype: np.dtype,
-    replaceable: tuple[ndarray, ...],
-    needed: tuple[ndarray | None, ...],
-) -> ndarray | None:
-    """Check `out`, and return it if a kernel may write there as it goes.
-
-    A kernel may overwrite a `replaceable` input entry for entry, but must leave the rest.
-    """
-    if out is None:
-        return None
-    check_writable(out, "out", replaceable[0].shape, dtype)
-    for array in (*(a for a in replaceable if not _same_entries(a, out)), *needed):
-        if array is not None and np.may_share_memory(array, out):
-            return None
-    return out if out.flags.aligned else None
-
-
-def _same_entries(a: ndarray, b: ndarray) -> bool:
-    return a is b or (np.may_share_memory(a, b) and a.__array_interface__ == b.__array_interface__)
-
-
-def deliver(result: ndarray, out: ndarray | None) -> ndarray:
-    if out is None or out is result:
-        return result
-    out[...] = result
-    return out

@@ -7,9 +7,9 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from .._arrays.checks import as_numbers, check_integer, check_number, check_writable
+from .._arrays.checks import as_numbers
 from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, vectors
-from .._compiled.checks import is_readable
+from .._compiled.checks import check_integer, check_number, check_writable, is_readable
 from .._compiled.descriptors import Rule
 
 

@@ -13,14 +13,14 @@ from numpy import ndarray
 
 from .._arrays.rows import Rows, rows_of
 from .._arrays.targets import Targets, table_masses
-from .._compiled import FLOAT32, FLOAT64, algebra, linear
+from .._compiled import FLOAT32, FLOAT64, algebra
 from .._data.columns import gram_matrix
+from .._data.dense import dot, product, symmetric
 from .._data.layout import by_class
 from .._data.shard import Shard
 from .._functions.losses import cross_entropy_grad
 from .._solver.objective import Objective, Point
 from .._solver.preconditioners import class_pairs
-from .._solver.vectors import dot
 from .report import printable
 
 # The least eigenvalues of a matrix of sums over rows, once it is scaled to a unit diagonal:
@@ -42,7 +42,7 @@ def independent_basis(objective: Objective, rows: Rows, names: Sequence[str]) ->
     def squares_and_noise(objective: Objective) -> tuple[ndarray, ndarray]:
         gram = _part(objective.data.gather(gram_matrix), terms)
         to_user = _to_users_terms(objective)
-        return gram * (objective.scale / objective.mass), _product(to_user.T * rounding, to_user)
+        return gram * (objective.scale / objective.mass), product(to_user.T * rounding, to_user)
 
     squares, noise = squares_and_noise(objective)
     if _is_definite(squares - noise, COMFORTABLE):
@@ -120,11 +120,10 @@ class Curvature:
         freedom.put(self.places, np.sqrt(self.inverse.diagonal()))
         sizes = objective.rounding.at(self.point, measured=False)
         hidden = dot(sizes.errors, freedom.sum(axis=1)) * dot(sizes.extent, freedom.max(axis=1))
-        _, reach = objective.response(self.point, self.step)
-        return reach + hidden < NEAR
+        return objective.response(self.point, self.step).reach + hidden < NEAR
 
     def optimum(self) -> ndarray:
-        return self.point.theta + self.objective.as_move(self.step)
+        return self.point.theta + self.objective.basis.as_move(self.step)
 
 
 def covariance(near: Curvature, names: Sequence[str], *, robust: bool, counts: bool) -> ndarray:
@@ -196,7 +195,8 @@ def _score_products(
     targets = Targets(table=table, sample_weight=weights, class_weight=squares)
     means = _row_products(shard.rows, targets, point, others, _terms(objective))
     parts = np.multiply(table.T, weights, order="C") * squares[:, None]
-    grams = [_gram(shard.rows, parts[k] * parts[m]) for k, m in class_pairs(shard.n_classes)]
+    pairs = class_pairs(shard.n_classes)
+    grams = [algebra[FLOAT64].gram(shard.rows, parts[k] * parts[m]) for k, m in pairs]
     return means + _assembled(np.array(grams), objective, others)
 
 
@@ -212,17 +212,12 @@ def _row_products(
         X = np.c_[X, np.ones(len(X))]
         target = np.asarray(part.labels if part.table is None else part.table)
         _, residuals = cross_entropy_grad(
-            _product(X, theta), target, reduction="sum",
+            product(X, theta), target, reduction="sum",
             class_weight=part.class_weight, sample_weight=part.sample_weight,
         )  # fmt: skip
         scores = np.einsum("ik,ij->ikj", residuals.take(others, 1), X.take(terms, 1))
-        total += _gram(rows_of(scores.reshape(len(X), size)))
-    return _symmetric(total[:-1, :-1])
-
-
-def _gram(rows: Rows, weights: ndarray | None = None) -> ndarray:
-    """The weighted Gram matrix of [X, 1], of which only the upper triangle is filled."""
-    return algebra[FLOAT64].gram(rows, weights)
+        total += algebra[FLOAT64].gram(rows_of(scores.reshape(len(X), size)), None)
+    return symmetric(total[:-1, :-1])
 
 
 # From the solver's layout to the user's.
@@ -243,12 +238,12 @@ def _places(objective: Objective, others: ndarray) -> ndarray:
 def _assembled(grams: ndarray, objective: Objective, others: ndarray) -> ndarray:
     """The matrix that a Gram matrix for each pair of classes makes."""
     [upper] = algebra[FLOAT64].assemble(grams, objective.shape[1], None)
-    return _part(_symmetric(upper), _places(objective, others))
+    return _part(symmetric(upper), _places(objective, others))
 
 
 def _to_users_terms(objective: Objective) -> ndarray:
     """The matrix that turns one class's coefficients in the basis into the user's."""
-    matrix = objective.as_move(np.eye(objective.shape[0]))
+    matrix = objective.basis.as_move(np.eye(objective.shape[0]))
     if objective.shift is not None:
         matrix[-1] -= np.einsum("j,jk->k", objective.shift, matrix[:-1])
     return _part(matrix, _terms(objective))
@@ -257,27 +252,16 @@ def _to_users_terms(objective: Objective) -> ndarray:
 def _transformed(cov: ndarray, matrix: ndarray) -> ndarray:
     """The covariance after each class's coefficients are multiplied by the matrix."""
     for _ in range(2):
-        cov = _product(cov.reshape(-1, len(matrix)), matrix.T).reshape(cov.shape).T
+        cov = product(cov.reshape(-1, len(matrix)), matrix.T).reshape(cov.shape).T
     return (cov + cov.T) / 2
 
 
-# Dense algebra, on our own kernels, whose bits do not depend on any thread count.
-
-
-def _product(a: ndarray, b: ndarray) -> ndarray:
-    return linear[FLOAT64].matmul(a, b, np.empty((len(a), b.shape[1])))
-
-
 def _sandwich(bread: ndarray, filling: ndarray) -> ndarray:
-    return _product(_product(bread, filling), bread)
+    return product(product(bread, filling), bread)
 
 
 def _part(matrix: ndarray, lines: ndarray) -> ndarray:
     return matrix.take(lines, 0).take(lines, 1)
-
-
-def _symmetric(upper: ndarray) -> ndarray:
-    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
 
 
 def _is_definite(matrix: ndarray, least: float) -> bool:

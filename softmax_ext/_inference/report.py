@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.special
 
-from .._arrays.checks import check_number
+from .._compiled.checks import check_number
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,14 +7,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays.frames import columns_of, is_frame, to_array
+from .._arrays.frames import Matrix, columns_of, is_frame, to_array
 from .._arrays.targets import Targets
 from .._data.columns import class_masses
 from .._data.layout import by_class
 from .._data.shard import Shard
 from .._estimators.base import SoftmaxClassifier, check_start
 from .._estimators.inputs import weigh_classes
-from .._estimators.labels import Matrix, in_class_order, number_labels, read_targets
+from .._estimators.labels import in_class_order, number_labels, read_targets
 from .._solver import Model, Problem, describe, trouble
 from .covariance import Curvature, covariance, independent_basis
 from .report import Summary

@@ -13,10 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays.rows import rows_of
-from .._arrays.targets import INT64, Targets
 from .._compiled import FLOAT64, algebra, vectors
+from .._data.dense import EPSILON, symmetric
 from .._data.shard import Data, Shard
-from .vectors import EPSILON
 
 EXPLAINED = 1e-4  # the share of its square that a column must keep in order to stay
 FEW_TERMS = 4  # a mixture of so few columns is no accident, however few rows have weight
@@ -46,27 +45,31 @@ class Basis:
         self.shears = shears
         self.lines = np.unique(np.r_[shears.targets, shears.sources, n_features])  # of theta
         self.features, self.replaced = self.lines[:-1], np.unique(shears.targets)
-        targets, sources = (self.lines.searchsorted(lines) for lines in shears[:2])
+        targets, sources = map(self.lines.searchsorted, (shears.targets, shears.sources))
         self._forward = targets, sources, shears.factors
         self._backward = tuple(array[::-1].copy() for array in self._forward)
 
     def _apply(self, array: np.ndarray, *shears: np.ndarray) -> np.ndarray:
+        if self is AS_GIVEN:
+            return array
         result = array.copy()
         result[self.lines] = vectors[FLOAT64].shear(array[self.lines].astype(FLOAT64), *shears)
         return result
 
-    def new_coefficients(self, theta: np.ndarray) -> np.ndarray:
+    def as_direction(self, theta: np.ndarray) -> np.ndarray:
         targets, sources, factors = self._forward
         return self._apply(theta, sources, targets, -factors)
 
-    def old_coefficients(self, theta: np.ndarray) -> np.ndarray:
+    def as_move(self, theta: np.ndarray) -> np.ndarray:
+        """The change in theta that a direction stands for."""
         targets, sources, factors = self._backward
         return self._apply(theta, sources, targets, factors)
 
-    def new_slopes(self, slopes: np.ndarray) -> np.ndarray:
+    def as_gradient(self, slopes: np.ndarray) -> np.ndarray:
+        """From slopes along theta's own entries to slopes along directions."""
         return self._apply(slopes, *self._forward)
 
-    def old_slopes(self, slopes: np.ndarray) -> np.ndarray:
+    def as_slopes(self, slopes: np.ndarray) -> np.ndarray:
         targets, sources, factors = self._backward
         return self._apply(slopes, targets, sources, -factors)
 
@@ -81,12 +84,12 @@ class Basis:
         """|Tᵀ| on the lines: row j says how much of each old column is in the new column j."""
         return np.abs(vectors[FLOAT64].shear(np.eye(len(self.lines)), *self._forward))
 
-    def new_curvatures(self, curvatures: np.ndarray) -> np.ndarray:
+    def as_curvatures(self, curvatures: np.ndarray) -> np.ndarray:
         """The diagonal that a diagonal Hessian has in the new basis."""
-        return self._mix(self.recipes**2, curvatures)
+        return curvatures if self is AS_GIVEN else self._mix(self.recipes**2, curvatures)
 
     def old_errors(self, errors: np.ndarray) -> np.ndarray:
-        """Bounds on `old_slopes` of anything within these bounds."""
+        """Bounds on `as_slopes` of anything within these bounds."""
         targets, sources, factors = self._backward
         inverse = vectors[FLOAT64].shear(np.eye(len(self.lines)), targets, sources, -factors)
         return self._mix(np.abs(inverse), errors)
@@ -95,6 +98,9 @@ class Basis:
         result = array.copy()
         result[self.lines] = np.einsum("ij,jk->ik", matrix, array[self.lines])
         return result
+
+
+AS_GIVEN = Basis(NO_SHEARS, 0)  # the user's own columns, however many
 
 
 def find_shears(
@@ -112,7 +118,7 @@ def find_shears(
             break
         largest_first = np.argsort(-gram.diagonal()[:-1], kind="stable")
         order = np.r_[len(features), largest_first]
-        targets, sources, factors = _regress(gram + np.triu(gram, 1).T, order[free[order, 0]])
+        targets, sources, factors = _regress(gram, order[free[order, 0]])
         simple = np.ones(len(targets), bool)
         if ridge:
             # Any column is a mixture of as many others as there are rows. To replace it for
@@ -128,14 +134,12 @@ def find_shears(
 
 
 def _weight_sums(shard: Shard) -> tuple[float, float]:
-    weights = (
-        np.ones(shard.n_rows) if shard.row_weights is None else shard.in_use(shard.row_weights)
-    )
+    weights = shard.weights_in_use
     return float(weights.sum()), float((weights**2).sum()) + 1e-300
 
 
 def _sheared_gram(shard: Shard, features: np.ndarray, shears: Shears) -> np.ndarray:
-    """The upper triangle of the weighted Gram matrix of some columns and the intercept's."""
+    """The weighted Gram matrix of some columns and the intercept's."""
     weights = shard.in_use(shard.row_weights)
     basis = Basis(shears, shard.n_features) if len(shears.factors) else None
     total = np.zeros((len(features) + 1,) * 2)
@@ -145,7 +149,7 @@ def _sheared_gram(shard: Shard, features: np.ndarray, shears: Shears) -> np.ndar
             values[:, places] = basis.new_columns(values[:, places])[:-1].T
         part = None if weights is None else weights[block]
         total += algebra[FLOAT64].gram(rows_of(values), part)
-    return np.triu(total)
+    return symmetric(total)
 
 
 def _regress(gram: np.ndarray, order: np.ndarray, n_forced: int = 0) -> Shears:
@@ -184,7 +188,7 @@ def find_repeats(
         sound = (gram.diagonal() > 0) & ~np.isin(basis.lines, basis.replaced[left < SUSPECT])
         sound[-1] = fit_intercept
         order = np.r_[np.flatnonzero(sound)[::-1], basis.lines.searchsorted(suspects)]
-        targets, sources, factors = _regress(gram + np.triu(gram, 1).T, order, len(suspects))
+        targets, sources, factors = _regress(gram, order, len(suspects))
         more = Shears(basis.lines[targets], basis.lines[sources], factors)
         more = Shears(*(field[np.isin(more.targets, suspects)] for field in more))
         basis = Basis(basis.shears.then(more), data.n_features)
@@ -200,12 +204,11 @@ def _leftovers(shard: Shard, basis: Basis, shift: np.ndarray | None) -> np.ndarr
 
 def _with_even_errors(shard: Shard, basis: Basis, shift: np.ndarray | None) -> Shard:
     """Weighted so that no row's rounding errors count for more than another's."""
-    weights = np.zeros(shard.rows._replace(chosen=None).n_rows)
+    weights = np.zeros(shard.rows.n_stored)
     for stored, _, terms in _remains(shard, basis, shift):
         least = terms.min(axis=1, keepdims=True, initial=np.inf)
         weights[stored] = (least / terms).min(axis=0) ** 2
-    targets = Targets(labels=np.zeros(len(weights), INT64), sample_weight=weights)
-    return Shard(shard.rows, targets, shard.n_classes)
+    return shard.with_row_weights(weights)
 
 
 def _remains(
@@ -213,7 +216,7 @@ def _remains(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Positions of rows with weight, the sizes of their replaced columns, and of those's terms."""
     places = basis.lines.searchsorted(basis.replaced)
-    positions = np.arange(shard.n_rows) if shard.rows.chosen is None else shard.rows.chosen
+    positions = shard.rows.positions
     for block, values in shard.rows.blocks(basis.features):
         stored = positions[block]
         if shard.row_weights is not None:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._compiled import FLOAT64
+from .._data.dense import combine
 from .objective import Objective
 from .point import Point
 from .preconditioners import Ladder
 from .proof.certificate import NO_PROOF, Certificate, Proof, carried, relative
 from .steps import ROUNDING, Step, conjugate_gradients, line_search
-from .vectors import combine
 
 PATIENCE = 6  # steps in a row that gain nothing, and prove nothing better, before giving up
 
@@ -167,7 +167,7 @@ def _one_step_on(
     objective: Objective, point: Point, proof: Proof, step: Step, tol: float
 ) -> Iterate:
     """The step that gave a proof also gives a far better point, if the proof carries over."""
-    theta = combine(1, point.theta, 1, objective.as_move(step.direction))
+    theta = combine(1, point.theta, 1, objective.basis.as_move(step.direction))
     value = objective.value(theta)
     gap = carried(objective, point, proof, value).gap
     if value <= point.value * (1 + ROUNDING) and relative(gap, value) <= tol:

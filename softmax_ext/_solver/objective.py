@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .._compiled import FLOAT32, FLOAT64
-from .._data.columns import Columns, column_moments
+from .._data.columns import Columns, survey
 from .._data.curvature_cache import Position
-from .._data.shard import Data, Shard
-from .basis import NO_SHEARS, Basis, find_repeats, find_shears, in_basis
+from .._data.dense import dot
+from .._data.shard import Data, Response, Shard
+from .basis import AS_GIVEN, Basis, find_repeats, find_shears, in_basis
 from .penalty import Penalty
 from .point import Point
 from .rounding import Rounding
-from .vectors import dot
 
 # A column whose curvature outweighs the penalty's by more than this may, with others like it,
 # make a Hessian that float64 cannot factor.
@@ -40,12 +40,12 @@ class Objective:
     """scale * summed cross-entropy + the penalty. Given a basis, `data` is the design's in that."""
 
     def __init__(
-        self, design: Design, penalty: Penalty, basis: Basis | None = None, data: Data | None = None
+        self, design: Design, penalty: Penalty, basis: Basis = AS_GIVEN, data: Data | None = None
     ) -> None:
         self.design, self.penalty, self.basis = design, penalty, basis
         self.data, self.columns = design.data, design.columns
         if data is not None:
-            self.data, self.columns = data, column_moments(data).columns
+            self.data, self.columns = data, survey(data).columns
         self.shift, self.fit_intercept = design.shift, design.fit_intercept
         self.scale, self.mass, self.budget = design.scale, design.mass, design.budget
         self.shape = self.data.n_features + 1, design.n_outputs
@@ -56,6 +56,8 @@ class Objective:
         self.mean, self.variance = self.columns.spread(self.fit_intercept)
         self.squares = self.columns.variance + self.columns.mean**2
         self.row_square = float(self.squares.sum())
+        self._stiff_square = STIFF * penalty.strength / self.mass
+        self.has_stiff_features = self.row_square > self._stiff_square
         largest = partial(_features_above, self.squares, self._stiff_square, FIRST_LOOK)
         self.rounding = Rounding(self.data, self.columns, self.mass, largest)
         self.value_error = self.rounding.value_error
@@ -71,7 +73,7 @@ class Objective:
 
     def on(self, data: Data) -> "Objective":
         """The same loss and penalty for other columns."""
-        columns = column_moments(data).columns
+        columns = survey(data).columns
         design = self.design._replace(data=data, columns=columns, shift=None)
         return Objective(design, self.penalty).untangled()
 
@@ -82,14 +84,6 @@ class Objective:
         if self.row_square <= square:
             return np.empty(0, np.intp)
         return _features_above(self.squares, square, most)
-
-    @property
-    def _stiff_square(self) -> float:
-        return STIFF * self.penalty.strength / self.mass
-
-    @property
-    def has_stiff_features(self) -> bool:
-        return self.row_square > self._stiff_square
 
     def untangled(self, point: Point | None = None) -> "Objective":
         """This objective, in a better basis if it needs one for the rows in doubt at the point."""
@@ -105,9 +99,7 @@ class Objective:
         shears = find_shears(data, features, ridge, tangled, self.fit_intercept)
         if not len(shears.factors):
             return self
-        basis = Basis(
-            (self.basis.shears if self.basis else NO_SHEARS).then(shears), data.n_features
-        )
+        basis = Basis(self.basis.shears.then(shears), data.n_features)
         data, emptied = self.design.data, np.zeros(len(basis.replaced), bool)
         if not self.penalty.strength:  # nothing would keep it from fitting rounding errors
             basis, emptied = find_repeats(data, basis, self.shift, self.fit_intercept)
@@ -118,30 +110,13 @@ class Objective:
         """The size of a dense Hessian that fits in memory with its copies. 1024 always does."""
         return max(1024, math.isqrt(int(max(self.budget, 0)) // 32))
 
-    def as_move(self, direction: np.ndarray) -> np.ndarray:
-        """The change in theta that a direction stands for."""
-        return direction if self.basis is None else self.basis.old_coefficients(direction)
-
-    def as_direction(self, move: np.ndarray) -> np.ndarray:
-        return move if self.basis is None else self.basis.new_coefficients(move)
-
-    def as_gradient(self, slopes: np.ndarray) -> np.ndarray:
-        """From slopes along theta's own entries to slopes along directions."""
-        return slopes if self.basis is None else self.basis.new_slopes(slopes)
-
-    def as_slopes(self, gradient: np.ndarray) -> np.ndarray:
-        return gradient if self.basis is None else self.basis.old_slopes(gradient)
-
-    def as_curvatures(self, ridges: np.ndarray) -> np.ndarray:
-        return ridges if self.basis is None else self.basis.new_curvatures(ridges)
-
     # Derivatives.
 
     def evaluate(self, theta: np.ndarray, damping: float = 0.0) -> Point:
-        return self._evaluate(theta, Position(self.as_direction(theta), self.scale, damping))
+        return self._evaluate(theta, Position(self.basis.as_direction(theta), self.scale, damping))
 
     def value(self, theta: np.ndarray) -> float:
-        at = Position(self.as_direction(theta), self.scale)
+        at = Position(self.basis.as_direction(theta), self.scale)
         return self.data.gather(Shard.loss, at) + self.penalty.value(theta[:-1])
 
     def relaxed(self, point: Point, cutoff: float) -> Point:
@@ -155,20 +130,21 @@ class Objective:
         return Point(theta, at, value, loss, self._with_ridge(gradient, theta), variances)
 
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray:
-        product = self.data.gather(Shard.curvature, point.at, direction)
-        return self._with_ridge(product, self.as_move(direction))
+        return self._with_ridge(
+            self.response(point, direction).product, self.basis.as_move(direction)
+        )
 
-    def response(self, point: Point, step: np.ndarray) -> tuple[np.ndarray, float]:
-        """The loss's own Hessian times a step, and the step's reach."""
-        return self.data.gather(Shard.response, point.at, step, merge=_merge_responses)
+    def response(self, point: Point, step: np.ndarray) -> Response:
+        """Of the loss alone."""
+        return self.data.gather(Shard.curvature, point.at, step, merge=Response.merge)
 
     def _with_ridge(self, derivative: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        if self.basis is None:
+        if self.basis is AS_GIVEN:
             self.penalty.add_slope(derivative[:-1], theta[:-1])
         else:
             slopes = np.zeros_like(theta)
             self.penalty.add_slope(slopes[:-1], theta[:-1])
-            derivative += self.basis.new_slopes(slopes)
+            derivative += self.basis.as_gradient(slopes)
         if not self.fit_intercept:
             derivative[-1] = 0
         return derivative
@@ -227,12 +203,6 @@ class Objective:
 
 def _features_above(squares: np.ndarray, least: float, most: int) -> np.ndarray:
     features = np.flatnonzero(squares > least)
-    return (
-        features if len(features) <= most else np.sort(np.argsort(-squares, kind="stable")[:most])
-    )
-
-
-def _merge_responses(
-    a: tuple[np.ndarray, float], b: tuple[np.ndarray, float]
-) -> tuple[np.ndarray, float]:
-    return a[0] + b[0], max(a[1], b[1])
+    if len(features) <= most:
+        return features
+    return np.sort(np.argsort(-squares, kind="stable")[:most])

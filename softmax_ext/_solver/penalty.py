@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .vectors import combine, dot, norm
+from .._data.dense import combine, dot, norm
 
 
 class Penalty(NamedTuple):

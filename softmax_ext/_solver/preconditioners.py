@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._compiled import FLOAT32, algebra
+from .basis import AS_GIVEN
 from .objective import Objective
 from .point import Point
 
@@ -41,6 +42,7 @@ class Diagonal:
 
     def __init__(self, objective: Objective, dtype: np.dtype, cost: float) -> None:
         self.objective, self.dtype, self.cost = objective, dtype, cost
+        self.ridges = objective.ridges.astype(dtype)
 
     @cached_property
     def variance(self) -> np.ndarray:
@@ -50,10 +52,6 @@ class Diagonal:
         usual = np.median(variance[variance > 0]) if variance.any() else 1.0
         total = max(np.minimum(variance, 1000 * usual).sum(), usual)
         return (variance + 30 * total / self.objective.data.n_rows).astype(self.dtype)
-
-    @cached_property
-    def ridges(self) -> np.ndarray:
-        return self.objective.ridges.astype(self.dtype)
 
     def build(self, point: Point) -> None:
         self.point, self.diagonal = point, None
@@ -302,7 +300,9 @@ class Ladder:
     def exact(self) -> bool:
         """Whether the inverse gives Newton's step itself."""
         rung = self.main.rung
-        return rung is not None and rung.exact and self.main.fresh and not self.objective.basis
+        return (
+            rung is not None and rung.exact and self.main.fresh and self.objective.basis is AS_GIVEN
+        )
 
     def inverse(self, ridges: np.ndarray | None = None) -> Inverse:
         """The preconditioner, for the Hessian plus any further ridge on each coefficient."""
@@ -312,14 +312,17 @@ class Ladder:
         extra = self.dominant.inverse(ridges)
         return lambda right: inverse(right) + extra(right)
 
+    @property
+    def climbs(self) -> list[Climb]:
+        return [self.main] if self.dominant is None else [self.main, self.dominant]
+
     def patience(self) -> int:
         """The products to allow one solve before it is better to stop and climb."""
-        cost = min(self.main.next_cost, self.dominant.next_cost if self.dominant else math.inf)
-        return int(min(1000, 10 + max(min(cost, self.allowance), 0) / self.pass_cost))
+        cost = min(self.allowance, *(climb.next_cost for climb in self.climbs))
+        return int(min(1000, 10 + max(cost, 0) / self.pass_cost))
 
     def charge(self) -> None:
         """For one product with the Hessian."""
         self.allowance -= self.pass_cost
-        self.main.spent += self.pass_cost
-        if self.dominant is not None:
-            self.dominant.spent += self.pass_cost
+        for climb in self.climbs:
+            climb.spent += self.pass_cost

@@ -10,6 +10,7 @@ import sklearn
 from .._compiled import FLOAT64, vectors
 from .._data.columns import recentre
 from .._data.curvature_cache import cache_row_bytes
+from .._data.dense import EPSILON, norm
 from .._data.layout import count_outputs
 from .._data.shard import Data, Shard
 from .l1.sharpening import minimise_l1
@@ -23,7 +24,6 @@ from .separation.ridge_path import ridge_path
 from .separation.search import Lookout, Separation, simplest
 from .solution import Model, Outcome, Solution
 from .steps import FIRST_DAMPING
-from .vectors import EPSILON, norm
 
 
 class Problem:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .._compiled import FLOAT64
-from .._data.columns import Columns, column_moments
+from .._data.columns import Columns, survey
 from .._data.curvature_cache import Position
+from .._data.dense import EPSILON, dot, row_norms
 from .._data.shard import Data, Shard
 from .point import Point
-from .vectors import EPSILON, dot, row_norms
 
 
 class Sizes(NamedTuple):
@@ -30,14 +30,11 @@ class Rounding:
         self, data: Data, columns: Columns, mass: float, largest: Callable[[], np.ndarray]
     ) -> None:
         """`largest` gives the features whose errors are worth a closer look."""
-        self.data, self.columns, self.mass, self.largest = data, columns, mass, largest
+        self.data, self.largest = data, largest
         # A sum of n terms is taken to be right to √n ε times the sum of their sizes.
         self.unit = EPSILON * math.sqrt(data.n_rows + data.n_features)
+        self._crude_sizes = _heft_and_extent(mass, columns)
         self._sized: dict[bool, tuple[Position, Sizes]] = {}
-
-    @cached_property
-    def _crude_sizes(self) -> tuple[np.ndarray, np.ndarray]:
-        return _heft_and_extent(self.mass, self.columns)
 
     def at(self, point: Point, measured: bool) -> Sizes:
         """From X's statistics alone, or `measured` in a few passes, which discounts outliers."""
@@ -47,7 +44,7 @@ class Rounding:
         widest, extent = self._crude_sizes
         if measured:
             doubts = self.data.map(Shard.with_doubts, point.at)
-            heft, extent = _heft_and_extent(*column_moments(doubts))
+            heft, extent = _heft_and_extent(*survey(doubts))
         else:
             heft = np.minimum(widest, math.sqrt(point.loss) * extent)
         errors = heft * (self.unit * heft[-1])
@@ -91,18 +88,12 @@ def _heft_and_extent(mass: float, columns: Columns) -> tuple[np.ndarray, np.ndar
 
 def _longest_square(shard: Shard) -> float:
     """The largest square length of a sparse row; or inf, if an entry might be stored in parts."""
-    X = shard.rows.matrix()
-    if not X.has_canonical_format:
+    if not shard.rows.matrix().has_canonical_format:
         return math.inf
-    return (
-        float(shard.rows.norms((np.zeros(X.shape[1]), np.ones(X.shape[1])), FLOAT64).max())
-        - 1
-        + EPSILON
-    )
+    unchanged = np.zeros(shard.n_features), np.ones(shard.n_features)
+    return float(shard.rows.norms(unchanged, FLOAT64).max()) - 1 + EPSILON
 
 
 def _total_sizes(shard: Shard, features: np.ndarray) -> np.ndarray:
-    weights = shard.in_use(shard.row_weights)
-    assert weights is not None  # the rows' doubts
-    blocks = shard.rows.blocks(features)
+    weights, blocks = shard.weights_in_use, shard.rows.blocks(features)
     return np.sum([np.einsum("i,ij->j", weights[at], np.abs(values)) for at, values in blocks], 0)

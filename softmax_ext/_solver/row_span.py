@@ -9,13 +9,12 @@ import math
 import numpy as np
 
 from .._arrays.rows import rows_of
-from .._compiled import FLOAT64, linear
+from .._data.dense import EPSILON, norm, product, row_norms
 from .._data.shard import Shard
 from .newton import Iterate, Iterates, minimise
 from .objective import FIRST_LOOK, Objective
 from .point import Point
 from .preconditioners import MULTIPLY_ADD, dominant_features
-from .vectors import EPSILON, norm, row_norms
 
 BATCH = 32  # rows to orthogonalise against all earlier ones at once
 
@@ -48,28 +47,27 @@ class RowSpan:
     def __init__(self, objective: Objective, data: Shard) -> None:
         self.shape, self.ridge = objective.shape, float(objective.ridges.min())
         self.kept = dominant_features(objective)
-        if objective.basis is not None and len(objective.basis.features) < FIRST_LOOK:
+        if len(objective.basis.features) < FIRST_LOOK:
             self.kept = np.union1d(self.kept, objective.basis.features)
         self.others = np.setdiff1d(np.arange(data.n_features), self.kept)
         X = data.rows.take(slice(None), self.others)
         self.axes = _orthonormal(X)
-        Z = _product(X, self.axes.T)
-        self.skew = norm(_product(self.axes, self.axes.T) - np.eye(len(self.axes)))
-        lost = row_norms(X - _product(Z, self.axes)) + 2 * EPSILON * row_norms(X)
+        Z = product(X, self.axes.T)
+        self.skew = norm(product(self.axes, self.axes.T) - np.eye(len(self.axes)))
+        lost = row_norms(X - product(Z, self.axes)) + 2 * EPSILON * row_norms(X)
         self.lost = float(lost.max())  # the longest row of E
-        values = np.zeros((data.rows._replace(chosen=None).n_rows, len(self.kept) + Z.shape[1]))
-        stored = slice(None) if data.rows.chosen is None else data.rows.chosen
-        values[stored] = np.c_[data.rows.take(slice(None), self.kept), Z]
+        values = np.zeros((data.rows.n_stored, len(self.kept) + Z.shape[1]))
+        values[data.rows.positions] = np.c_[data.rows.take(slice(None), self.kept), Z]
         rows = rows_of(values)._replace(chosen=data.rows.chosen)
         self.objective = objective.on(data.with_rows(rows))
 
     def rotated(self, theta: np.ndarray) -> np.ndarray:
-        return np.r_[theta[self.kept], _product(self.axes, theta[self.others]), theta[-1:]]
+        return np.r_[theta[self.kept], product(self.axes, theta[self.others]), theta[-1:]]
 
     def unrotated(self, rotated: np.ndarray) -> np.ndarray:
         theta, n_kept = np.empty(self.shape), len(self.kept)
         theta[self.kept], theta[-1] = rotated[:n_kept], rotated[-1]
-        theta[self.others] = _product(self.axes.T, rotated[n_kept:-1])
+        theta[self.others] = product(self.axes.T, rotated[n_kept:-1])
         return theta
 
     def floor(self, iterate: Iterate) -> float:
@@ -79,18 +77,13 @@ class RowSpan:
         return max(iterate.value - iterate.gap, 0) * max(1 - 2 * moved - self.skew, 0)
 
 
-def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    out = np.zeros((len(a), b.shape[1]))
-    return linear[FLOAT64].matmul(a, b, out) if out.size else out
-
-
 def _orthonormal(X: np.ndarray) -> np.ndarray:
     """Orthonormal rows that span X's, by Gram-Schmidt in batches, each done twice."""
     axes, count = np.empty_like(X), 0
     for start in range(0, len(X), BATCH):
         batch = X[start : start + BATCH]
         for least in 0, 0.5:  # a unit vector that loses half its length again was only rounding
-            batch = batch - _product(_product(batch, axes[:count].T), axes[:count])
+            batch = batch - product(product(batch, axes[:count].T), axes[:count])
             batch = _orthonormal_few(batch, least)
         axes[count : count + len(batch)] = batch
         count += len(batch)

@@ -7,9 +7,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .._compiled import FLOAT64
+from .._data.dense import combine, dot
+from .basis import Basis
 from .point import Point
 from .preconditioners import Inverse, Ladder
-from .vectors import combine, dot
 
 ROUNDING = 4e-15  # the objective's own relative error, where nothing cancels
 
@@ -35,9 +36,10 @@ class Step(NamedTuple):
 class Smooth(Protocol):
     """What Newton's method needs of an objective."""
 
+    basis: Basis
+
     def evaluate(self, theta: np.ndarray, damping: float) -> Point: ...
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray: ...
-    def as_move(self, direction: np.ndarray) -> np.ndarray: ...
     def value_error(self, point: Point) -> float: ...
 
 
@@ -91,7 +93,7 @@ def line_search(objective: Smooth, start: Point, step: Step, longest: float) -> 
         return None
     progress = step.gain / start.value
     wanted = min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 3e-3 else 0.0
-    noise, move = ROUNDING * start.value, objective.as_move(step.direction)
+    noise, move = ROUNDING * start.value, objective.basis.as_move(step.direction)
     best, length = None, 1.0
     low, high = (0.0, start.value, step.slope), None  # (length, value, slope) around the minimum
     for _ in range(40):

@@ -10,9 +10,13 @@ import math
 import numbers
 import operator
 
+import numpy as np
 from numpy.exceptions import AxisError
 
 cnp.import_array()
+
+include "boundary/indices.pxi"
+include "boundary/outputs.pxi"
 
 
 cdef bint _is_readable(value) noexcept:
@@ -62,6 +66,19 @@ cdef double _check_number(value, name, bint positive, double below) except -1:
 def check_number(value, name, *, bint positive=False, double below=math.inf):
     """A number from 0 (unless it must be positive) up to, but not including, `below`."""
     return _check_number(value, name, positive, below)
+
+
+def check_fraction(value, name):
+    cdef double fraction = _check_number(value, name, False, INFINITY)
+    if fraction > 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {fraction}")
+    return fraction
+
+
+def check_switch(value, name):
+    if not isinstance(value, (bool, np.bool_)):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 cpdef double check_temperature(temperature, int itemsize) except -1:

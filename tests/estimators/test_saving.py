@@ -232,3 +232,10 @@ def test_version_1_files_still_open(name):
         assert model.partial_fit(X, y).loss(X, y) < expected["loss"]
     else:
         assert model.gap_ == np.inf
+
+
+def test_a_subclass_is_refused_since_load_could_not_restore_it(tmp_path):
+    model = type("Mine", (sx.SoftmaxRegression,), {})().fit([[0], [1]], [0, 1])
+    with pytest.raises(TypeError, match="subclass Mine"):
+        model.save(tmp_path / "model.npz")
+    assert not list(tmp_path.iterdir())

@@ -9,11 +9,11 @@ steps whole as the width shrinks.
 
 import numpy as np
 
+from ..._data.dense import dot
 from ..objective import Objective
 from ..point import Point
 from ..preconditioners import Inverse, Ladder
 from ..steps import Shortfall, Step, conjugate_gradients
-from ..vectors import dot
 
 
 class Barrier:
@@ -29,7 +29,7 @@ class Barrier:
     ) -> None:
         """Without `signs`, the curvature is the barrier's own, which keeps the slopes inside."""
         self.objective, self.width, self.lasso = objective, width, objective.penalty.lasso
-        self.as_move, self.value_error = objective.as_move, objective.value_error
+        self.basis, self.value_error = objective.basis, objective.value_error
         coef = point.theta[:-1]
         radius = np.sqrt(coef * coef + width**2)
         gain = self.lasso / (radius + width)
@@ -54,18 +54,18 @@ class Barrier:
         rounding = width / (radius + np.abs(coef)) - np.log(radius / (2 * width) + 0.5)
         value = point.value + self.lasso * width * float(rounding.sum())
         np.divide(self.lasso * coef, radius + width, out=slopes[:-1])
-        gradient = point.gradient + self.objective.as_gradient(slopes)
+        gradient = point.gradient + self.basis.as_gradient(slopes)
         return Point(point.theta, point.at, value, point.loss, gradient, point.variances, point)
 
     def evaluate(self, theta: np.ndarray, damping: float) -> Point:
         return self.soften(self.objective.evaluate(theta, damping))
 
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray:
-        move = self.as_move(direction)
+        move = self.basis.as_move(direction)
         pull = self.ridges * move
         if self.shares is not None:
             pull -= self.curvatures * _row_dots(self.shares, move)
-        return self.objective.hessian_times(point, direction) + self.objective.as_gradient(pull)
+        return self.objective.hessian_times(point, direction) + self.basis.as_gradient(pull)
 
     def step(
         self,
@@ -79,22 +79,22 @@ class Barrier:
         """Newton's step for the model, from its own point or one near it."""
         objective, shares = self.objective, self.shares
         if shares is None:
-            model = point._replace(gradient=point.gradient + objective.as_gradient(self.slopes))
+            model = point._replace(gradient=point.gradient + self.basis.as_gradient(self.slopes))
             return conjugate_gradients(self, model, ladder, inverse, enough, shortfall, accuracy)
         tilts = (self.slopes + objective.penalty.ridge * point.theta).sum(axis=1, keepdims=True)
         tilts[-1] = 0
-        gradient = point.gradient + objective.as_gradient(self.slopes - shares * tilts)
+        gradient = point.gradient + self.basis.as_gradient(self.slopes - shares * tilts)
         gradient -= gradient.sum(axis=1, keepdims=True) / shares.shape[1]  # only rounding errors
         model = point._replace(gradient=gradient)
         step = conjugate_gradients(self, model, ladder, inverse, enough, shortfall, accuracy)
         levelling = tilts / self.totals
-        together = levelling + _row_dots(shares, self.as_move(step.direction))
+        together = levelling + _row_dots(shares, self.basis.as_move(step.direction))
         gain = dot(tilts, levelling) / 2
-        direction = step.direction - objective.as_direction(together)
+        direction = step.direction - self.basis.as_direction(together)
         return Step(direction, step.slope - 2 * gain, step.gain + gain, step.complete)
 
     def signs_after(self, direction: np.ndarray) -> np.ndarray:
-        slopes = self.slopes + self.ridges * self.as_move(direction)
+        slopes = self.slopes + self.ridges * self.basis.as_move(direction)
         return np.maximum(np.minimum(slopes[:-1] / self.lasso, 1), -1)
 
 

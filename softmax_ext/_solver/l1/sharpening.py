@@ -4,7 +4,7 @@ It is the point with the zeros that is proven. Wide data is solved on a growing 
 """
 
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 
 import numpy as np
@@ -31,7 +31,7 @@ def _with_zeros(objective: Objective, point: Point, width: float) -> Point:
     theta, (ridge, lasso) = point.theta.copy(), objective.penalty
     coef = theta[:-1]
     # A slope within the penalty's holds a coefficient at a few widths, however large its column.
-    slack = 1 - (objective.as_slopes(point.gradient)[:-1] / lasso) ** 2
+    slack = 1 - (objective.basis.as_slopes(point.gradient)[:-1] / lasso) ** 2
     variance = objective.design.columns.spread(objective.fit_intercept)[1]
     pull = np.outer(variance, point.variances) * np.abs(coef) / lasso
     coef[(np.abs(coef) < 1e4 * width) & (pull < slack)] = 0
@@ -53,7 +53,7 @@ def _least_shift(coef: np.ndarray) -> np.ndarray:
 
 def _is_level(objective: Objective, point: Point) -> bool:
     penalty = objective.penalty
-    slope = penalty.steepest(point.theta[:-1], objective.as_slopes(point.gradient)[:-1])
+    slope = penalty.steepest(point.theta[:-1], objective.basis.as_slopes(point.gradient)[:-1])
     return bool(np.abs(slope).max() <= LEVEL * penalty.lasso)
 
 
@@ -72,8 +72,8 @@ class _Sharpener:
         self.objective, self.point = objective, point
         self.ladder, self.certificate = Ladder(objective, FLOAT64), Certificate(objective, self.tol)
 
-    def run(self, rough: bool) -> Sharpening:
-        """If `rough`, it ends on a guess at the gap in place of a proof."""
+    def run(self, rough: bool, widen: Callable[[np.ndarray], np.ndarray]) -> Sharpening:
+        """If `rough`, it ends on a guess in place of a proof. Iterates are given to `widen`."""
         watch, n_polishes = Stagnation(), 0
         proven: tuple[Point, Proof] | None = None
         while True:
@@ -97,7 +97,7 @@ class _Sharpener:
                     return proven or (final, proof)
                 if proven and _is_level(self.objective, proven[0]):
                     return proven
-            yield Iterate(self.point.theta, self.point.value)
+            yield Iterate(widen(self.point.theta), self.point.value)
             looks = watch.is_time_to_look(near and not proven)
             if looks and (other := self.objective.untangled(self.point)) is not self.objective:
                 self._adopt(other, other.evaluate(self.point.theta))
@@ -111,7 +111,7 @@ class _Sharpener:
         objective, point = self.objective, self.point
         barrier = Barrier(objective, self.width, point, self.signs)
         self.ladder.update(point)
-        self.inverse = self.ladder.inverse(objective.as_curvatures(barrier.ridges))
+        self.inverse = self.ladder.inverse(objective.basis.as_curvatures(barrier.ridges))
         enough = 1e-17 * point.value
         step = barrier.step(point, self.ladder, self.inverse, enough, never_enough, self.accuracy)
         # An outlier's row can hide a large gain for many steps, which a narrow rounding would
@@ -119,7 +119,7 @@ class _Sharpener:
         waiting = (
             not self.certificate.plain
             and ROUNDING * point.value < step.gain < self.per_width * self.width < point.value / 50
-            and objective.response(point, step.direction)[1] > MOST_REACH
+            and objective.response(point, step.direction).reach > MOST_REACH
         )
         self.signs, soft = barrier.signs_after(step.direction), barrier.soften(point)
         moved = line_search(barrier, soft, step, 2)
@@ -162,13 +162,13 @@ def minimise_l1(objective: Objective, point: Point, tol: float) -> Iterates:
     while relative(proof.gap, point.value) > tol:
         features, rough = _working_set(objective, excess, kept)
         if features is None:
-            point, proof = yield from _Sharpener(objective, point, tol, gap).run(rough=False)
+            point, proof = yield from _Sharpener(objective, point, tol, gap).run(False, np.asarray)
             break
         part, lines, before = objective.select(features), np.append(features, -1), point
         start = part.evaluate(point.theta[lines], point.at.damping)
-        steps = _Sharpener(part, start, max(tol, ROUGH) if rough else tol, gap).run(rough)
-        found, proof = yield from _in_all_features(steps, lines, objective.shape)
-        point = objective.evaluate(_widened(found.theta, lines, objective.shape))
+        widen, aim = partial(_widened, objective.shape, lines), max(tol, ROUGH) if rough else tol
+        found, proof = yield from _Sharpener(part, start, aim, gap).run(rough, widen)
+        point = objective.evaluate(widen(found.theta))
         gap = max(0.1 * (before.value - point.value), 1e-6 * point.value)
         excess, kept = _excess(objective, point), _in_use(point)
         if proof.gap < math.inf:  # it covers the other features if its dual point is within bounds
@@ -189,8 +189,7 @@ def _working_set(
 ) -> tuple[np.ndarray | None, bool]:
     """The features to solve for, or None for all; and whether more are likely to follow."""
     data = objective.data
-    if objective.basis is not None:  # whose slopes are not each a feature's own
-        kept[objective.basis.features] = True
+    kept[objective.basis.features] = True  # whose slopes are not each a feature's own
     n_kept, n_wanted = int(kept.sum()), int(((excess > 0) & ~kept).sum())
     room = 2 * n_kept + FIRST_FEATURES * (10 if data.sparse else 1)  # sparse ones are cheap
     size = n_kept + min(2 * n_wanted + n_kept // 4 + 10, room)
@@ -210,16 +209,7 @@ def _in_use(point: Point) -> np.ndarray:
     return np.count_nonzero(point.theta[:-1], axis=1) > 0
 
 
-def _widened(part: np.ndarray, lines: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def _widened(shape: tuple[int, int], lines: np.ndarray, part: np.ndarray) -> np.ndarray:
     theta = np.zeros(shape)
     theta[lines] = part
     return theta
-
-
-def _in_all_features(steps: Sharpening, lines: np.ndarray, shape: tuple[int, int]) -> Sharpening:
-    while True:
-        try:
-            iterate = next(steps)
-        except StopIteration as end:
-            return end.value
-        yield Iterate(_widened(iterate.theta, lines, shape), iterate.value)

@@ -10,12 +10,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..._compiled import FLOAT64, algebra
+from ..._data.dense import dot
 from ..._data.shard import Shard
 from ..objective import Objective
 from ..point import Point
 from ..preconditioners import class_pairs
 from ..rounding import Sizes
-from ..vectors import dot
 
 
 class Corner(Protocol):
@@ -155,7 +155,7 @@ class Block:
         if reach > 0.1 and len(self.features):  # that bound counts rows that have no curvature
             step = np.zeros(self.objective.shape)
             step[self.lines] = move
-            reach = self.objective.response(self.point, step)[1]
+            reach = self.objective.response(self.point, step).reach
         if self.wanted is None:
             return Correction(distance, reach, charge)
         # The penalty's curvature takes a share of the move, and the held class their sum.
@@ -168,7 +168,7 @@ class Block:
 def _penalty_slopes(objective: Objective, dual: Dual) -> tuple[np.ndarray, np.ndarray]:
     """Slopes that the penalty would balance after the step, and a curvature for it there."""
     (ridge, lasso), corner = objective.penalty, dual.corner
-    move = np.zeros(objective.shape) if dual.step is None else objective.as_move(dual.step)
+    move = np.zeros(objective.shape) if dual.step is None else objective.basis.as_move(dual.step)
     ridges = np.full(objective.shape, ridge) + (0 if corner is None else corner.ridges)
     ridges[-1] = 1
     slopes = -ridges * move - (0 if corner is None else corner.slopes)
@@ -183,4 +183,4 @@ def _penalty_slopes(objective: Objective, dual: Dual) -> tuple[np.ndarray, np.nd
         slopes = kept * slopes + (1 - kept) * pull
     ridges[:] = ridges.min(axis=1, keepdims=True)  # the slope with the least room may take it all
     slopes[-1] = ridges[-1] = 0
-    return objective.as_gradient(slopes), objective.as_curvatures(ridges)
+    return objective.basis.as_gradient(slopes), objective.basis.as_curvatures(ridges)

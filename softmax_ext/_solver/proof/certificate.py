@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._compiled import FLOAT64
+from ..._data.dense import EPSILON, dot, norm
+from ..basis import AS_GIVEN
 from ..objective import Objective
 from ..point import Point
 from ..preconditioners import Whole, pass_cost
 from ..rounding import Sizes
 from ..steps import Shortfall
-from ..vectors import EPSILON, dot, norm
 from .cancelling import Block, Corner, Correction, Dual, forgiven
 
 MOST_REACH = 0.9  # at 1, a probability would become negative
@@ -182,13 +183,13 @@ class Certificate:
         errors = (sizes.errors + correction.distance * sizes.springs)[:, None]
         length = math.sqrt(n_outputs) * norm(sizes.errors[:-1])
         length += correction.distance * objective.rounding.longest_spring(point, sizes.springs[:-1])
-        if correction.slopes is not None or objective.basis is not None:
+        if correction.slopes is not None or objective.basis is not AS_GIVEN:
             slope, errors = slope.copy(), errors.repeat(n_outputs, axis=1)
             if correction.slopes is not None:
                 features, slope[features], errors[features] = correction.slopes
             slope[-1], errors[-1] = 0, sizes.errors[-1] if correction.charge else 0
-            if objective.basis is not None:
-                slope, errors = objective.as_slopes(slope), objective.basis.old_errors(errors)
+            if objective.basis is not AS_GIVEN:
+                slope, errors = objective.basis.as_slopes(slope), objective.basis.old_errors(errors)
             length = norm(errors[:-1])
         gap += objective.penalty.gap(point.theta[:-1], slope[:-1], errors[:-1], length, point.value)
         return Proof(gap, distance)

@@ -15,15 +15,7 @@ from ..._data.shard import Shard
 from ..._functions.softmax import softmax
 from ..objective import Objective
 from ..point import Point
-from .margins import (
-    WIN,
-    Judge,
-    Trial,
-    margin_blocks,
-    scored_blocks,
-    values_of,
-    weighted_sums,
-)
+from .margins import WIN, Judge, Trial, margin_blocks, scored_blocks, values_of, weighted_sums
 from .ties import Ties
 from .widest import NEARLY, widest
 
@@ -94,7 +86,7 @@ def _centred(theta: np.ndarray) -> np.ndarray:
 
 def _with_ties(shard: Shard, theta: np.ndarray, doubt: float, usual: np.ndarray) -> Shard:
     """Each row's own classes and those in doubt, with weights that make outliers ordinary."""
-    n_stored = shard.rows._replace(chosen=None).n_rows
+    n_stored = shard.rows.n_stored
     table, weights = np.ones((n_stored, shard.n_classes), bool), np.zeros(n_stored)
     scales = np.divide(1, usual[:-1] ** 2, out=np.zeros(shard.n_features), where=usual[:-1] > 0)
     for rows, logits, own in scored_blocks(shard, theta):

@@ -14,12 +14,14 @@ import numpy as np
 from ..._arrays.rows import Rows
 from ..._arrays.targets import Targets
 from ..._compiled import FLOAT64, linear
-from ..._compiled.descriptors import Layer, Prediction
-from ..._data.columns import column_moments
+from ..._compiled.descriptors import Prediction
+from ..._data.columns import survey
+from ..._data.dense import EPSILON, norm
+from ..._data.layout import as_layer
 from ..._data.shard import Data, Shard
+from ..basis import AS_GIVEN
 from ..objective import Objective
 from ..penalty import Penalty
-from ..vectors import EPSILON, norm
 
 TIE = 32 * EPSILON  # the share of a logit's |terms| that rounding may have made or lost
 WIN = 1e4  # times the largest tie
@@ -39,7 +41,7 @@ class Judge:
     @cached_property
     def usual(self) -> np.ndarray:
         """The size of each column's values, whatever its zeros and outliers; and then 1."""
-        if self.objective.basis is None:
+        if self.objective.basis is AS_GIVEN:
             return self.usual_as_given
         return _usual_sizes(self.objective.data, self.objective.columns.extent)
 
@@ -53,7 +55,7 @@ class Judge:
         return spans(direction) * self.usual
 
     def trial(self, direction: np.ndarray) -> Trial:
-        terms = spans(self.objective.as_move(direction)) * self.usual_as_given
+        terms = spans(self.objective.basis.as_move(direction)) * self.usual_as_given
         return Trial(direction, TIE * norm(terms))
 
     def wins(self, direction: np.ndarray) -> np.ndarray | None:
@@ -61,14 +63,14 @@ class Judge:
 
         The columns are the user's: one that was computed from others has their rounding errors.
         """
-        trial = self.trial(direction)._replace(direction=self.objective.as_move(direction))
+        trial = self.trial(direction)._replace(direction=self.objective.basis.as_move(direction))
         wins = self.objective.design.data.gather(_wins, trial)
         return wins if wins is not None and wins.any() else None
 
 
 def loss_of(data: Data, like: Objective) -> Objective:
     """The unpenalised loss of other targets for an objective's rows."""
-    mass, columns = column_moments(data)
+    mass, columns = survey(data)
     n_outputs = like.shape[1] if data.n_classes == like.data.n_classes else 1
     design = like.design._replace(
         data=data, columns=columns, n_outputs=n_outputs, scale=1.0, mass=mass
@@ -100,7 +102,7 @@ def _sampled_exponents(shard: Shard) -> np.ndarray:
 
 def weighted_rows(shard: Shard) -> np.ndarray:
     """The positions, among the stored rows, of those in use that have some weight."""
-    stored = np.arange(shard.n_rows) if shard.rows.chosen is None else shard.rows.chosen
+    stored = shard.rows.positions
     if shard.row_weights is not None:
         stored = stored[shard.row_weights[stored] > 0]
     labels = shard.targets.labels
@@ -140,7 +142,7 @@ def with_own_classes(shard: Shard, alone: int | None = None) -> Shard:
 
     Given a class to stand `alone`, there are two: all of the others, and that one.
     """
-    stored, n_stored = weighted_rows(shard), shard.rows._replace(chosen=None).n_rows
+    stored, n_stored = weighted_rows(shard), shard.rows.n_stored
     own = own_classes(shard, stored)
     if alone is not None:
         own = np.c_[own.sum(axis=1) > own[:, alone], own[:, alone]]
@@ -154,10 +156,9 @@ def scored_blocks(shard: Shard, theta: np.ndarray) -> Iterator[tuple[Rows, np.nd
     for rows in row_blocks(shard, weighted_rows(shard)):
         logits = np.zeros((rows.n_rows, shard.n_classes))
         outputs = logits[:, -theta.shape[1] :]
-        layer = Layer(theta[:-1].T, theta[-1])
+        layer = as_layer(theta)
         linear[FLOAT64].predict(rows, layer, shard.n_classes, what=Prediction.LOGITS, out=outputs)
-        assert rows.chosen is not None
-        yield rows, logits, own_classes(shard, rows.chosen)
+        yield rows, logits, own_classes(shard, rows.positions)
 
 
 def margin_blocks(
@@ -168,8 +169,7 @@ def margin_blocks(
     for rows, logits, own in scored_blocks(shard, trial.direction):
         terms = weighted_sums(abs(values_of(rows)), sizes[:-1]) + sizes[-1]
         margins = logits.min(axis=1, where=own, initial=math.inf, keepdims=True) - logits
-        assert rows.chosen is not None
-        yield rows.chosen, margins, TIE * terms[:, None] + trial.slack, own
+        yield rows.positions, margins, TIE * terms[:, None] + trial.slack, own
 
 
 def _wins(shard: Shard, trial: Trial) -> np.ndarray | None:

@@ -63,7 +63,7 @@ def _has_more_to_learn(plain: Objective, theta: np.ndarray, sure: float) -> bool
     step = conjugate_gradients(plain, point, ladder, ladder.inverse(ridges), 0, never_enough, 1e-3)
     if step.gain < NEGLIGIBLE:
         return False
-    return _unsure_rows(plain, theta, plain.as_move(step.direction), sure)[1] > 0.03
+    return _unsure_rows(plain, theta, plain.basis.as_move(step.direction), sure)[1] > 0.03
 
 
 def _unsure_rows(

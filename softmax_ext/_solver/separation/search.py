@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._data.columns import lightest_target
 from ..._data.shard import Shard
+from ..basis import AS_GIVEN
 from ..newton import minimise
 from ..objective import Objective
 from ..point import Point
@@ -59,7 +60,7 @@ class Lookout:
             self.next_search, self.was_stuck = n_steps + 3 + n_steps // 3, stuck
         plunging = n_steps > 2 and point.value < self.values[-2] / 1.5
         # A column that repeats others in all but a light row is, to the fit, just rounding errors.
-        tangled = n_steps == 0 and objective.basis is not None
+        tangled = n_steps == 0 and objective.basis is not AS_GIVEN
         if (due or plunging or tangled) and not self.settled:
             self.found = self._look(self.judge, point, due, stuck)
         return self.found is not None
@@ -181,7 +182,7 @@ def _class_ranges(shard: Shard) -> np.ndarray:
 def _features_used(objective: Objective, direction: np.ndarray) -> np.ndarray:
     """The weightiest first."""
     variances = objective.design.columns.spread(objective.fit_intercept)[1]
-    weights = spans(objective.as_move(direction))[:-1] * np.sqrt(variances)
+    weights = spans(objective.basis.as_move(direction))[:-1] * np.sqrt(variances)
     return np.argsort(-weights, kind="stable")[: np.count_nonzero(weights > 1e-9 * weights.max())]
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._compiled import FLOAT64
+from ..._data.dense import EPSILON, dot
 from ..._data.shard import Data, Shard
-from ..preconditioners import Climb, Inverse, Ladder
+from ..preconditioners import Inverse, Ladder
 from ..steps import conjugate_gradients
-from ..vectors import EPSILON, dot
 from .margins import Judge, Trial, loss_of, margin_blocks
 
 SOLVES = 12  # in one projection; each gains about six digits
@@ -31,7 +31,7 @@ class Ties:
         squares = objective.mass * np.append(objective.squares, 1)[:, None] / data.n_classes
         self.metric = np.where(squares > 0, squares, 1) * np.ones(objective.shape)
         self.ladder = Ladder(objective, FLOAT64)
-        for climb in self._climbs():
+        for climb in self.ladder.climbs:
             climb.spent = 30 * self.ladder.pass_cost  # which it would take without matrices
         self._climb()
 
@@ -46,7 +46,7 @@ class Ties:
         """The nearest direction that holds the ties, unless under this share of it is left."""
         objective, effects, direction = self.objective, self.judge.effects, None
         for _ in range(SOLVES):
-            if self.may_climb and any(each.next_cost <= each.spent for each in self._climbs()):
+            if self.may_climb and any(each.next_cost <= each.spent for each in self.ladder.climbs):
                 self._climb()
                 direction = None
             if direction is None:
@@ -69,9 +69,6 @@ class Ties:
     @property
     def n_passes(self) -> float:
         return self.ladder.main.spent / self.ladder.pass_cost
-
-    def _climbs(self) -> list[Climb]:
-        return [climb for climb in (self.ladder.main, self.ladder.dominant) if climb]
 
     def _climb(self) -> None:
         self.ladder.update(self.point)

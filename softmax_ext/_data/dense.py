@@ -1,15 +1,16 @@
-"""Sums over C-contiguous arrays, on our threads and with the same bits for any number of them."""
+"""Dense algebra on our own kernels, with the same bits for any number of threads."""
 
 import math
 
 import numpy as np
 
-from .._compiled import vectors
+from .._compiled import FLOAT64, linear, vectors
 
 EPSILON = float(np.finfo(np.float64).eps)
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> float:
+    """Like `norm` and `combine`, it takes C-contiguous arrays of one shape."""
     return vectors[a.dtype].dot(a, b)
 
 
@@ -26,3 +27,13 @@ def combine(
 
 def row_norms(a: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("jk,jk->j", a, a))
+
+
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    out = np.zeros((len(left), right.shape[1]))
+    return linear[FLOAT64].matmul(left, right, out) if out.size else out
+
+
+def symmetric(upper: np.ndarray) -> np.ndarray:
+    """The matrix with this upper triangle."""
+    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)

@@ -1,6 +1,10 @@
 # Checks of integers that are about to be used as positions: sparse matrices' indices, and labels.
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t
+
+ctypedef fused bits_t:
+    uint32_t
+    uint64_t
 
 ctypedef fused index_t:
     int32_t
@@ -29,12 +33,13 @@ cpdef bint is_index(array) except -1:
     )
 
 
-cdef bint _all_below(const index_t* indices, Py_ssize_t n, int64_t limit) noexcept nogil:
-    cdef index_t low = 0, high = -1
+cdef bint _all_up_to(const bits_t* indices, Py_ssize_t n, bits_t last) noexcept nogil:
+    """By the sign bits of each index and of last - index, which any instruction set vectorises."""
+    cdef bits_t signs = 0
     cdef Py_ssize_t i
     for i in range(n):
-        low, high = min(low, indices[i]), max(high, indices[i])
-    return low >= 0 and high < limit
+        signs |= indices[i] | (last - indices[i])
+    return not signs >> (8 * sizeof(bits_t) - 1)
 
 
 cpdef bint all_below(cnp.ndarray indices, int64_t limit, count=None) except -1:
@@ -42,8 +47,10 @@ cpdef bint all_below(cnp.ndarray indices, int64_t limit, count=None) except -1:
     cdef Py_ssize_t n = len(indices) if count is None else count
     indices = as_index(indices)
     if cnp.PyArray_ITEMSIZE(indices) == 4:
-        return _all_below(<int32_t*>cnp.PyArray_DATA(indices), n, limit)
-    return _all_below(<int64_t*>cnp.PyArray_DATA(indices), n, limit)
+        return _all_up_to(
+            <uint32_t*>cnp.PyArray_DATA(indices), n, <uint32_t>min(limit - 1, INT32_MAX)
+        )
+    return _all_up_to(<uint64_t*>cnp.PyArray_DATA(indices), n, <uint64_t>(limit - 1))
 
 
 cdef bint _never_falls(const index_t* values, Py_ssize_t n) noexcept nogil:

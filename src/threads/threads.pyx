@@ -18,6 +18,9 @@ cdef extern from "threads/runtime.h":
     unsigned int get_flush_mode() nogil
     void set_flush_mode(unsigned int mode) nogil
 
+include "threads/regions.pxi"
+include "threads/rehearsal.pxi"
+
 cdef int n_processors = start_openmp()
 cdef int default_limit = n_processors
 cdef bint forked = False
@@ -29,6 +32,8 @@ cdef double last_seen = 0
 
 
 cdef int available() noexcept nogil:
+    if rehearsed_cores:
+        return rehearsed_cores
     if forked:
         return 1
     cdef int count = omp_get_max_threads()
@@ -52,37 +57,26 @@ cdef int team_size(double nanoseconds, Py_ssize_t n_tasks) noexcept nogil:
     return <int>min(<double>available(), <double>n_tasks, nanoseconds / WORTH_A_THREAD)
 
 
-cdef inline void run_some(
-    Task task, void* job, Py_ssize_t start, Py_ssize_t stop, int thread
-) noexcept nogil:
-    # Subnormal results cost x86 up to a hundred cycles each, so tasks flush them to zero.
-    cdef unsigned int mode = get_flush_mode()
-    cdef Py_ssize_t index
-    set_flush_mode(_MM_FLUSH_ZERO_ON)
-    for index in range(start, stop):
-        task(job, index, thread)
-    set_flush_mode(mode)
-
-
 cdef void run(
     Task task, void* job, Py_ssize_t n_tasks, int n_threads, double nanoseconds
 ) noexcept nogil:
     """Call task(job, index, thread) for every index below n_tasks."""
     global busy_lately, last_seen
-    cdef Py_ssize_t index
+    cdef Py_ssize_t turn
     cdef bint timed = nanoseconds >= 2 * WORTH_A_THREAD
     cdef double start = 1e9 * omp_get_wtime() if timed else 0
-    if n_threads == 1 or n_tasks == 1:
-        run_some(task, job, 0, n_tasks, 0)
+    cdef Region region = Region(task, job, n_tasks, n_tasks if nanoseconds > UNEVEN else n_threads)
+    if n_threads == 1 or n_tasks <= 1:
+        region.n_turns = 1
+        run_turn(&region, 0, 0)
+    elif rehearsed_cores:
+        rehearse_region(&region, n_threads)
     elif nanoseconds > UNEVEN:
-        for index in prange(n_tasks, num_threads=n_threads, schedule="dynamic"):
-            run_some(task, job, index, index + 1, threadid())
+        for turn in prange(region.n_turns, num_threads=n_threads, schedule="dynamic"):
+            run_turn(&region, turn, threadid())
     else:  # the same rows go to the same core each time, and stay in its cache
-        for index in prange(n_threads, num_threads=n_threads, schedule="static"):
-            run_some(
-                task, job, n_tasks * index // n_threads, n_tasks * (index + 1) // n_threads,
-                threadid(),
-            )
+        for turn in prange(region.n_turns, num_threads=n_threads, schedule="static"):
+            run_turn(&region, turn, threadid())
     if timed:
         last_seen = 1e9 * omp_get_wtime()
         busy_lately += last_seen - start

@@ -37,6 +37,22 @@ cdef inline bint holds_reals(Matrix m) noexcept nogil:
     return m.type == (Stored.FLOAT32 if REAL_BITS == 32 else Stored.FLOAT64)
 
 
+cdef inline bint has_float_rows(Matrix m) noexcept nogil:
+    """Whether the rows are contiguous, and hold either float type."""
+    if m.type == Stored.FLOAT32:
+        return m.column_stride == sizeof(float)
+    return m.type == Stored.FLOAT64 and m.column_stride == sizeof(double)
+
+
+cdef inline vec load_float_row(
+    const char* row, Py_ssize_t j, Py_ssize_t n, bint converts
+) noexcept nogil:
+    """Up to n entries of such a row, from j on, and then zeros."""
+    if converts:
+        return load_other(<const other_real*>row + j, n)
+    return load_part(<const real*>row + j, n, 0)
+
+
 cdef Stored type_of(cnp.ndarray array) except Stored.UNREADABLE:
     cdef Stored stored = stored_type(array)
     if stored == Stored.UNREADABLE:
@@ -47,6 +63,11 @@ cdef Stored type_of(cnp.ndarray array) except Stored.UNREADABLE:
 cdef Matrix matrix_of(cnp.ndarray array) except *:
     cdef cnp.npy_intp* strides = cnp.PyArray_STRIDES(array)
     return Matrix(cnp.PyArray_BYTES(array), type_of(array), strides[0], strides[1])
+
+
+cdef inline Matrix matrix_in(View view) noexcept nogil:
+    cdef Stored stored = Stored.FLOAT32 if REAL_BITS == 32 else Stored.FLOAT64
+    return Matrix(<char*>view.data, stored, view.stride * REAL_SIZE, REAL_SIZE)
 
 
 cdef inline Matrix corner(Matrix m, Py_ssize_t row, Py_ssize_t column) noexcept nogil:

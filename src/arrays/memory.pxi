@@ -34,6 +34,10 @@ cdef inline real* advanced(real* p, Py_ssize_t n) noexcept nogil:
     return NULL if p == NULL else p + n
 
 
+cdef inline real first_or_zero(const real* p) noexcept nogil:
+    return 0 if p == NULL else p[0]
+
+
 cdef inline void* data_of(array):
     return NULL if array is None else cnp.PyArray_DATA(<cnp.ndarray>array)
 

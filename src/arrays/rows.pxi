@@ -57,10 +57,29 @@ cdef inline real value_at(const CRows* x, Py_ssize_t p) noexcept nogil:
     return <real>(<const double*>x.values.data)[p]
 
 
-cdef void copy_rows(
+cdef inline vec shifted(vec entries, const real* shift, Py_ssize_t j, Py_ssize_t n) noexcept nogil:
+    return entries if shift == NULL else entries - load_part(shift + j, n, 0)
+
+
+cdef inline void _copy_float_rows(
+    const CRows* rows, Py_ssize_t first, Py_ssize_t n_rows, real* out, Py_ssize_t stride,
+    bint converts,
+) noexcept nogil:
+    cdef CRows x = rows[0]
+    cdef Py_ssize_t i, j, rest = <size_t>x.n_features % LANES, whole = x.n_features - rest
+    cdef const char* row
+    for i in range(n_rows):
+        row = corner(x.values, row_at(x.index, first + i), 0).data
+        for j from 0 <= j < whole by LANES:
+            store(out + j, shifted(load_float_row(row, j, LANES, converts), x.shift, j, LANES))
+        if rest:
+            store(out + j, shifted(load_float_row(row, j, rest, converts), x.shift, j, rest))
+        out += stride
+
+
+cdef void _copy_any_rows(
     const CRows* x, Py_ssize_t first, Py_ssize_t n_rows, real* out, Py_ssize_t stride
 ) noexcept nogil:
-    """Copy rows as they are to be seen, with zeros to the end of each one's last vector."""
     cdef Py_ssize_t i, j, p, start, stop, n = x.n_features
     if x.columns == NULL:
         if n % LANES:
@@ -77,7 +96,20 @@ cdef void copy_rows(
         for i in range(n_rows):
             for j from 0 <= j < n by LANES:
                 p = i * stride + j
-                store(out + p, load(out + p) - load_part(x.shift + j, n - j, 0))
+                store(out + p, shifted(load(out + p), x.shift, j, n - j))
+
+
+cdef void copy_rows(
+    const CRows* x, Py_ssize_t first, Py_ssize_t n_rows, real* out, Py_ssize_t stride
+) noexcept nogil:
+    """Copy rows as they are to be seen, with zeros to the end of each one's last vector."""
+    cdef Py_ssize_t i, j, p
+    if not has_float_rows(x.values):
+        _copy_any_rows(x, first, n_rows, out, stride)
+    elif holds_reals(x.values):
+        _copy_float_rows(x, first, n_rows, out, stride, False)
+    else:
+        _copy_float_rows(x, first, n_rows, out, stride, True)
     if x.n_replaced:
         for i in range(n_rows):
             p = row_at(x.index, first + i) * x.n_replaced

@@ -42,14 +42,41 @@ cdef inline void prefetch_stored(const CRows* x, Py_ssize_t i) noexcept nogil:
             prefetch(<size_t>x.values.data + p * value_size)
 
 
+cdef inline real _dot_stored(
+    const CRows* x, Py_ssize_t p, Py_ssize_t stop, const real* coef
+) noexcept nogil:
+    """Two sums, since one would spend its time waiting for the last addition."""
+    cdef real even = 0, odd = 0
+    while p + 1 < stop:
+        even += value_at(x, p) * coef[column_at(x, p)]
+        odd += value_at(x, p + 1) * coef[column_at(x, p + 1)]
+        p = keep_scalar(p + 2)  # GCC's own gathers take twice as long
+    if p < stop:
+        even += value_at(x, p) * coef[column_at(x, p)]
+    return even + odd
+
+
+cdef void add_sparse_rows(
+    const CRows* rows, Py_ssize_t first, Py_ssize_t n_rows, const real* weights, real* out
+) noexcept nogil:
+    """out += the sum of weights[i] * row i."""
+    cdef CRows x = rows[0]
+    cdef Py_ssize_t i, p, start, stop
+    cdef real weight
+    for i in range(n_rows):
+        weight = weights[i]
+        start, stop = stored_range(&x, first + i)
+        for p in range(start, stop):
+            out[column_at(&x, p)] += weight * value_at(&x, p)
+
+
 cdef void sparse_multiply(
     const CRows* rows, Py_ssize_t first, Py_ssize_t n_rows, const real* coef, Py_ssize_t step,
     const real* biases, Py_ssize_t bias_step, Py_ssize_t n, real* out, Py_ssize_t stride,
 ) noexcept nogil:
     """out[i] = biases[i] + row i times coef, (features, n), whose rows are `step` apart."""
     cdef CRows x = rows[0]
-    cdef Py_ssize_t i, k, p, start, stop, width
-    cdef real total
+    cdef Py_ssize_t i, k, start, stop, width
     cdef real* bias
     cdef const real* b
     for i in range(n_rows):
@@ -58,10 +85,7 @@ cdef void sparse_multiply(
         start, stop = stored_range(&x, first + i)
         bias = advanced(<real*>biases, i * bias_step)
         if n == 1:
-            total = 0 if bias == NULL else bias[0]
-            for p in range(start, stop):
-                total += value_at(&x, p) * coef[column_at(&x, p) * step]
-            out[i * stride] = total
+            out[i * stride] = _dot_stored(&x, start, stop, coef) + first_or_zero(bias)
             continue
         for k from 0 <= k < n by RUN_VECTORS * LANES:
             width, b = ceil_div(n - k, LANES), advanced(bias, k)

@@ -26,13 +26,10 @@ cdef inline void remember(
             variances[k] = variances[k] + weigh(summary.mass, p * complement(p, others))
 
 
-cdef void multiply_by_hessian(const Pass* s, Panel* panel, float* cache) noexcept nogil:
-    """Multiply the direction's logits u by each row's Hessian: mass * p * (u - p·u).
-
-    Also tracks the *reach*: the largest share of a cached probability that the direction takes
-    away, to first order. While that is below 1, the probabilities so moved are a dual point.
-    """
-    cdef Py_ssize_t i, k, n_classes = s.given.n_classes, stride = s.plan.z_stride
+cdef inline void _multiply_by_hessian(
+    const Pass* s, Panel* panel, float* cache, Py_ssize_t n_classes
+) noexcept nogil:
+    cdef Py_ssize_t i, k, stride = s.plan.z_stride
     cdef Tally* tally = s.space.tallies + panel.block
     cdef vec mean, error, total, mass, p, u, lowest
     cdef const float* cached
@@ -54,6 +51,18 @@ cdef void multiply_by_hessian(const Pass* s, Panel* panel, float* cache) noexcep
             lowest = smaller(lowest, only(less(splat(0), p), u))
             store(z + k * stride, weigh(mass, p * u))
         tally.reach = larger(tally.reach, only(differ(mass, splat(0)), -lowest))
+
+
+cdef void multiply_by_hessian(const Pass* s, Panel* panel, float* cache) noexcept nogil:
+    """Multiply the direction's logits u by each row's Hessian: mass * p * (u - p·u).
+
+    Also tracks the *reach*: the largest share of a cached probability that the direction takes
+    away, to first order. While that is below 1, the probabilities so moved are a dual point.
+    """
+    if s.given.n_classes == 2:
+        _multiply_by_hessian(s, panel, cache, 2)
+    else:
+        _multiply_by_hessian(s, panel, cache, s.given.n_classes)
 
 
 cdef void write_variances(const Pass* s, Panel* panel, float* cache) noexcept nogil:

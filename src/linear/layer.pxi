@@ -1,5 +1,5 @@
 # A panel's two products: forward from X to the logits, and backward from their gradient.
-# Needs: common, transposing, copying, products, sparse, pass, planning, soundness.
+# Needs: common, transposing, copying, products, one_output, sparse, pass, planning, soundness.
 
 cdef void forward(const Pass* s, Panel* panel, CLayer layer) noexcept nogil:
     """Fill panel.z with the rows times a layer."""
@@ -19,6 +19,8 @@ cdef void forward(const Pass* s, Panel* panel, CLayer layer) noexcept nogil:
             n_outputs, panel.spare, stride,
         )
         transpose(panel.spare, stride, panel.n_rows, n_outputs, z, z_stride)
+    elif n_outputs == 1:
+        dot_each_row(&panel.listed, layer.coef, first_or_zero(layer.intercept), z)
     elif s.plan.by_dots:
         multiply_transposed(&p, n_outputs, panel.n_rows, &panel.ahead)
     else:
@@ -37,6 +39,25 @@ cdef inline void compute_logits(const Pass* s, Panel* panel) noexcept nogil:
     check_finite(s, panel, tally)
     if s.given.largest_coef != NULL:
         weigh_terms(&s.given, panel, tally)
+
+
+cdef inline void add_to_gradient(
+    const Pass* s, Panel* panel, const real* residuals, bint add
+) noexcept nogil:
+    cdef real* gradient = block_gradient(s, panel.block)
+    cdef Product p = Product(
+        residuals, s.plan.z_stride, 1, panel.x.data, panel.x.stride, gradient,
+        s.plan.gradient_stride, panel.n_rows, add, NULL,
+    )
+    if s.given.n_outputs > 1:
+        multiply(&p, s.given.n_outputs, s.given.x.n_features, &panel.ahead)
+        return
+    if not add:
+        memset(gradient, 0, s.plan.gradient_size * REAL_SIZE)
+    if s.given.x.sparse:
+        add_sparse_rows(&s.given.x, panel.first, panel.n_rows, residuals, gradient)
+    else:
+        add_rows(&panel.listed, residuals, gradient)
 
 
 cdef void backward(const Pass* s, Panel* panel, bint add) noexcept nogil:
@@ -61,11 +82,7 @@ cdef void backward(const Pass* s, Panel* panel, bint add) noexcept nogil:
             total = total + load(z + k * z_stride + i)
         sums[k] = total
     if s.plan.summing == BY_BLOCK:
-        p = Product(
-            z, z_stride, 1, panel.x.data, panel.x.stride, block_gradient(s, panel.block),
-            s.plan.gradient_stride, panel.n_rows, add, NULL,
-        )
-        multiply(&p, n_outputs, d, &panel.ahead)
+        add_to_gradient(s, panel, z, add)
     elif is_sparse_sum(s.plan.summing):
         transpose(
             z, z_stride, n_outputs, panel.n_rows,

@@ -4,7 +4,7 @@
 # threads share; and each block into panels. A panel goes through logits, softmax and gradient
 # while it is in cache, so X is read once and the matrix of logits never exists.
 #
-# Needs: common, copying, rows, products, tiles, targets, scatter.
+# Needs: common, copying, rows, products, one_output, tiles, targets, scatter.
 
 cdef enum Mode:
     PREDICT
@@ -16,7 +16,7 @@ cdef enum Mode:
 cdef enum Summing:
     # How the coefficients' gradient is summed over the rows.
     NO_GRADIENT
-    BY_BLOCK  # each block of dense rows has a gradient of its own, and those are added up
+    BY_BLOCK  # each block of rows has a gradient of its own, and those are added up
     BY_CLASS  # a batch's residuals are held, and the update shares out the classes
     SCATTERED  # a wave's residuals are held, and then spread over the sparse rows' columns
     BY_COLUMN  # the same, from a transposed copy of X
@@ -106,6 +106,7 @@ cdef struct Panel:
     # The rows that a thread holds, and its scratch memory.
     Py_ssize_t first, n_rows, block
     View x
+    RowList listed  # takes its place for one output
     real* z  # the logits, and then their gradient: (classes, rows), so that the tiles lie across
     real* table  # the same, for a table of targets
     float* cached  # the panel's own curvature cache, if the pass has none

@@ -13,11 +13,12 @@ cdef enum:
     MOST_CLASS_SUMS = 1 << 17  # likewise; each takes two vectors
     MOST_RESIDUAL_BYTES = 4 << 20  # of a sparse wave, to be still cached when they are scattered
     PANEL_BYTES = 768 << 10  # of X, to stay in L2 between the forward and the backward product
+    NEAR_PANEL_BYTES = 20 << 10  # with one output, to stay in L1 beside the next panel
     WIDE_PANEL_BYTES = 8 << 20  # with many classes it is better to reuse coef, and keep X in L3
 
 
 cdef Summing usual_summing(const Inputs* given) noexcept:
-    if not given.x.sparse:
+    if not given.x.sparse or given.n_outputs == 1:
         return BY_BLOCK
     return BY_COLUMN if given.by_column.n_rows else SCATTERED
 
@@ -48,7 +49,7 @@ cdef bint prefers_dots(const Inputs* given, Py_ssize_t n_rows) noexcept:
     """Dot products sum the lanes of each logit. The other way transposes X, and pads its rows."""
     cdef Py_ssize_t d = given.x.n_features
     cdef bint few_outputs = given.n_outputs * (LANES + 8) < 3 * d
-    return few_outputs or 4 * n_rows <= LANES < d
+    return given.n_outputs == 1 or few_outputs or 4 * n_rows <= LANES < d
 
 
 cdef bint too_many_gradients(const Plan* plan, Py_ssize_t n_rows) noexcept:
@@ -61,6 +62,8 @@ cdef bint too_many_gradients(const Plan* plan, Py_ssize_t n_rows) noexcept:
 cdef void cut_blocks(Plan* plan, const Inputs* given, Py_ssize_t n_rows) noexcept:
     cdef double worth = WORTH_SHARING if is_sparse_sum(plan.summing) else WORTH_A_BLOCK
     cdef Py_ssize_t fewest = <int>GROUP if plan.summing == NO_GRADIENT else GRADIENT_BLOCK_ROWS
+    if plan.summing == BY_BLOCK and given.x.sparse:
+        fewest = <Py_ssize_t>(given.x.n_features / (given.x.per_row + 1)) + GROUP
     plan.block_rows = max(<Py_ssize_t>(worth / plan.row_nanoseconds), fewest)
     plan.n_blocks = MAX_BLOCKS
     while plan.n_blocks > 2 and (
@@ -73,7 +76,7 @@ cdef void cut_blocks(Plan* plan, const Inputs* given, Py_ssize_t n_rows) noexcep
 
 cdef Py_ssize_t rows_in_wave(const Plan* plan, const Inputs* given, Py_ssize_t n_rows) noexcept:
     cdef Py_ssize_t count = <Py_ssize_t>(BETWEEN_SIGNALS / plan.row_nanoseconds)
-    if given.by_column.n_rows:
+    if plan.summing == BY_COLUMN:
         return given.by_column.n_features
     if plan.summing == SCATTERED:
         count = min(count, MOST_RESIDUAL_BYTES // (plan.sparse_stride * REAL_SIZE))
@@ -87,6 +90,8 @@ cdef Py_ssize_t rows_in_panel(const Inputs* given) noexcept:
     cdef Py_ssize_t most_bytes, count = TALLEST_PANEL
     while count > GROUP and not given.x.sparse:
         most_bytes = PANEL_BYTES if 4 * given.n_outputs <= count else WIDE_PANEL_BYTES
+        if given.n_outputs == 1:
+            most_bytes = NEAR_PANEL_BYTES
         if count * given.x.n_features * REAL_SIZE <= most_bytes:
             break
         count //= 2

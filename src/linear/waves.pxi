@@ -1,6 +1,6 @@
 # Running a pass: its waves, their blocks and their panels.
-# Needs: common, copying, rows, products, cache, scatter, pass, planning, layer, predictions,
-# curvature, losses, sums.
+# Needs: common, copying, rows, products, one_output, cache, scatter, pass, planning, layer,
+# predictions, curvature, losses, sums.
 
 cdef inline Ahead rows_ahead(const CRows* x, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef Matrix m = x.values
@@ -21,15 +21,34 @@ cdef inline View batch_rows(const Pass* s) noexcept nogil:
     return View(s.space.batch, padded(s.given.x.n_features))
 
 
-cdef inline void open_panel(const Pass* s, Panel* panel) noexcept nogil:
-    """Bring the rows to where dense products can read them."""
+cdef inline void list_panel(const Pass* s, Panel* panel, Py_ssize_t upcoming) noexcept nogil:
+    """Say where each dense row can be read, copying them only if there is no other way."""
+    cdef const CRows* x = &s.given.x
+    cdef RowList* listed = &panel.listed
+    cdef Py_ssize_t n_rows = panel.n_rows, ahead = min(upcoming, x.n_rows - n_rows)
+    listed.n_rows, listed.n_features = n_rows, x.n_features
+    list_rows(x.values, x.index, ahead, n_rows, listed.ahead)
+    if has_float_rows(x.values) and not x.n_replaced and s.given.largest_coef == NULL:
+        listed.shift, listed.converts = x.shift, not holds_reals(x.values)
+        list_rows(x.values, x.index, panel.first, n_rows, listed.rows)
+    else:
+        panel.x = view_rows(x, panel.first, n_rows, panel.copied)
+        listed.shift, listed.converts = NULL, False
+        list_rows(matrix_in(panel.x), NULL, 0, n_rows, listed.rows)
+
+
+cdef inline void open_panel(const Pass* s, Panel* panel, Py_ssize_t upcoming) noexcept nogil:
+    """Bring the rows to where dense products can read them, and note which come next."""
     cdef const CRows* x = &s.given.x
     cdef Py_ssize_t before = panel.first - s.wave.first
+    panel.ahead = rows_ahead(x, upcoming, min(upcoming + s.plan.panel_rows, x.n_rows))
     if s.plan.summing == BY_CLASS:
         panel.z, panel.x = s.space.residuals + before, batch_rows(s)
         panel.x.data += before * panel.x.stride
         if not readable_in_place(x, s.wave.first + s.wave.n_rows):
             copy_rows(x, panel.first, panel.n_rows, panel.x.data, panel.x.stride)
+    elif not x.sparse and s.given.n_outputs == 1:
+        list_panel(s, panel, upcoming)
     elif not x.sparse:
         panel.x = view_rows(x, panel.first, panel.n_rows, panel.copied)
 
@@ -67,7 +86,9 @@ cdef void run_block(const Pass* s, Py_ssize_t block, int thread) noexcept nogil:
     cdef const Wave* wave = &s.wave
     cdef Py_ssize_t start = block_start(wave, block), stop = block_start(wave, block + 1)
     cdef Py_ssize_t first, upcoming
+    cdef const char* addresses[2][TALLEST_PANEL]
     cdef Panel panel
+    panel.listed.rows, panel.listed.ahead = addresses[0], addresses[1]
     panel.block, panel.x = block, View(NULL, 0)
     panel.z = s.space.scratch + thread * plan.scratch_size
     panel.table = panel.z + plan.z_size
@@ -83,10 +104,7 @@ cdef void run_block(const Pass* s, Py_ssize_t block, int thread) noexcept nogil:
         if upcoming == stop and (block + 1) % wave.task_blocks == 0:
             # This thread is likely to have the same share of the next batch.
             upcoming = block_start(wave, block + 1 - wave.task_blocks) + wave.n_rows
-        panel.ahead = rows_ahead(
-            &s.given.x, upcoming, min(upcoming + plan.panel_rows, s.given.x.n_rows)
-        )
-        open_panel(s, &panel)
+        open_panel(s, &panel, upcoming)
         run_panel(s, &panel, first > start or not wave.fresh)
 
 

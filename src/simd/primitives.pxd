@@ -3,6 +3,7 @@
 
 cdef extern from "simd/simd.h" nogil:
     ctypedef double real
+    ctypedef double other_real
     ctypedef double vec
     ctypedef int mask
 
@@ -17,12 +18,15 @@ cdef extern from "simd/simd.h" nogil:
     vec lane_numbers()
     vec load(const real* p)
     vec load_part(const real* p, Py_ssize_t n, real fill)
+    vec load_other(const other_real* p, Py_ssize_t n)
     void load_halves(const unsigned short* source, real* target, Py_ssize_t n)
     void store(real* p, vec v)
     void store_part(real* p, vec v, Py_ssize_t n)
     vec load_floats(const float* p)
     void store_floats(float* p, vec v)
-    void prefetch(size_t address)
+    void prefetch(size_t address)  # into L2
+    void prefetch_near(size_t address)  # into L1
+    Py_ssize_t keep_scalar(Py_ssize_t i)
 
     mask first_lanes(Py_ssize_t n)
     unsigned int lane_bits(mask m)

@@ -58,6 +58,7 @@
 #endif
 
 typedef BY_TYPE(float, double) real;
+typedef BY_TYPE(double, float) other_real;
 typedef real vec __attribute__((vector_size(VECTOR_BITS / 8)));
 typedef real loose_vec __attribute__((vector_size(VECTOR_BITS / 8), aligned(sizeof(real))));
 typedef BY_TYPE(uint32_t, uint64_t) bits __attribute__((vector_size(VECTOR_BITS / 8)));
@@ -79,6 +80,13 @@ PRIMITIVE vec load_floats(const float *p) {
 }
 PRIMITIVE void store_floats(float *p, vec v) { *(floats *)p = __builtin_convertvector(v, floats); }
 PRIMITIVE void prefetch(size_t address) { __builtin_prefetch((const void *)address, 0, 2); }
+PRIMITIVE void prefetch_near(size_t address) { __builtin_prefetch((const void *)address, 0, 3); }
+
+/* Its argument, hidden from the compiler, which then cannot vectorise the loop around it. */
+PRIMITIVE ptrdiff_t keep_scalar(ptrdiff_t i) {
+    __asm__("" : "+r"(i));
+    return i;
+}
 
 /* Comparisons are false for NaN. larger and smaller return b if either side is NaN. */
 #if VECTOR_BITS == 512
@@ -141,6 +149,29 @@ PRIMITIVE vec load_part(const real *p, ptrdiff_t n, real fill) {
 #else
 #define LANE_OR_FILL(i, p, n) i < n ? p[i] : fill
     return (vec){EACH_LANE(LANE_OR_FILL, p, n)};
+#endif
+}
+
+/* load_part from the other float type, filled with zeros. */
+PRIMITIVE vec load_other(const other_real *p, ptrdiff_t n) {
+#if VECTOR_BITS == 512 && REAL_BITS == 32
+#define HALF(i) _mm512_cvtpd_ps(n >= LANES ? _mm512_loadu_pd(p + i) \
+                                           : _mm512_maskz_loadu_pd(first_lanes(n) >> i, p + i))
+    return _mm512_insertf32x8(_mm512_castps256_ps512(HALF(0)), HALF(8), 1);
+#elif VECTOR_BITS == 512
+    if (n >= LANES) return load_floats(p);
+    return _mm512_cvtps_pd(_mm256_maskz_loadu_ps(first_lanes(n), p));
+#elif VECTOR_BITS == 256 && REAL_BITS == 32
+#define HALF(i) _mm256_cvtpd_ps(n >= LANES ? _mm256_loadu_pd(p + i) \
+                                           : _mm256_maskload_pd(p + i, (__m256i){0, 1, 2, 3} < n - i))
+    return _mm256_set_m128(HALF(4), HALF(0));
+#elif VECTOR_BITS == 256
+    if (n >= LANES) return load_floats(p);
+    __m128i wanted = _mm_cmpgt_epi32(_mm_set1_epi32((int)n), _mm_setr_epi32(0, 1, 2, 3));
+    return _mm256_cvtps_pd(_mm_maskload_ps(p, wanted));
+#else
+#define CONVERTED_LANE(i, p, n) i < n ? (real)p[i] : 0
+    return (vec){EACH_LANE(CONVERTED_LANE, p, n)};
 #endif
 }
 

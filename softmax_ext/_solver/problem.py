@@ -49,9 +49,9 @@ class Problem:
         # The probabilities are kept if they fit, and otherwise recomputed a block at a time.
         cache = cache_row_bytes(data.n_classes) * data.n_rows
         cache = cache if cache <= 0.8 * budget else min(budget / 4, cache - 1)
-        # A transposed copy of sparse X makes its gradient several times faster.
+        # A transposed copy of sparse X makes a gradient of several outputs much faster.
         copy = data.n_rows * (13 * data.per_row + 10 * data.n_classes)
-        transpose = data.sparse and cache + copy <= 0.8 * budget
+        transpose = data.sparse and data.n_classes > 2 and cache + copy <= 0.8 * budget
         self.data = data.map(Shard.with_budget, cache / data.n_rows * (1 + 1e-12), transpose)
         budget = budget - cache - transpose * copy
         # Rows of about unit weight keep the float32 curvature in range. A power of 2 is exact.

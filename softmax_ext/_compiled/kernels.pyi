@@ -113,6 +113,25 @@ class Linear(Protocol):
 class Algebra(Protocol):
     def column_sums(self, rows: Rows, weights: ndarray | None, origin: ndarray) -> ColumnSums: ...
     def row_norms(self, rows: Rows, centre: ndarray, scale: ndarray, out: ndarray) -> ndarray: ...
+    def column_scales(self, fields: ndarray, centred: bool, decay: float) -> ndarray: ...
+    def absorb_chunk(
+        self,
+        fields: ndarray,
+        mass_before: float,
+        sums: ColumnSums,
+        origin: ndarray,
+        mass: float,
+        *,
+        centred: bool,
+        far: float,
+        decay: float,
+        single: bool,
+        updated: ndarray,
+        out: ndarray,
+    ) -> tuple[bool, bool, bool]: ...
+    def sparse_sharpness(
+        self, rows: Rows, weights: ndarray | None, scale: ndarray, n_rounds: int
+    ) -> tuple[float, float]: ...
     def transpose_runs(self, rows: Rows, run: int) -> tuple[ndarray, ndarray, ndarray]: ...
     def grams(
         self,

@@ -1,6 +1,6 @@
-"""The two runs of training: a fit's many epochs, and the one that a stream makes of each chunk.
+"""A fit's many epochs: when they stop, and what they leave.
 
-Either is driven in the same way: `train`, then `outcome`; or after an exception, `salvage`.
+They are driven by `train`, then `outcome`; or after an exception, `salvage`.
 """
 
 import math
@@ -13,7 +13,7 @@ from .._arrays.rows import CROWDED, NARROW, Rows, refuse_non_finite
 from .._arrays.targets import Targets
 from .._data.scoring import measure
 from .._data.shard import Shard
-from .step_size import Schedule, follow_stream
+from .step_size import Schedule
 from .trainer import State, Trainer
 
 NAMES, VALIDATION_NAMES = ("loss", "accuracy"), ("val_loss", "val_accuracy")  # in the history
@@ -182,40 +182,6 @@ class Epochs:
                     '"auto".'
                 )
         return None
-
-
-class OnePass:
-    """One epoch over a chunk, at a fixed or a streaming rate: all of it, or nothing."""
-
-    def __init__(self, start: State, rows: Rows, targets: Targets, mass: float) -> None:
-        settings = start.settings
-        # A sparse step touches few coefficients, so save those rather than copy them all.
-        in_place = (
-            rows.sparse
-            and start.coef.flags.writeable
-            and not (settings.n_moments or settings.automatic or settings.rule.weight_decay)
-        )
-        self.trainer = trainer = Trainer(start, rows, targets, mass, in_place)
-        self.touched = trainer.coef.T[rows.columns] if in_place else None
-        self.record, self.finished = np.empty((1, 2)), False
-        if settings.automatic:
-            follow_stream(trainer, Shard(rows, targets, trainer.n_classes))
-
-    def train(self) -> None:
-        if not self.trainer.run(self.record):
-            self.trainer.refuse_overflow()
-        self.finished = True
-
-    def outcome(self) -> State:
-        state, record = self.trainer.current(), self.record
-        state.history = {"loss": record[:, 0], "accuracy": record[:, 1]}
-        return state
-
-    def salvage(self, error: BaseException) -> bool:
-        """Undo an unfinished pass. Says whether there is a finished one to keep."""
-        if not self.finished and self.touched is not None:
-            self.trainer.coef.T[self.trainer.rows.columns] = self.touched
-        return self.finished
 
 
 def rows_with_weight(data: Shard) -> Shard:

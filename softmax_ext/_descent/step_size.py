@@ -7,27 +7,18 @@ import math
 
 import numpy as np
 
-from .._compiled import FLOAT64, algebra
+from .._compiled import FLOAT32, FLOAT64, algebra
 from .._compiled.descriptors import Metric
-from .._data.columns import (
-    Columns,
-    Survey,
-    class_masses,
-    far_offsets,
-    gram_matrix,
-    merge_surveys,
-    recentre,
-    survey,
-)
+from .._data.columns import FAR, Columns, class_masses, gram_matrix, recentre
 from .._data.curvature_cache import Position
 from .._data.shard import Shard
+from .columns_seen import ColumnsSeen
 from .trainer import Settings, Trainer
 
 # Heuristics: none is derived, so judge a change by benchmarks/test_gradient_training.py.
 NARROW, WIDEST = 128, 1024  # features that are always decorrelated, and that can be
 LOPSIDED = 4  # top eigenvalue, over a step's relative cost, that repays decorrelating
 NARROW_RIDGE, WIDE_RIDGE, SPIKY_RIDGE = 1e-4, 5, 0.02  # eigenvalues too small to be flattened
-TYPICAL_BATCH = 256  # rows among which a column's most extreme value is taken to fall
 SAMPLE, SAMPLE_PER_FEATURE = 4096, 8  # rows enough for a top eigenvalue, and for a Gram matrix
 ADAM_RATE = 0.1
 FAST_GROWTH, SLOW_GROWTH, MOST_GROWTH = 2.0, 1.2, 1e6  # before a setback, after one, and in all
@@ -36,16 +27,14 @@ TAPER, STAGE_SHARE = 4, 4  # the last epochs, whose steps shrink; a stage is 1/4
 STREAM_BOLDNESS, STREAM_FLOOR = 1.5, 0.1  # a stream's first rate, and the share that one row keeps
 SETTLING_STEPS = 30  # for each class, after which a stream's rate begins to fall
 FEW_ROWS = 8  # so few that their length is a fair bound on their top eigenvalue
-WIDENED = 0.9  # a fall in a column's scale that its coefficients must follow
+STREAM_ROUNDS = 3  # of the power iteration
 
 
 def standardise(columns: Columns, settings: Settings, sparse: bool) -> Metric:
     """Scale each column by the curvature that it can have in one batch."""
-    mean, square = columns.spread(settings.fit_intercept and not sparse)
-    # A rare large value makes a column far stiffer in its batch than on average.
-    extreme = np.maximum(columns.high - mean, mean - columns.low)
-    stiffness = square + extreme**2 / TYPICAL_BATCH + 2 * settings.rule.weight_decay
-    return Metric(mean, (square > 0) / np.sqrt(stiffness + 1e-300).clip(1e-30))
+    centred, decay = settings.fit_intercept and not sparse, settings.rule.weight_decay
+    scale = algebra[FLOAT64].column_scales(np.array(columns, FLOAT64), centred, decay)
+    return Metric(columns.mean if centred else np.zeros_like(scale), scale)
 
 
 def sharpness(data: Shard, metric: Metric, n_rounds: int = 6) -> float:
@@ -129,7 +118,7 @@ class Schedule:
     def __init__(self, trainer: Trainer, data: Shard, n_epochs: int | None, longest: int) -> None:
         data, columns, shift = recentre(data, trainer.settings.fit_intercept)
         unshifted = columns if shift is None else columns.shifted(-shift)
-        trainer.state.seen = Survey(trainer.mass_seen, unshifted)
+        trainer.state.seen = ColumnsSeen.of_fields(trainer.mass_seen, **unshifted._asdict())
         if shift is not None:
             trainer.use_shift(data.rows, shift)
         metric, rate = choose_metric(data, columns, trainer.settings)
@@ -173,33 +162,55 @@ class Schedule:
         self.stage, self.last = [], math.inf
 
 
-def follow_stream(trainer: Trainer, data: Shard) -> None:
-    """Set a step that is stable on these rows, and shorter with experience."""
-    settings, state, earlier = trainer.settings, trainer.state, trainer.state.seen
-    state.seen = survey(data) if earlier is None else merge_surveys(earlier, survey(data))
-    _, columns = state.seen
-    shift = far_offsets(columns, data.dtype) if settings.fit_intercept else None
-    if shift is not None:
-        data, columns = data.with_shift(shift), columns.shifted(shift)
-        trainer.use_shift(data.rows, shift)
-    trainer.metric = metric = standardise(columns, settings, data.sparse)
-    if earlier is not None:
-        old = earlier.columns
-        old = old if shift is None else old.shifted(shift)
-        _keep_standardised(trainer, standardise(old, settings, data.sparse), metric)
-    length = float(data.rows.norms((metric.mean, metric.scale), FLOAT64).mean())
+def follow_stream(trainer: Trainer, data: Shard, mass: float) -> bool:
+    """Set a step that is stable on these rows, and shorter with experience.
+
+    Returns False if the squares of their values are not finite.
+    """
+    if not (followed := _follow_columns(trainer, data, mass)):
+        return False
+    (data, metric), settings, state = followed, trainer.settings, trainer.state
     batch = even_batch(settings, data.n_rows)
-    curvature = sharpness(data, metric, 3) if batch > FEW_ROWS else length * (1 - 1 / batch)
+    n_rounds = STREAM_ROUNDS if batch > FEW_ROWS else 0
+    if data.sparse:
+        kernel = algebra[FLOAT64].sparse_sharpness
+        curvature, length = kernel(data.rows, data.row_weights, metric.scale, n_rounds - 1)
+    else:
+        curvature = sharpness(data, metric, n_rounds) if n_rounds else 0
+        length = float(data.rows.norms((metric.mean, metric.scale), FLOAT64).mean())
+    if not n_rounds:
+        curvature = length * (1 - 1 / batch)
     # Noise falls with the batch, and the floor lets the model follow a drifting stream.
     floor = min(STREAM_FLOOR * math.sqrt(batch), 1)
     experience = state.past.rows_seen / (SETTLING_STEPS * data.n_classes * batch)
     settled = max(floor, 1 / math.sqrt(1 + experience))
     trainer.rate = STREAM_BOLDNESS * first_rate(settings, curvature, length, batch) * settled
+    return True
 
 
-def _keep_standardised(trainer: Trainer, before: Metric, after: Metric) -> None:
-    """Shrink the coefficients of columns that turn out to vary far more than they seemed to."""
-    if (wider := np.flatnonzero(after.scale < WIDENED * before.scale)).size:
-        change = trainer.coef[:, wider] * (after.scale[wider] / before.scale[wider] - 1)
-        trainer.coef[:, wider] += change
-        trainer.intercept -= (change * before.mean[wider]).sum(axis=1)
+def _follow_columns(trainer: Trainer, data: Shard, mass: float) -> tuple[Shard, Metric] | None:
+    """Bring the statistics and the metric up to date. The rows come back shifted if need be."""
+    settings, state, rows = trainer.settings, trainer.state, data.rows
+    mass_before, table = state.seen or ColumnsSeen.nothing(data.n_features)
+    state.seen = ColumnsSeen(mass_before + mass, np.empty(table.shape, order="F"))
+    # Sums about one of the rows keep their precision, whatever the columns' offsets.
+    origin = np.zeros(data.n_features) if rows.sparse else rows.take(slice(1))[0]
+    sums = algebra[FLOAT64].column_sums(rows, data.row_weights, origin)
+    centred, out = settings.fit_intercept and not rows.sparse, np.empty((5, data.n_features))
+    finite, shifted, widened = algebra[FLOAT64].absorb_chunk(
+        np.ascontiguousarray(table.T), mass_before, sums, origin, mass, centred=centred,
+        far=FAR if settings.fit_intercept else math.inf, decay=settings.rule.weight_decay,
+        single=rows.dtype is FLOAT32, updated=state.seen.table.T, out=out,
+    )  # fmt: skip
+    if not finite:
+        return None
+    shift, centre, scale, kept, released = out
+    trainer.metric = metric = Metric(centre, scale)
+    if shifted:
+        data = data.with_shift(shift)
+        trainer.use_shift(data.rows, shift)
+    if widened:  # the coefficients of columns that vary far more than they seemed to must shrink
+        if centred:
+            trainer.intercept += np.einsum("kj,j->k", trainer.coef, released)
+        trainer.coef *= kept
+    return data, metric

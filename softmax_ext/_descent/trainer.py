@@ -10,7 +10,7 @@ from .._arrays.targets import INT64, Targets, table_masses
 from .._compiled import FLOAT64, linear
 from .._compiled.checks import aligned_copy
 from .._compiled.descriptors import Layer, Metric, Rule
-from .._data.columns import Survey
+from .columns_seen import ColumnsSeen
 
 
 class Settings(NamedTuple):
@@ -45,7 +45,7 @@ class State:
     coef: np.ndarray
     intercept: np.ndarray
     past: Progression
-    seen: Survey | None = None  # kept only by "auto"
+    seen: ColumnsSeen | None = None  # kept only by "auto"
     history: dict[str, np.ndarray] = field(init=False)  # of the run, once it has an outcome
 
 
@@ -59,9 +59,7 @@ class Trainer:
     metric: Metric | None = None
     shift: np.ndarray | None = None  # what the rows have had taken from them
 
-    def __init__(
-        self, state: State, rows: Rows, targets: Targets, mass: float, in_place: bool = False
-    ) -> None:
+    def __init__(self, state: State, rows: Rows, targets: Targets, mass: float) -> None:
         settings, coef, past, dtype = state.settings, state.coef, state.past, rows.dtype
         if settings.smoothing:
             sums = None if targets.table is None else table_masses(targets.table, 1, "C")
@@ -69,13 +67,13 @@ class Trainer:
         self.state, self.settings, self.n_classes = state, settings, len(state.classes)
         self.rows, self.targets = rows, targets
         self.rows_seen, self.mass_seen = past.rows_seen + rows.n_rows, past.mass_seen + mass
-        self.coef = np.asarray(coef).astype(dtype, "F" if rows.sparse else "C", copy=not in_place)
+        self.coef = np.asarray(coef).astype(dtype, "F" if rows.sparse else "C")
         if coef.size > 4096 and not rows.sparse:  # a smaller one does not repay another copy
             self.coef = aligned_copy(self.coef)
         self.intercept = state.intercept.astype(dtype)
         moments, steps = past.moments, past.steps
         shape = settings.n_moments, coef.size + len(coef)
-        if moments.shape != shape:  # a new optimiser starts afresh
+        if (moments.size or settings.n_moments) and moments.shape != shape:  # a new optimiser
             moments, steps = np.zeros(shape, dtype), 0
         elif settings.n_moments:
             moments = moments.astype(dtype, "C")

@@ -95,8 +95,7 @@ def _state_of(model: BaseEstimator) -> dict[str, object]:
     if getattr(model, "_progression", None) is not None:
         state["optimizer"] = model._progression._asdict()
     if getattr(model, "_columns_seen", None) is not None:
-        mass, columns = model._columns_seen
-        state["columns"] = {"mass": float(mass), **columns._asdict()}
+        state["columns"] = model._columns_seen.fields()
     return state
 
 

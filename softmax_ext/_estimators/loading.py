@@ -4,7 +4,7 @@ import math
 import os
 from typing import Any
 
-from .._data.columns import Columns, Survey
+from .._descent.columns_seen import ColumnsSeen
 from .._descent.trainer import Progression
 from . import archive
 from .base import SoftmaxClassifier
@@ -54,9 +54,8 @@ def _build(saved: archive.Contents) -> SoftmaxClassifier:
     if "optimizer" in state:
         model._progression = Progression(**state["optimizer"])
     if "columns" in state:
-        columns = state["columns"]
-        model._columns_seen = Survey(columns.pop("mass"), Columns(**columns))
-        if any(field.shape != state["coef_"].shape[1:] for field in columns.values()):
+        model._columns_seen = seen = ColumnsSeen.of_fields(**state["columns"])
+        if seen.table.shape[:-1] != state["coef_"].shape[1:] or seen.table.ndim != 2:
             raise ValueError("it is damaged: its column statistics do not match coef_")
     model.__dict__.update(archive.fitted_part(state))
     model._layer()

@@ -14,10 +14,11 @@ from .._arrays.rows import Rows, refuse_non_finite, rows_of
 from .._arrays.targets import Targets
 from .._compiled.checks import check_fraction, check_integer, check_number, check_switch
 from .._compiled.descriptors import Rule
-from .._data.columns import Survey
 from .._data.layout import count_outputs
 from .._data.shard import Shard
-from .._descent.epochs import Epochs, OnePass, Stopping, rows_with_weight
+from .._descent.columns_seen import ColumnsSeen
+from .._descent.epochs import Epochs, Stopping, rows_with_weight
+from .._descent.streams import OnePass
 from .._descent.trainer import Progression, Settings, State
 from . import inputs
 from .base import Callback, SoftmaxClassifier, check_start
@@ -84,7 +85,7 @@ class SoftmaxSGD(SoftmaxClassifier):
     """
 
     _progression: Progression | None = None
-    _columns_seen: Survey | None = None
+    _columns_seen: ColumnsSeen | None = None
 
     def __init__(
         self,

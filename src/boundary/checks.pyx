@@ -16,6 +16,7 @@ from numpy.exceptions import AxisError
 cnp.import_array()
 
 include "boundary/indices.pxi"
+include "boundary/narrowing.pxi"
 include "boundary/outputs.pxi"
 
 

@@ -65,8 +65,8 @@ def test_fit_leaves_the_previous_fit_or_a_whole_epoch(rate, validates):
     assert 3 in n_iters and 0 not in n_iters
 
 
-@pytest.mark.parametrize("options", [{"learning_rate": 0.1}, {"optimizer": "adam"}])
-@pytest.mark.parametrize("data", [blobs(20, 2, 4), word_counts(20, 100)], ids=["dense", "csr"])
+@pytest.mark.parametrize("options", [{}, {"learning_rate": 0.1}, {"optimizer": "adam"}])
+@pytest.mark.parametrize("data", [blobs(20, 2, 4), word_counts(20, 600)], ids=["dense", "csr"])
 def test_partial_fit_is_all_or_nothing(options, data):
     model = sx.SoftmaxSGD(batch_size=8, random_state=0, **options).partial_fit(*data, range(4))
     once, twice = (copy.deepcopy(model).partial_fit(*data) for _ in range(2))

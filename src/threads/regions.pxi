@@ -5,6 +5,8 @@ cdef struct Region:
     void* job
     Py_ssize_t n_tasks
     Py_ssize_t n_turns
+    int next_turn  # after each thread's first
+    double own_time  # that the calling thread's turns took
 
 
 cdef inline void run_turn(const Region* region, Py_ssize_t turn, int thread) noexcept nogil:

@@ -16,6 +16,16 @@
 #define omp_get_wtime() 0.0
 #endif
 
+/* Not `omp atomic capture`, which MSVC lacks. */
+static int count_off(int *counter) {
+    int value;
+#ifdef _OPENMP
+#pragma omp critical(softmax_ext_turns)
+#endif
+    value = (*counter)++;
+    return value;
+}
+
 #if defined(__SSE__) || defined(_M_X64)
 #include <xmmintrin.h>
 #define get_flush_mode() _MM_GET_FLUSH_ZERO_MODE()

@@ -1,7 +1,7 @@
 """The only place that starts threads. Built once, and shared by every kernel module."""
 
 from cpython.pycapsule cimport PyCapsule_New
-from cython.parallel cimport prange, threadid
+from cython.parallel cimport prange
 
 from threads.team cimport UNEVEN, WORTH_A_THREAD, WORTH_WAKING, Task, Team
 
@@ -15,11 +15,16 @@ cdef extern from "threads/runtime.h":
     int omp_get_max_threads() nogil
     int start_openmp()
     double omp_get_wtime() nogil
+    int count_off(int* counter) nogil
     unsigned int get_flush_mode() nogil
     void set_flush_mode(unsigned int mode) nogil
 
 include "threads/regions.pxi"
 include "threads/rehearsal.pxi"
+include "threads/crowding.pxi"
+
+cdef enum:
+    KEEP_THREADS = 10_000_000  # nanoseconds, about as long as idle ones spin
 
 cdef int n_processors = start_openmp()
 cdef int default_limit = n_processors
@@ -29,6 +34,14 @@ cdef bint forked = False
 # two, which can only change a thread count, and no result depends on that.
 cdef double busy_lately = 0
 cdef double last_seen = 0
+
+# The threads that regions lately needed, and when one last needed them all.
+cdef int pool_size = 1
+cdef double pool_needed = 0
+
+
+cdef inline double read_clock() noexcept nogil:
+    return 1e9 * omp_get_wtime()
 
 
 cdef int available() noexcept nogil:
@@ -49,12 +62,41 @@ cdef int team_size(double nanoseconds, Py_ssize_t n_tasks) noexcept nogil:
     global busy_lately, last_seen
     if n_tasks < 2 or nanoseconds < 2 * WORTH_A_THREAD:
         return 1
-    cdef double now = 1e9 * omp_get_wtime()
+    cdef double now = read_clock()
     busy_lately = max(0.0, min(busy_lately, 4.0 * WORTH_WAKING) - (now - last_seen))
     last_seen = now
     if busy_lately + nanoseconds < WORTH_WAKING:
         return 1
-    return <int>min(<double>available(), <double>n_tasks, nanoseconds / WORTH_A_THREAD)
+    cdef double most = uncrowded(available(), now)
+    return <int>min(most, <double>n_tasks, nanoseconds / WORTH_A_THREAD)
+
+
+cdef int threads_to_call(int n_threads, double now) noexcept nogil:
+    """libgomp ends the threads that a region leaves out, so call them too, for a while."""
+    global pool_size, pool_needed
+    cdef int size = min(pool_size, uncrowded(available(), now))
+    if n_threads >= size or now - pool_needed > KEEP_THREADS:
+        size, pool_needed = n_threads, now
+    pool_size = size
+    return size
+
+
+cdef void take_turns(Region* region, int thread, int n_threads) noexcept nogil:
+    cdef Py_ssize_t turn = thread
+    cdef double start = read_clock() if thread == 0 else 0
+    while turn < region.n_turns:
+        run_turn(region, turn, thread)
+        turn = count_off(&region.next_turn) if region.n_turns > n_threads else region.n_turns
+    if thread == 0:
+        region.own_time = read_clock() - start
+
+
+cdef void share_out(Region* region, int n_threads, double nanoseconds, double start) noexcept nogil:
+    cdef int thread, n_called = threads_to_call(n_threads, start)
+    region.next_turn = n_threads
+    for thread in prange(n_threads, num_threads=n_called, schedule="static", chunksize=1):
+        take_turns(region, thread, n_threads)
+    judge_region(start, read_clock(), region.own_time, nanoseconds, n_called)
 
 
 cdef void run(
@@ -62,24 +104,23 @@ cdef void run(
 ) noexcept nogil:
     """Call task(job, index, thread) for every index below n_tasks."""
     global busy_lately, last_seen
-    cdef Py_ssize_t turn
-    cdef bint timed = nanoseconds >= 2 * WORTH_A_THREAD
-    cdef double start = 1e9 * omp_get_wtime() if timed else 0
-    cdef Region region = Region(task, job, n_tasks, n_tasks if nanoseconds > UNEVEN else n_threads)
-    if n_threads == 1 or n_tasks <= 1:
-        region.n_turns = 1
+    cdef Region region = Region(task, job, n_tasks, 1, 0, 0)
+    if nanoseconds < 2 * WORTH_A_THREAD and n_threads == 1:  # too short to repay reading the clock
         run_turn(&region, 0, 0)
-    elif rehearsed_cores:
-        rehearse_region(&region, n_threads)
-    elif nanoseconds > UNEVEN:
-        for turn in prange(region.n_turns, num_threads=n_threads, schedule="dynamic"):
-            run_turn(&region, turn, threadid())
-    else:  # the same rows go to the same core each time, and stay in its cache
-        for turn in prange(region.n_turns, num_threads=n_threads, schedule="static"):
-            run_turn(&region, turn, threadid())
-    if timed:
-        last_seen = 1e9 * omp_get_wtime()
-        busy_lately += last_seen - start
+        return
+    cdef double start = read_clock()
+    n_threads = <int>min(<Py_ssize_t>uncrowded(n_threads, start), n_tasks)
+    if n_threads <= 1:
+        run_turn(&region, 0, 0)
+    else:
+        # With one turn each, the same rows go to the same core each time, and stay in its cache.
+        region.n_turns = n_tasks if nanoseconds > UNEVEN else n_threads
+        if rehearsed_cores:
+            rehearse_region(&region, n_threads)
+        else:
+            share_out(&region, n_threads, nanoseconds, start)
+    last_seen = read_clock()
+    busy_lately += last_seen - start
 
 
 cdef Team team

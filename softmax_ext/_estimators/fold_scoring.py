@@ -3,7 +3,7 @@
 import inspect
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from .base import SoftmaxClassifier
 WORST_LOSS = -math.log(np.finfo(np.float64).eps)
 
 Scorer = Callable[..., float]
+AsEstimator = Callable[..., SoftmaxClassifier]  # of fitted attributes
 
 
 class FoldScorer:
@@ -76,28 +77,50 @@ class FoldScorer:
         _, _, weights = self._examples(np.arange(self.data.n_rows))
         return weights is not None and len(np.unique(weights[weights > 0])) > 1
 
-    def __call__(
-        self, model: Model, test: ndarray, as_estimator: Callable[..., SoftmaxClassifier]
-    ) -> float:
-        """The score, or NaN if the rows weigh nothing. `as_estimator` takes fitted attributes."""
-        (coef, intercept), data, n_classes = model, self.data, len(self.classes)
+    def over_folds(
+        self, C: float, models: list[Model], tests: Sequence[ndarray], as_estimator: AsEstimator
+    ) -> tuple[ndarray, float, float]:
+        """Each fold's score, their mean, and the mean loss. Folds that give NaN are left out."""
+        pairs = zip(models, tests, strict=True)
+        results = [self._measure(model, test, as_estimator) for model, test in pairs]
+        scores, losses = np.array(results, FLOAT64).T
+        if not (counted := ~np.isnan(scores)).any():
+            raise ValueError(
+                f"scoring={self.scoring!r} gave NaN on every fold at C={C:g}. If it needs "
+                "every class among a fold's test rows, use fewer folds or another scorer."
+            )
+        count = int(counted.sum())
+        return scores, float(scores[counted].sum()) / count, float(losses[counted].sum()) / count
+
+    def _measure(
+        self, model: Model, test: ndarray, as_estimator: AsEstimator
+    ) -> tuple[float, float]:
+        """The score and the mean loss, or NaN if the rows weigh nothing."""
+        data, n_classes = self.data, len(self.classes)
         rows = data.rows._replace(chosen=test)
         masses = np.ones(len(test)) if data.row_weights is None else data.row_weights[test]
-        if not masses.any():
-            return math.nan
+        if not (mass := masses.sum()):
+            return math.nan, math.nan
+        losses = np.empty(len(test))
+        linear[FLOAT64].loss(rows, data.targets, Layer(*model), n_classes, row_losses=losses)
+        loss = np.minimum(losses, WORST_LOSS * masses).sum() / mass
         if self.scoring == "neg_log_loss":
-            losses = np.empty(len(test))
-            layer = Layer(coef, intercept)
-            linear[FLOAT64].loss(rows, data.targets, layer, n_classes, row_losses=losses)
-            return -np.minimum(losses, WORST_LOSS * masses).sum() / masses.sum()
+            return -loss, loss
         if self.scorer is None:
-            return measure(rows, data.targets, coef, intercept, n_classes).accuracy
-        test, y, weights = self._examples(test if self.takes_weights else test[masses > 0])
+            return measure(rows, data.targets, *model, n_classes).accuracy, loss
+        test = test if self.takes_weights else test[masses > 0]
+        return self._by_scorer(self.scorer, model, test, as_estimator), loss
+
+    def _by_scorer(
+        self, scorer: Scorer, model: Model, test: ndarray, as_estimator: AsEstimator
+    ) -> float:
+        (coef, intercept), data = model, self.data
+        test, y, weights = self._examples(test)
         X = data.rows.matrix()[test] if self.frame is None else take_rows(self.frame, test)
         fitted = as_estimator(classes_=self.classes, coef_=coef, intercept_=intercept)
         if weights is None or not self.takes_weights:
-            return self.scorer(fitted, X, y)
-        return self.scorer(fitted, X, y, sample_weight=weights)
+            return scorer(fitted, X, y)
+        return scorer(fitted, X, y, sample_weight=weights)
 
     def _examples(self, rows: ndarray) -> tuple[ndarray, ndarray, ndarray | None]:
         """The rows, y and weights to show the scorer.

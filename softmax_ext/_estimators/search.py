@@ -1,6 +1,8 @@
 """Choosing C by cross-validation along a warm-started path."""
 
 import math
+import warnings
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, Self
 
@@ -9,23 +11,24 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
-from .._arrays.frames import Matrix
+from .._arrays.frames import Matrix, is_missing
+from .._arrays.rows import lasting_rows, refuse_non_finite
 from .._compiled.checks import check_integer
-from .._data.columns import class_masses
-from .._data.layout import count_outputs
 from .._data.shard import Shard
-from .._solver import Model, Outcome, Problem, Solution, trouble
+from .._search.folds import Split, deal_folds, likeliest_classes
+from .._search.grid import AutoGrid, Trial
+from .._search.headroom import Headroom
+from .._search.paths import Paths
+from .._solver import Outcome, trouble
 from .base import Callback
 from .fold_scoring import FoldScorer, Scorer
-from .inputs import describe_features, training_set, weigh_classes
+from .inputs import describe_features, rows_like, training_set, weigh_classes
+from .labels import check_y, make_targets
 from .progress import Progress
 from .regression import NewtonClassifier, SoftmaxRegression, check_C
 
-Split = tuple[ndarray, ndarray]  # the rows to fit, and those to test
-
 TIED = 1e-14  # mean scores this close, relative to their size, differ only by rounding
-CERTAIN = 50.0  # a logit whose sigmoid rounds to 1
-SMALL_CACHE = 1e6  # entries that every fold may keep from one C to the next: a few megabytes
+WORTH_A_WARNING = 3e-3  # the share of the score that a longer grid looks set to gain
 
 
 class SoftmaxRegressionCV(NewtonClassifier):
@@ -33,10 +36,13 @@ class SoftmaxRegressionCV(NewtonClassifier):
 
     Parameters
     ----------
-    Cs : int or array_like, default 10
-        The values of C to try, or how many to space evenly in log from 1e-4 to 1e4.
-    cv : int, splitter or iterable of splits, default 5
-        A number gives stratified folds, which keep each of `groups` together if given.
+    Cs : "auto", int or array_like, default "auto"
+        "auto" starts where the penalty leaves almost no model, goes up until the score has turned
+        or levelled off, and refines near the best. Otherwise the values of C to try, or how many
+        to space evenly in log from 1e-4 to 1e4. A score still improving at their end warns.
+    cv : "auto", int, splitter or iterable of splits, default "auto"
+        "auto" gives five stratified folds, or fewer on small data, shuffled the same way on every
+        run. A number gives that many, unshuffled. Both keep each of `groups` together.
     scoring : str or callable, default "neg_log_loss"
         Any scikit-learn scorer. It is given the sample weights if it takes them, but never the
         class weights.
@@ -48,7 +54,9 @@ class SoftmaxRegressionCV(NewtonClassifier):
     C_ : float
         The value with the best mean score; of equals, the smallest.
     Cs_ : ndarray
+        The values given, or those that "auto" tried, in ascending order.
     scores_ : ndarray of shape (folds, Cs)
+        With `X_val`, there is one row.
     coef_path_ : ndarray of shape (Cs, *coef_.shape)
         The coefficients at each C, fitted to all rows.
     classes_, coef_, intercept_, gap_, n_iter_, history_
@@ -57,8 +65,9 @@ class SoftmaxRegressionCV(NewtonClassifier):
     Examples
     --------
     >>> from sklearn.datasets import load_iris
-    >>> sx.SoftmaxRegressionCV([0.01, 1, 100]).fit(*load_iris(return_X_y=True)).C_
-    100.0
+    >>> search = sx.SoftmaxRegressionCV().fit(*load_iris(return_X_y=True))
+    >>> 10 < search.C_ < 1000
+    True
     """
 
     C_: float
@@ -68,9 +77,9 @@ class SoftmaxRegressionCV(NewtonClassifier):
 
     def __init__(
         self,
-        Cs: int | ArrayLike = 10,
+        Cs: str | int | ArrayLike = "auto",
         *,
-        cv: Any = 5,
+        cv: Any = "auto",
         scoring: str | Scorer | None = "neg_log_loss",
         l1_ratio: float = 0.0,
         fit_intercept: bool = True,
@@ -96,66 +105,115 @@ class SoftmaxRegressionCV(NewtonClassifier):
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
+        X_val: Matrix | None = None,
+        y_val: ArrayLike | None = None,
         callback: Callback | None = None,
     ) -> Self:
-        """Score every C on every fold, and keep the best.
+        """Score each C on every fold, and keep the best.
 
         Parameters
         ----------
         X, y, sample_weight
             As for `SoftmaxRegression.fit`, except that X cannot be a Dask array.
         groups : array_like, optional
-            Passed to the splitter.
+            A label for each row, passed to the splitter.
+        X_val, y_val : optional
+            Rows to score on in place of folds. The model is the fit to X.
         callback : callable, optional
-            Called with the best model so far after each C, from the smallest up. A true result
-            stops the search, and leaves NaN in `scores_` and `coef_path_` for the rest.
+            Called with the best model so far after each C. A true result stops the search. Given
+            values are tried from the smallest up, and the rest get NaN in `scores_` and
+            `coef_path_`.
         """
-        solve, Cs = self._solver(callback), _check_Cs(self.Cs)
+        solve, given = self._solver(callback), _check_Cs(self.Cs)
         plain, classes = training_set(X, y, sample_weight, callback)
         features = describe_features(X, plain.n_features)
-        data, _ = weigh_classes(plain, classes, self.class_weight)
-        folds = self._split(X, plain, classes, groups)
         names = features.get("feature_names_in_")
-        score = FoldScorer(self.scoring, plain, classes, None if names is None else X)
-        whole = _Path(data, self.fit_intercept, solve)
-        paths = [_Path(data.subset(train), self.fit_intercept, solve) for train, _ in folds]
+        data, _ = weigh_classes(plain, classes, self.class_weight)
+        if X_val is None and y_val is None:
+            trains, tests = zip(*self._split(X, plain, classes, groups), strict=True)
+            scorer = FoldScorer(self.scoring, plain, classes, None if names is None else X)
+        else:
+            held_out = _validation_set(X_val, y_val, classes, features, callback)
+            trains, tests = (), (np.arange(held_out.n_rows),)
+            scorer = FoldScorer(self.scoring, held_out, classes, None if names is None else X_val)
 
-        scores = np.full((len(folds), len(Cs)), np.nan)
-        coef_path = np.full((len(Cs), count_outputs(len(classes)), data.n_features), np.nan)
-        search = {"classes_": classes, "Cs_": Cs, "scores_": scores, "coef_path_": coef_path}
-        best_score, fitted, troubles = -math.inf, dict[str, object](), dict[Outcome, str]()
-        with Progress(self, "C", len(Cs)) as progress:
-            for done, i in enumerate(np.argsort(Cs, kind="stable"), 1):
-                C = float(Cs[i])
-                solution = whole.advance(C)
-                coef_path[i], _ = whole.model
-                found, as_estimator = [solution], partial(self._fold_model, C, features)
-                for fold, (path, (_, test)) in enumerate(zip(paths, folds, strict=True)):
-                    found.append(path.advance(C, whole.change))
-                    scores[fold, i] = score(path.model, test, as_estimator)
-                for each in found:
-                    if cause := trouble(each, names, classes):
-                        troubles.setdefault(each.outcome, f"at C={C:g}, {cause}")
-                if np.isnan(scores[:, i]).all():
-                    raise ValueError(
-                        f"scoring={self.scoring!r} gave NaN on every fold at C={C:g}. If it needs "
-                        "every class among a fold's test rows, use fewer folds or another scorer."
-                    )
-                mean = float(np.nanmean(scores[:, i]))
-                if not fitted or mean > best_score + TIED * abs(mean):
-                    best_score, fitted = mean, {"C_": C, **self._attributes_of(solution)}
-                self._publish(features, **search, **fitted)
-                progress.show(done, score=best_score)
-                if callback is not None and callback(self):
-                    break
+        paths, trials = Paths(data, trains, self.fit_intercept, solve), list[Trial]()
+        troubles: dict[Outcome, str] = {}
+
+        def attempt(C: float) -> Trial:
+            solutions = paths.fit(C)
+            for solution in solutions:
+                if cause := trouble(solution, names, classes):
+                    troubles.setdefault(solution.outcome, f"at C={C:g}, {cause}")
+            models = [solution.model() for solution in solutions[-len(tests) :]]
+            as_estimator = partial(self._fold_model, C, features)
+            return Trial(C, solutions[0], *scorer.over_folds(C, models, tests, as_estimator))
+
+        def publish() -> None:
+            if trials:
+                self._publish(features, classes_=classes, **self._findings(trials, given))
+
+        Cs: Iterable[float]
+        if given is None:
+            n_tested, smooth = sum(map(len, tests)), self.scoring == "neg_log_loss"
+            Cs = AutoGrid(paths.whole, self.l1_ratio, trials, n_tested, smooth)
+        else:
+            Cs = np.unique(given).tolist()
+        try:
+            with Progress(self, "C", len(Cs) if isinstance(Cs, list) else None) as progress:
+                for C in Cs:
+                    trials.append(attempt(C))
+                    progress.show(len(trials), score=max(trial.score for trial in trials))
+                    if callback is not None:
+                        publish()
+                        if callback(self):
+                            break
+        except KeyboardInterrupt:
+            publish()
+            raise
+        publish()
         for cause in troubles.values():
             self._warn_short_of_optimum(cause)
+        if isinstance(Cs, list) and len(trials) == len(Cs):
+            self._warn_if_cut_short(trials, paths)
         return self
 
+    def _findings(self, trials: list[Trial], given: ndarray | None) -> dict[str, object]:
+        """The fitted attributes. A given C that has not been tried gets NaN."""
+        by_C, best = {trial.C: trial for trial in trials}, _best(trials)
+        Cs = np.array(sorted(by_C)) if given is None else given
+        scores = np.full((len(best.scores), len(Cs)), np.nan)
+        coef_path = np.full((len(Cs), *best.solution.model()[0].shape), np.nan)
+        for i, C in enumerate(Cs):
+            if trial := by_C.get(C):
+                scores[:, i], coef_path[i] = trial.scores, trial.solution.model()[0]
+        search = {"C_": best.C, "Cs_": Cs, "scores_": scores, "coef_path_": coef_path}
+        return search | self._attributes_of(best.solution)
+
+    def _warn_if_cut_short(self, trials: list[Trial], paths: Paths) -> None:
+        """Warn if the best of a given grid is at one end, and there is more to gain beyond it."""
+        best = _best(trials)
+        if best is trials[-1] and math.inf > best.C and _still_improving(trials[-3:]):
+            end = "largest"
+        elif best is trials[0] and _still_improving(trials[2::-1]):
+            if Headroom(paths.whole.problem, self.l1_ratio).first_C() >= best.C:
+                return  # there is no model left to shrink
+            end = "smallest"
+        else:
+            return
+        warnings.warn(
+            f"The best score is at the {end} of Cs, C={best.C:g}, and is still improving there. "
+            'Extend Cs at that end, or use Cs="auto".',
+            stacklevel=3,
+        )
+
     def _split(self, X: Matrix, data: Shard, classes: ndarray, groups: object) -> list[Split]:
-        labels, table = data.targets.labels, data.targets.table
-        numbers = labels if table is None else table.argmax(axis=1)
         cv = self.cv
+        if isinstance(cv, str):
+            if cv != "auto":
+                raise ValueError(f'cv must be "auto", a count, a splitter or splits, not {cv!r}')
+            return deal_folds(data, None if groups is None else _number_groups(groups, data.n_rows))
+        numbers = likeliest_classes(data)
         if hasattr(cv, "__index__"):
             cv = check_integer(cv, "cv", 2)
             if groups is not None:
@@ -178,45 +236,61 @@ class SoftmaxRegressionCV(NewtonClassifier):
         return model
 
 
-class _Path:
-    """The solutions for one set of rows as C grows."""
-
-    model: Model
-
-    def __init__(self, data: Shard, fit_intercept: bool, solve: partial[Solution]) -> None:
-        self.data, self.fit_intercept, self.solve = data, fit_intercept, solve
-        self.masses = class_masses(data)
-        self.problem: Problem | None = None
-        self.change: Model | None = None  # from the last C but one to the last
-        if not self.masses.any():
-            raise ValueError("cv gave a fold whose training rows all have zero weight")
-
-    def advance(self, C: float, expected_change: Model | None = None) -> Solution:
-        """Solve at the next C. A fold moves much as the whole data did, so it starts there."""
-        data = self.data
-        if np.count_nonzero(self.masses) == 1 and self.fit_intercept:
-            logits = np.where(self.masses > 0, CERTAIN, -CERTAIN)
-            intercept = logits[-count_outputs(data.n_classes) :]
-            self.model = np.zeros((len(intercept), data.n_features)), intercept
-            return Solution(lambda: self.model, [0.0])
-        problem = self.problem or Problem(data, self.masses, self.fit_intercept)
-        cached_per_row = data.n_classes + (4 * data.per_row if data.sparse else 0)
-        if data.n_rows * cached_per_row < SMALL_CACHE:
-            self.problem = problem
-        last = start = getattr(self, "model", None)
-        if last is not None and expected_change is not None and math.inf > C:
-            start = tuple(map(np.add, last, expected_change))
-        solution = self.solve(problem, C, start=start)
-        self.model = coef, intercept = solution.model()
-        if last is not None and expected_change is None:
-            last_coef, last_intercept = last
-            self.change = coef - last_coef, intercept - last_intercept
-        return solution
+def _best(trials: list[Trial]) -> Trial:
+    """Of those with the best mean score, the one with the smallest C."""
+    top = max(trial.score for trial in trials)
+    tied = (t for t in trials if t.score == top or t.score >= top - TIED * abs(top))
+    return min(tied, key=lambda trial: trial.C)
 
 
-def _check_Cs(Cs: Any) -> ndarray:
+def _still_improving(trials: list[Trial]) -> bool:
+    """Whether the last of these gained more than noise, and one more step looks worth taking."""
+    if len(trials) < 2:
+        return False
+    gains = trials[-1].scores - trials[-2].scores
+    gains = gains[np.isfinite(gains)]
+    gain = trials[-1].score - trials[-2].score
+    if len(gains) > 1 and gain <= gains.std() / math.sqrt(len(gains) - 1):
+        return False
+    if (before := trials[-2].score - trials[0].score) > gain:
+        gain *= gain / before  # a score that levels off gains a like share at each step
+    return gain > WORTH_A_WARNING * abs(trials[-1].score)
+
+
+def _validation_set(
+    X: Matrix, y: Matrix, classes: ndarray, features: dict[str, Any], callback: object
+) -> Shard:
+    if X is None or y is None:
+        raise ValueError("X_val and y_val must be given together")
+    probe = SoftmaxRegressionCV()
+    probe.__dict__.update(features)
+    rows = rows_like(probe, X, features["n_features_in_"], "X_val")
+    refuse_non_finite(rows, "X_val")
+    targets = make_targets(y, check_y(y, rows.n_rows, "y_val"), classes, None, "y_val")
+    if targets.table is not None:
+        if not targets.table.any():
+            raise ValueError("y_val is a table of zeros, with nothing to score")
+        targets = targets._replace(table=targets.table.copy())  # a callback may alter the original
+    return Shard(lasting_rows(rows, copy_sparse=callback is not None), targets, len(classes))
+
+
+def _number_groups(groups: Any, n_rows: int) -> ndarray:
+    groups = np.asarray(groups)
+    if groups.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"groups must have a label for each of {n_rows} rows, not {groups.shape}")
+    numbers: dict[object, int] = {}
+    numbered = [numbers.setdefault(label, len(numbers)) for label in groups.ravel().tolist()]
+    if any(map(is_missing, numbers)):
+        raise ValueError("groups contains NaN or a missing label; give those rows a group")
+    return np.array(numbered)
+
+
+def _check_Cs(Cs: Any) -> ndarray | None:
+    """None stands for "auto"."""
+    if isinstance(Cs, str) and Cs == "auto":
+        return None
     if isinstance(Cs, int | np.integer):
         return np.logspace(-4, 4, check_integer(Cs, "Cs", 1))
     if np.ndim(Cs) != 1 or not len(Cs):
-        raise ValueError(f"Cs must be a count or a list of values of C, not {Cs!r}")
+        raise ValueError(f'Cs must be "auto", a count or a list of values of C, not {Cs!r}')
     return np.array([check_C(C, "each of Cs") for C in Cs])

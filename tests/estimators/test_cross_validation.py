@@ -42,8 +42,8 @@ def test_scores_match_scikit_learn_fold_by_fold(data, scoring, weighted):
     assert_allclose(model.coef_, model.coef_path_[Cs.index(model.C_)])
 
 
-def test_default_grid_and_ties():
-    model = sx.SoftmaxRegressionCV(scoring="accuracy").fit(*blobs(spread=9))
+def test_a_count_of_Cs_and_ties():
+    model = sx.SoftmaxRegressionCV(10, cv=5, scoring="accuracy").fit(*blobs(spread=9))
     assert_allclose(model.Cs_, np.logspace(-4, 4, 10))
     assert model.scores_.shape == (5, 10) and (model.scores_ == 1).all()
     assert model.Cs_[0] == model.C_ and type(model.C_) is float
@@ -189,7 +189,17 @@ def test_a_function_gets_the_weights_if_it_takes_them():
 
 
 @pytest.mark.parametrize(
-    "options", [{"Cs": 0}, {"Cs": []}, {"Cs": [1, -1]}, {"cv": 1}, {"cv": []}, {"scoring": "x"}]
+    "options",
+    [
+        {"Cs": "all"},
+        {"cv": "all"},
+        {"Cs": 0},
+        {"Cs": []},
+        {"Cs": [1, -1]},
+        {"cv": 1},
+        {"cv": []},
+        {"scoring": "x"},
+    ],
 )
 def test_bad_parameters(options):
     with pytest.raises(ValueError, match=next(iter(options))):

@@ -43,7 +43,9 @@ def make(request):
 
 
 @pytest.mark.filterwarnings("ignore:The least populated class")
-@parametrize_with_checks([sx.SoftmaxSGD(), sx.SoftmaxRegression(), sx.SoftmaxRegressionCV(3)])
+@parametrize_with_checks(
+    [sx.SoftmaxSGD(), sx.SoftmaxRegression(), sx.SoftmaxRegressionCV(3), sx.SoftmaxRegressionCV()]
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

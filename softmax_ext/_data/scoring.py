@@ -11,6 +11,8 @@ from .._arrays.targets import in_range
 from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
 from .._compiled.descriptors import Layer, Targets
 
+NO_WEIGHT = "All weights are zero: sample_weight or y must have a non-zero entry"
+
 
 class Measures(NamedTuple):
     loss: float  # the mean
@@ -46,7 +48,7 @@ def measure(
     else:
         refuse_logits(rows, X)
     if not totals.mass:
-        raise ValueError("All weights are zero: sample_weight or y must have a non-zero entry")
+        raise ValueError(NO_WEIGHT)
     return Measures(totals.loss / totals.mass, totals.correct / totals.mass)
 
 

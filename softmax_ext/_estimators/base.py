@@ -19,7 +19,7 @@ from .._compiled import FLOAT64, linear
 from .._compiled.checks import check_switch
 from .._compiled.descriptors import Layer, Prediction
 from .._data.layout import count_outputs
-from .._data.scoring import measure, precisions, refuse_logits
+from .._data.scoring import Measures, measure, precisions, refuse_logits
 from . import archive
 from .inputs import rows_like
 from .labels import read_targets
@@ -69,15 +69,11 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy; for a table `y`, the share of its weight on the predicted class."""
-        rows = self._rows(X, scan=False)
-        targets = read_targets(y, rows.n_rows, self.classes_, sample_weight, allow_unknown=True)
-        return measure(rows, targets, *self._layer(), X=X).accuracy
+        return self._measure(X, y, sample_weight, for_loss=False).accuracy
 
     def loss(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean cross-entropy, without the penalty or the class weights."""
-        rows = self._rows(X, scan=False)
-        targets = read_targets(y, rows.n_rows, self.classes_, sample_weight)
-        return measure(rows, targets, *self._layer(), FLOAT64, X=X).loss
+        return self._measure(X, y, sample_weight, for_loss=True).loss
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, as an archive that `softmax_ext.load` reads."""
@@ -143,6 +139,17 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         intercept = getattr(self, "intercept_", np.zeros(shape[0]))
         coef = check_start(self.coef_, "coef_", shape)
         return coef, check_start(intercept, "intercept_", shape[:1])
+
+    def _measure(self, X: Matrix, y: Matrix, weights: Matrix, *, for_loss: bool) -> Measures:
+        """The loss needs every label to be a class, and float64. Accuracy needs neither."""
+        if is_dask(X):
+            from .dask_inputs import measure_chunks
+
+            self._check_fitted()
+            return measure_chunks(self, X, y, weights, for_loss)
+        rows = self._rows(X, scan=False)
+        targets = read_targets(y, rows.n_rows, self.classes_, weights, allow_unknown=not for_loss)
+        return measure(rows, targets, *self._layer(), FLOAT64 if for_loss else None, X=X)
 
     def _predict(self, X: Matrix, what: Prediction) -> ndarray:
         if type(X) is not ndarray and is_dask(X):

@@ -58,7 +58,7 @@ def cut_alike(X: Matrix, y: Matrix, weights: Matrix, read_y: Callable[..., ndarr
     edges = sorted({0, *itertools.accumulate(sizes["X"])})
     n_rows = edges[-1]
     if n_rows == 0 or X.shape[1] == 0:
-        raise ValueError(f"X has shape {(n_rows, X.shape[1])}, with nothing to fit")
+        raise ValueError(f"X has shape {(n_rows, X.shape[1])}, with nothing in it")
 
     def recut(name: str, read: Callable[..., ndarray]) -> list[Delayed]:
         if sum(sizes[name]) != n_rows:

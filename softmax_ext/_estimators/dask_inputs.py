@@ -1,6 +1,5 @@
-"""Checks Dask collections, and makes training data or lazy predictions of them."""
+"""Checks Dask collections, and makes training data, scores or lazy predictions of them."""
 
-import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,14 +7,17 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 from numpy import ndarray
 from sklearn.base import BaseEstimator
 
 from .._arrays.checks import is_dask
 from .._arrays.frames import Matrix, column_names, frame_values, is_frame
 from .._arrays.rows import rows_of
+from .._compiled import FLOAT64
 from .._compiled.descriptors import Prediction
 from .._data.distributed import DaskData, call_on_chunk
+from .._data.scoring import NO_WEIGHT, Measures, measure
 from .._data.shard import Shard
 from . import inputs
 from .chunks import Chunks, cut_alike
@@ -60,50 +62,95 @@ def _require_columns(partition: Matrix, names: Names) -> None:
         raise ValueError(f"A partition of X has the columns {column_names(partition)}, not {names}")
 
 
-def _make_shard(chunks: tuple[Matrix, ...], names: Names, classes: ndarray) -> Shard:
+def _make_shard(
+    chunks: tuple[Matrix, ...], names: Names, classes: ndarray, allow_unknown: bool = False
+) -> Shard:
     X, y, sample_weight = chunks
     _require_columns(X, names)
     rows = rows_of(inputs.check_X(X))
-    targets = read_targets(y, rows.n_rows, classes, sample_weight)
+    targets = read_targets(y, rows.n_rows, classes, sample_weight, allow_unknown)
     return Shard(rows._replace(sparse=rows.starts is not None), targets, len(classes))
+
+
+def _cut(
+    X: Matrix, y: Matrix, weights: Matrix, known: ndarray | None = None
+) -> tuple[Chunks, ndarray | None]:
+    """The chunks; and if y is a table, the classes that its columns now stand for."""
+    if _check_X(X) is not None:
+        _refuse_many_categories(X)
+    if is_dask(y) and y.ndim == 2 and y.shape[1] == 1:
+        y = y.iloc[:, 0] if is_frame(y) else y[:, 0]
+    checked, classes = y if is_dask(y) else check_y(y, None), None
+    if checked.ndim == 2:
+        named = y._meta if is_dask(y) and is_frame(y) else y
+        classes = find_classes(named, checked) if known is None else known
+    if not is_dask(y):
+        y = checked if classes is None else in_class_order(y, checked, classes)
+    return cut_alike(X, y, weights, partial(_plain_y, classes)), classes
+
+
+def _for_each(chunks: Chunks, task: Callable[..., object], *args: object) -> list[Delayed]:
+    """The task's result for the X, y and weights of each chunk."""
+    call = dask.delayed(partial(call_on_chunk, task, args), traverse=False)
+    parts = zip(chunks.X, chunks.y, chunks.sample_weight, strict=True)
+    return [call(part, start) for part, start in zip(parts, chunks.starts, strict=True)]
 
 
 def distributed_training_set(X: Matrix, y: Matrix, weights: Matrix) -> tuple[DaskData, ndarray]:
     """What `training_set` gives, for a Dask X."""
-    if (names := _check_X(X)) is not None:
-        _refuse_many_categories(X)
-    if is_dask(y):
-        if y.ndim == 2 and y.shape[1] == 1:
-            y = y.iloc[:, 0] if is_frame(y) else y[:, 0]
-        classes = find_classes(y._meta if is_frame(y) else y, y) if y.ndim == 2 else None
-    else:
-        checked = check_y(y, None)
-        classes = find_classes(y, checked) if checked.ndim == 2 else None
-        y = checked if classes is None else in_class_order(y, checked, classes)
-    chunks = cut_alike(X, y, weights, partial(_plain_y, classes))
+    chunks, classes = _cut(X, y, weights)
     if classes is None:
         classes = distinct_labels(np.concatenate(_of_each_y(chunks, distinct_labels)))
     elif 1 < max(_of_each_y(chunks, inputs.most_ones_in_a_row)) < np.inf:
         raise ValueError(inputs.MULTI_LABEL)
     inputs.refuse_too_many_classes(chunks.n_rows, X.shape[1], len(classes))
-    make = dask.delayed(partial(call_on_chunk, _make_shard, (names, classes)), traverse=False)
-    parts = zip(chunks.X, chunks.y, chunks.sample_weight, strict=True)
-    shards = [make(part, start) for part, start in zip(parts, chunks.starts, strict=True)]
-    return DaskData(shards, chunks.starts), classes
+    return DaskData(_for_each(chunks, _make_shard, _check_X(X), classes), chunks.starts), classes
+
+
+def _detached(model: BaseEstimator, X: Matrix) -> tuple[BaseEstimator, ndarray]:
+    """A copy of the model for X's chunks, which no later fit can change; and a made-up row of X."""
+    is_array = _check_X(X) is None
+    sample = np.zeros((1, X.shape[1]), X.dtype if is_array else frame_values(X._meta, "X").dtype)
+    inputs.check_names(model, sample if is_array else X._meta)
+    bare = object.__new__(
+        type(model)
+    )  # with no path of coefficients or state of an optimiser to send
+    for name in "classes_", "coef_", "intercept_":
+        setattr(bare, name, np.array(getattr(model, name)))
+    bare._rows(sample)  # which checks the number of features
+    return bare, sample
+
+
+def measure_chunks(
+    model: BaseEstimator, X: Matrix, y: Matrix, weights: Matrix, for_loss: bool
+) -> Measures:
+    """The model's `_measure`, as the mean of each chunk's by its weight."""
+    model, _ = _detached(model, X)
+    chunks, _ = _cut(X, y, weights, model.classes_)
+    parts = dask.compute(*_for_each(chunks, _measure_chunk, model, _check_X(X), for_loss))
+    masses, measures = (np.array(each) for each in zip(*parts, strict=True))
+    if not (total := inputs.total_weight(masses)):
+        raise ValueError(NO_WEIGHT)
+    return Measures(*np.einsum("i,ij->j", masses / total, measures).tolist())
+
+
+def _measure_chunk(
+    chunks: tuple[Matrix, ...], model: BaseEstimator, names: Names, for_loss: bool
+) -> tuple[float, Measures]:
+    shard = _make_shard(chunks, names, model.classes_, allow_unknown=not for_loss)
+    if not (mass := inputs.total_weight(shard.weights_in_use)):
+        return 0.0, Measures(0.0, 0.0)
+    coef, intercept, n_classes = model._layer()
+    dtype = FLOAT64 if for_loss else None
+    return mass, measure(shard.rows, shard.targets, coef, intercept, n_classes, dtype)
 
 
 def predict_lazily(model: BaseEstimator, X: Matrix, what: Prediction) -> da.Array:
     """One of the model's predictions for each chunk of rows, computed when asked for."""
-    names = _check_X(X)
-    is_array = names is None
-    # One made-up row checks the features now, and shows the shape and type of the result.
-    sample = np.zeros((1, X.shape[1]), X.dtype if is_array else frame_values(X._meta, "X").dtype)
-    inputs.check_names(model, sample if is_array else X._meta)
-    model = copy.deepcopy(model)  # a later fit must not change what is computed
-    vars(model).pop("feature_names_in_", None)
-    meta = model._predict(sample, what)[:0]
+    names, (model, sample) = _check_X(X), _detached(model, X)
+    meta = model._predict(sample, what)[:0]  # the shape and type of the result
     predict = partial(_predict_chunk, model, what, meta, names)
-    if not is_array:
+    if names is not None:
         return X.map_partitions(predict, meta=meta)
     dropped = [1] if meta.ndim == 1 else []
     chunks = X.chunks[0], *meta.shape[1:]

@@ -45,8 +45,8 @@ def check_X(X: Matrix, name: str = "X", *, scan: bool = True) -> Matrix:
     if type(X) is not ndarray:
         if is_dask(X):
             raise TypeError(
-                f"{name} is a Dask collection. Only SoftmaxRegression.fit and prediction take Dask "
-                "arrays; call .compute() on it, or pass its blocks to SoftmaxSGD.partial_fit."
+                f"{name} is a Dask collection. Only SoftmaxRegression.fit, prediction and scoring "
+                "take one; call .compute() on it, or pass its blocks to SoftmaxSGD.partial_fit."
             )
         if is_sparse(X):
             X = as_csr(X, name)

@@ -11,6 +11,7 @@ import scipy.sparse
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import blobs, objective, word_counts
+from sklearn.metrics import accuracy_score, log_loss
 
 import softmax_ext as sx
 
@@ -106,6 +107,32 @@ def test_predictions_are_lazy(data, n_classes, method):
     assert_allclose(lazy.compute(), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("as_table", [False, True])
+def test_score_and_loss(data, as_table):
+    X, y = data
+    model, weights = sx.SoftmaxRegression(0.01).fit(X, y), np.arange(600) // 200 * 1.5
+    p, lazy = model.predict_proba(X), da.from_array(X, (CHUNKS[0], 4))
+    held = sx.one_hot(y) if as_table else y
+    for given, w in [(held, None), (da.from_array(held, 250), weights)]:  # one chunk weighs nothing
+        accuracy = accuracy_score(y, p.argmax(axis=1), sample_weight=w)
+        assert_allclose(model.score(lazy, given, w), accuracy)
+        assert_allclose(model.loss(lazy, given, w), log_loss(y, p, sample_weight=w), rtol=1e-6)
+
+
+def test_score_and_loss_check_what_they_are_given(data):
+    X, y = data
+    model, lazy = sx.SoftmaxRegression().fit(X, y), da.from_array(X, CHUNKS)
+    assert_allclose(model.score(lazy, y + 1), np.mean(model.predict(X) == y + 1))
+    for arguments, message in [
+        ((lazy, y + 1), "y has the label 4"),
+        ((lazy, y, 0 * y), "All weights are zero"),
+        ((lazy[:, 1:], y), "X has 5 features"),
+        ((lazy, y[1:]), "inconsistent numbers"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.loss(*arguments)
+
+
 FEATURES = list("abcd")
 REORDERINGS = {
     "shuffle": lambda lazy: lazy.shuffle("key"),
@@ -134,6 +161,8 @@ def test_reordered_rows_keep_their_labels_and_weights(request, frame, how, on_cl
     model = sx.SoftmaxRegression().fit(lazy[FEATURES], lazy.y, weights)
     assert model.feature_names_in_.tolist() == FEATURES
     assert_same_optimum(model, frame[FEATURES].to_numpy(), frame.y.to_numpy(), frame.weight.values)
+    expected = model.loss(frame[FEATURES], frame.y, frame.weight)
+    assert_allclose(model.loss(lazy[FEATURES], lazy.y, weights), expected)
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])
@@ -163,6 +192,7 @@ def test_a_frame_of_targets_is_read_by_name(frame):
         local = sx.SoftmaxRegression().fit(frame[FEATURES], table.idxmax(axis=1))
         assert model.classes_.tolist() == ["a", "m", "z"]
         assert_allclose(model.coef_, local.coef_, atol=1e-2)
+        assert_allclose(model.score(X, y), model.score(frame[FEATURES], table.idxmax(axis=1)))
 
 
 def test_a_table_is_multi_label_only_as_a_whole(frame):

@@ -1,26 +1,28 @@
 """Fits at many values of C, to all rows and to each fold's, each started near its optimum."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 import sklearn
 from numpy import ndarray
 
 from .._data.columns import class_masses
+from .._data.dense import combine, norm
 from .._data.layout import count_outputs
 from .._data.shard import Shard
-from .._solver import Model, Problem, Solution
+from .._solver import Problem, Solution
 
 Solve = Callable[..., Solution]  # `Problem.solve`, with all but the problem, C and the start
-Terms = list[tuple[float, Model]]  # models, and their factors in a sum
+Shares = dict[float, float]  # the factor on each known C's model, in a guess at another's
 
 CERTAIN = 50.0  # a logit whose sigmoid rounds to 1
-REMEMBERED = 4  # models of each fold: those nearest to the last C
+REMEMBERED = 4  # Cs: those nearest to the last
 
 
 class Path:
-    """The models of one set of rows, by C."""
+    """The fits to one set of rows."""
 
     def __init__(self, data: Shard, fit_intercept: bool, solve: Solve, keep: bool) -> None:
         """`keep` says whether there is room to hold the data's preparation between fits."""
@@ -29,7 +31,7 @@ class Path:
         if not self.masses.any():
             raise ValueError("cv gave a fold whose training rows all have zero weight")
         self.one_class = fit_intercept and np.count_nonzero(self.masses) == 1
-        self.models: dict[float, Model] = {}
+        self.known: dict[float, ndarray] = {}  # by C: theta, less that of the path it follows
         self._problem: Problem | None = None
 
     @property
@@ -38,16 +40,28 @@ class Path:
         self._problem = problem if self.keep else None
         return problem
 
-    def fit(self, C: float, start: Model | None) -> Solution:
-        if self.one_class:
-            logits = np.where(self.masses > 0, CERTAIN, -CERTAIN)
-            intercept = logits[-count_outputs(self.data.n_classes) :]
-            model = np.zeros((len(intercept), self.data.n_features)), intercept
-            solution = Solution(lambda: model, [0.0])
-        else:
-            solution = self.solve(self.problem, C, start=start)
-        self.models[C] = solution.model()
+    def fit(self, C: float, shares: Shares, followed: ndarray | None = None) -> Solution:
+        start = followed
+        for near, share in shares.items():
+            known = self.known[near]
+            start = share * known if start is None else combine(1, start, share, known)
+        solution = self._solve(C, start)
+        coef, intercept = solution.model()
+        theta = np.empty((coef.shape[1] + 1, len(coef)))
+        theta[:-1], theta[-1] = coef.T, intercept
+        self.known[C] = theta if followed is None else combine(1, theta, -1, followed, theta)
+        if len(self.known) > REMEMBERED:
+            del self.known[_by_distance(self.known, C)[-1]]
         return solution
+
+    def _solve(self, C: float, start: ndarray | None) -> Solution:
+        if not self.one_class:
+            model = None if start is None else (start[:-1].T, start[-1])
+            return self.solve(self.problem, C, start=model)
+        logits = np.where(self.masses > 0, CERTAIN, -CERTAIN)
+        intercept = logits[-count_outputs(self.data.n_classes) :]
+        coef = np.zeros((len(intercept), self.data.n_features))
+        return Solution(lambda: (coef, intercept), [0.0])
 
 
 class Paths:
@@ -68,32 +82,48 @@ class Paths:
 
     def fit(self, C: float) -> list[Solution]:
         """The solution for all rows, and then each fold's."""
-        whole = self.whole.models
-        start = _sum([(share, whole[near]) for near, share in _shares(C, whole).items()])
-        solutions = [self.whole.fit(C, start)]
-        for fold in self.folds:
-            # A fold differs from the whole much as it did at the Cs nearby.
-            terms: Terms = [(1.0, whole[C])] if math.inf > C else []
-            for near, share in _shares(C, fold.models).items():
-                terms += [(share, fold.models[near]), (-share * (math.inf > C), whole[near])]
-            solutions.append(fold.fit(C, _sum(terms)))
-            if len(fold.models) > REMEMBERED:
-                del fold.models[max(fold.models, key=lambda near: max(near / C, C / near))]
-        return solutions
+        known = dict(self.whole.known)
+        nearest = _by_distance(known, C)
+        beyond = len(known) > 1 and not min(known) < C < max(known)
+        shares = _interpolated(C, nearest)
+        if beyond and math.inf > C:
+            shares = _carried_on(nearest, _likely_move(C, nearest, known))
+        solution = self.whole.fit(C, shares)
+        theta = self.whole.known[C]
+        if math.inf == C:  # where the whole may have no optimum to follow
+            return [solution, *(fold.fit(C, {}) for fold in self.folds)]
+        if beyond:  # a fold's difference from the whole moves on as the whole has
+            last, before = known[nearest[0]], known[nearest[1]]
+            shares = _carried_on(nearest, min(_distance(theta, last) / _distance(last, before), 1))
+        return [solution, *(fold.fit(C, shares, theta) for fold in self.folds)]
 
 
-def _shares(C: float, known: Iterable[float]) -> dict[float, float]:
-    """The nearest known C on each side, and its share in a line through them in log C."""
-    low = max((near for near in known if near < C), default=None)
-    high = min((near for near in known if near > C), default=None)
-    if low is None or high is None:
-        return {near: 1.0 for near in (low, high) if near is not None}
-    share = math.log(C / low) / math.log(high / low)
-    return {low: 1 - share, high: share}
+def _by_distance(Cs: dict[float, ndarray], C: float) -> list[float]:
+    return sorted(Cs, key=lambda other: (other != C and max(other / C, C / other), -other))
 
 
-def _sum(terms: Terms) -> Model | None:
-    if not terms:
-        return None
-    coef, intercept = (sum(factor * model[i] for factor, model in terms) for i in range(2))
-    return np.asarray(coef), np.asarray(intercept)
+def _distance(a: ndarray, b: ndarray) -> float:
+    """Between the coefficients, and never 0."""
+    return norm(a[:-1] - b[:-1]) + 1e-300
+
+
+def _interpolated(C: float, Cs: list[float]) -> Shares:
+    """By the polynomial in log C through these."""
+    if math.inf == C:
+        return dict.fromkeys(Cs[:1], 1.0)
+    return {a: math.prod(math.log(C / b) / math.log(a / b) for b in Cs if b != a) for a in Cs}
+
+
+def _carried_on(nearest: list[float], move: float) -> Shares:
+    """The nearest model, moved on by this multiple of the move that led to it."""
+    return {nearest[0]: 1 + move, nearest[1]: -move}
+
+
+def _likely_move(C: float, nearest: list[float], known: dict[float, ndarray]) -> float:
+    """The next move over the last, if the path slows down as it last did. It is at most 1."""
+    if len(nearest) < 3:
+        return 0.0
+    stretches = [math.log(a / b) for a, b in pairwise([C, *nearest])]
+    last, before = (_distance(known[nearest[i]], known[nearest[i + 1]]) for i in range(2))
+    speed_up = (last / stretches[1]) / (before / stretches[2])
+    return min(min(speed_up, 1) * stretches[0] / stretches[1], 1)

@@ -1,82 +1,139 @@
-import os
+"""The fixtures that declare a race or a measurement, and the keeping of their results."""
 
-# These force slow kernels on NumPy, and are read when it loads.
-for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-    os.environ.pop(variable, None)
+import environment  # noqa: F401
 
-import pytest  # noqa: E402
-import report  # noqa: E402
-from racing import Entrant, Result, relative_error, take_turns  # noqa: E402
+# isort: split
+import time
+from functools import partial
+from pathlib import Path
 
-results: list[Result] = []
-notes: list[str] = []
+import hindsight
+import pytest
+import report
+import results
+from racing import Entrant, left_out, relative_error, take_turns
+from results import RACES, Record, Result, Row
+
+import softmax_ext as sx
+
+TIER = sx.config()["simd"]
+records: dict[str, Record] = {}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--chart", metavar="PNG", help="draw the results to this file")
-    parser.addoption(
-        "--solvers", nargs="+", help="search only these of scikit-learn's, to save time"
-    )
-    parser.addoption("--full", action="store_true", help="also run the cases that take minutes")
+    parser.addoption("--full", action="store_true", help="also run the cases that take long")
+    parser.addoption("--search", action="store_true", help="find and store the peers' settings")
+    parser.addoption("--results", type=Path, help="keep the results in this file as they come")
+    parser.addoption("--since", type=float, default=0, help="skip its cases tried after this time")
 
 
+def key(item):
+    return f"{TIER} {item.nodeid}"
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    if path := config.getoption("--results"):
+        records.update(results.load(path))
+        records.update({key(item): Record() for item in items if key(item) not in records})
+        items[:] = [item for item in items if records[key(item)].start < config.option.since]
     for item in items:
         item.add_marker(pytest.mark.filterwarnings("ignore"))
         if "full" in item.keywords and not config.getoption("--full"):
             item.add_marker(pytest.mark.skip(reason="needs --full"))
 
 
+def keep(config):
+    if path := config.getoption("--results"):
+        results.save(records, path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    records[key(item)] = Record(results.STARTED, time.time())
+    keep(item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    outcome = yield
+    if call.when == "call" or not outcome.passed:
+        record = records[key(item)]
+        record.outcome, record.duration = outcome.outcome, outcome.duration
+        record.context = report.context() | {"Not installed or not set": sorted(left_out)}
+        if not outcome.passed:
+            record.results, record.rows = [], []
+        keep(item.config)
+        if item.config.getoption("--results"):
+            print(f"\n{report.progress(key(item), record)} ", end="", flush=True)
+    return outcome
+
+
 @pytest.fixture
-def race(benchmark):
+def race(request):
     """Run one case. `expected` is the right answer, or a function from an answer to its error.
 
-    `timed` holds peers too slow to take turns, whose search in this run has already timed them.
+    Every error must be within `tolerance`, unless the peers are given a `peer_tolerance`.
     """
 
-    def run(name, case, ours, peers, expected, tolerance, shown=None, timed=None):
-        shown = shown or {}
-        entrants = {
-            key: value if isinstance(value, Entrant) else Entrant(value)
-            for key, value in {"ours": ours, **peers, **shown}.items()
-        }
+    def run(name, case, ours, peers, expected, tolerance, shown=None, peer_tolerance=None):
+        def entrant(call):
+            return call if isinstance(call, Entrant) else Entrant(call)
 
-        def error_of(key, answer):
-            if key == "copy":
-                return 0.0
-            return expected(answer) if callable(expected) else relative_error(answer, expected)
-
-        seconds, errors = take_turns(entrants, error_of)
-        assert all(error <= tolerance for error in errors.values()), errors
-        rivals = {key: seconds[key] for key in peers} | (timed or {})
-        others = {key: seconds[key] for key in shown}
-        result = Result(name, case, seconds["ours"], errors["ours"], rivals, others)
-        results.append(result)
-        # pytest-benchmark keeps our time, so that --benchmark-compare can find a slowdown.
-        benchmark.group = name
-        benchmark.extra_info.update(ratio=result.ratio, error=result.error, seconds=seconds)
-        repeats = max(1, int(0.003 / result.seconds))
-        benchmark.pedantic(
-            entrants["ours"].call, iterations=repeats, rounds=3 if repeats > 1 else 1
+        if request.config.getoption("--results"):  # the docs have no room for the reference's time
+            shown = {label: call for label, call in (shown or {}).items() if label == "copy"}
+        seconds, errors = take_turns(
+            entrant(ours),
+            {label: entrant(call) for label, call in peers.items()},
+            {label: entrant(call) for label, call in (shown or {}).items()},
+            expected if callable(expected) else partial(relative_error, expected=expected),
         )
+        assert errors["ours"] <= tolerance, errors
+        assert all(errors[label] <= (peer_tolerance or tolerance) for label in peers), errors
+        on_tier = f"{name}, {TIER}"
+        result = Result(on_tier if on_tier in RACES else name, case, seconds, errors)
+        records[key(request.node)].results.append(result)
+        if not request.config.getoption("--results"):  # for pytest's --benchmark-compare
+            benchmark = request.getfixturevalue("benchmark")
+            benchmark.group = name
+            benchmark.pedantic(
+                entrant(ours).call, iterations=1 + int(0.003 / seconds["ours"]), rounds=1
+            )
+        return result
 
     return run
 
 
 @pytest.fixture
-def note():
-    """Adds a line to the closing report."""
-    return notes.append
+def race_with_hindsight(race, pytestconfig):
+    """Run one case against the peers' stored settings, or with --search, only find those."""
+
+    def run(name, case, ours, peers, gap):
+        label = f"{name}: {case}"
+        if pytestconfig.getoption("--search"):
+            return hindsight.search(label, peers, gap)
+        settings = hindsight.stored().get(label)
+        assert settings is not None, "a new case needs one run with --search"
+        finalists = hindsight.finalists(settings, peers)
+        if settings and not finalists:
+            pytest.skip(f"needs one of {', '.join(settings)}")
+        # Other threads or another processor round differently, which can move a peer's last step.
+        result = race(
+            name, case, ours, finalists, gap, hindsight.GAP, peer_tolerance=10 * hindsight.GAP
+        )
+        result.limit = None if finalists else hindsight.LIMIT
+
+    return run
+
+
+@pytest.fixture
+def tabulate(request):
+    """Adds a `Row` of measurements."""
+    return lambda *fields: records[key(request.node)].rows.append(Row(*fields))
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter, config):
-    if notes:
-        terminalreporter.section("measurements")
-        terminalreporter.write_line("\n".join(notes))
-    if results:
-        terminalreporter.section("races")
-        for line in report.table(results):
-            terminalreporter.write_line(line)
-        if path := config.getoption("--chart"):
-            report.draw(results, path)
+    if not config.getoption("--results"):
+        terminalreporter.section("results")
+        terminalreporter.write_line(report.for_terminal(records))

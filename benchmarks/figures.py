@@ -1,5 +1,8 @@
 """Draws the two line charts in docs/: python benchmarks/figures.py docs/images"""
 
+import environment  # noqa: F401
+
+# isort: split
 import os
 import sys
 import time
@@ -7,18 +10,15 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-    os.environ.pop(variable, None)
+import datasets
+import matplotlib.pyplot as plt
+import numpy as np
+from problems import Problem
+from racing import Entrant, settle, time_turn
+from report import machine
+from sklearn.linear_model import LogisticRegression
 
-import datasets  # noqa: E402
-import matplotlib.pyplot as plt  # noqa: E402
-import numpy as np  # noqa: E402
-from racing import SETTLE, Entrant, time_turn  # noqa: E402
-from report import machine  # noqa: E402
-from sklearn.linear_model import LogisticRegression  # noqa: E402
-from test_fits import gap_function  # noqa: E402
-
-import softmax_ext as sx  # noqa: E402
+import softmax_ext as sx
 
 
 def sweep(path: Path) -> None:
@@ -27,7 +27,7 @@ def sweep(path: Path) -> None:
 
     def nanoseconds(shape: tuple[int, int], dtype: str) -> float:
         x = np.random.default_rng(0).standard_normal(shape, dtype)
-        return 1e9 * time_turn(Entrant(partial(sx.softmax, x)), None, 0.02) / x.size
+        return 1e9 * time_turn(Entrant(partial(sx.softmax, x)), None, 0.01) / x.size
 
     lengths = np.unique(np.r_[2:66, np.geomspace(66, 200_000, 50).astype(int)])
     for dtype in ("float32", "float64"):
@@ -54,7 +54,7 @@ def convergence(path: Path, names: list[str], limit: float = 1) -> None:
     figure, axes = plt.subplots(1, len(names), figsize=(11, 3.8), layout="constrained", sharey=True)
     for ax, name in zip(axes, names, strict=True):
         X, y = datasets.load(name)
-        gap = gap_function(X, y)
+        gap = Problem(X, y).gap
         makers = {
             s: partial(LogisticRegression, solver=s, tol=1e-14)
             for s in ("lbfgs", "newton-cg", "newton-cholesky")
@@ -65,7 +65,7 @@ def convergence(path: Path, names: list[str], limit: float = 1) -> None:
         }.items():
             points, steps = [(0.0, 1.0)], 1
             while points[-1][0] < limit and points[-1][1] > 1e-9 and steps < 10**4:
-                time.sleep(SETTLE)
+                settle()
                 start = time.perf_counter()
                 model = make(max_iter=steps).fit(X, y)
                 points.append((time.perf_counter() - start, max(gap(model), 1e-10)))

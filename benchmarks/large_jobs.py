@@ -1,4 +1,4 @@
-"""The jobs of test_scale.py that get a process of their own, so it imports only what they need."""
+"""Jobs that get a process of their own to measure its memory, so they import little."""
 
 import time
 from pathlib import Path
@@ -40,32 +40,8 @@ def read(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
     return np.load(folder / f"X_{part}.npy", mmap_mode="r"), np.load(folder / f"y_{part}.npy")
 
 
-def fit(folder: Path, name: str, options: dict) -> tuple[float, float]:
+def fit(folder: Path, model: sx.SoftmaxRegression | sx.SoftmaxSGD) -> tuple[float, float]:
     """Seconds and test accuracy."""
-    if name == "LogisticRegression":
-        from sklearn.linear_model import LogisticRegression
-
-        model = LogisticRegression(**options)
-    else:
-        model = getattr(sx, name)(**options)
     start = time.perf_counter()
     model.fit(*read(folder, "train"))
     return time.perf_counter() - start, model.score(*read(folder, "test"))
-
-
-def fit_with_adam(folder: Path, epochs: int) -> tuple[float, float]:
-    import torch
-
-    start = time.perf_counter()
-    X, y = (torch.tensor(array) for array in read(folder, "train"))
-    torch.manual_seed(0)
-    layer = torch.nn.Linear(X.shape[1], int(y.max()) + 1)
-    optimizer = torch.optim.Adam(layer.parameters(), fused=True)
-    for _ in range(epochs):
-        for rows in torch.randperm(len(X)).split(256):
-            optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(layer(X[rows].float()), y[rows]).backward()
-            optimizer.step()
-    seconds = time.perf_counter() - start
-    X, y = (torch.tensor(array) for array in read(folder, "test"))
-    return seconds, float((layer(X.float()).argmax(1) == y).float().mean())

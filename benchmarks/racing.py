@@ -6,27 +6,16 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
 
-#: For each race: the geometric mean to reach, and the ratio that no case may fall below.
-TARGETS = {
-    "functions": (2.5, 0.95),
-    "everything else": (3, 0.95),
-    "two-layer network": (1, 1),
-    "language-model loss": (1, 1),
-    "gradient training": (3, 1.5),
-    "fit": (10, 2),
-    "L1 and elastic net": (10, 3),
-    "choosing C": (10, 3),
-    "predict_proba, one row": (10, 10),
-    "predict_proba, many rows": (4, 4),
-}
-UNFINISHED = "none finished in"  # stands for the peers when their time is only a lower bound
-SETTLE = 0.1  # seconds for the last entrant's threads to stop spinning
+LONG = 1.0  # seconds: a call that takes longer is timed once
+FAR_BEHIND = 2  # a peer this many times slower than another gets no second turn
 
 left_out: set[str] = set()
 
@@ -36,8 +25,16 @@ def optional(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        left_out.add(module)
+        left_out.add(module.partition(".")[0])
         return None
+
+
+def cases(names: str, quick: list[Any], full: list[Any]) -> pytest.MarkDecorator:
+    """Parametrises a race with the cases of every run, and those that need --full."""
+    slow = [
+        pytest.param(*(case if "," in names else [case]), marks=pytest.mark.full) for case in full
+    ]
+    return pytest.mark.parametrize(names, quick + slow, ids=str)
 
 
 @dataclass
@@ -45,76 +42,68 @@ class Entrant:
     call: Callable[[], Any]
     setting: Callable[[], AbstractContextManager[Any]] = nullcontext  # entered untimed
     answer: Callable[[Any], Any] = lambda result: result  # what is checked, also untimed
+    own_seconds: Callable[[Any], float] | None = None  # for another program, which times itself
 
 
-@dataclass
-class Result:
-    race: str
-    case: str
-    seconds: float
-    error: float
-    peers: dict[str, float]
-    shown: dict[str, float] = field(default_factory=dict)  # timed, but not raced
-
-    @property
-    def best_peer(self) -> str:
-        return min(self.peers, key=self.peers.__getitem__)
-
-    @property
-    def ratio(self) -> float:
-        return self.peers[self.best_peer] / self.seconds
-
-    @property
-    def counts(self) -> bool:
-        """Whether the case is in its race's mean.
-
-        One that no peer finished is not, since its ratio only reflects the time limit. Nor is one
-        at the speed of a copy, in "everything else".
-        """
-        if self.best_peer == UNFINISHED:
-            return False
-        return self.race != "everything else" or self.seconds > 1.25 * self.shown.get("copy", 0)
+def settle() -> None:
+    """Wait until the last entrant's threads have stopped spinning, but no more than 0.3 s."""
+    for _ in range(30):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.001:
+            return
 
 
-def time_turn(entrant: Entrant, judge: Callable[[Any], None] | None, budget: float = 0.03) -> float:
+def time_turn(
+    entrant: Entrant,
+    judge: Callable[[Any], None] | None = None,
+    budget: float = 0.02,
+    clock: Callable[[], float] = time.perf_counter,
+) -> float:
     """The median time of a call during one turn. `judge` sees the first call's answer."""
     with entrant.setting():
-        start = time.perf_counter()
+        start = clock()
         result = entrant.call()
-        first = time.perf_counter() - start
+        first = clock() - start
         if judge:
             judge(entrant.answer(result))
-        if first > 1:
+        if entrant.own_seconds:
+            return entrant.own_seconds(result)
+        if first > LONG:
             return first
         del result
-        times, batch, deadline = [], 1, time.perf_counter() + budget
-        while len(times) < (3 if first < 0.1 else 1) or time.perf_counter() < deadline:
-            start = time.perf_counter()
+        times, batch, deadline = [], 1, clock() + budget
+        while len(times) < (3 if first < 0.1 else 1) or clock() < deadline:
+            start = clock()
             for _ in range(batch):
                 entrant.call()
-            times.append((time.perf_counter() - start) / batch)
+            times.append((clock() - start) / batch)
             batch = math.ceil(2e-4 / times[-1])
     return statistics.median(times)
 
 
 def take_turns(
-    entrants: dict[str, Entrant], error_of: Callable[[str, Any], float], rounds: int = 2
+    ours: Entrant,
+    peers: dict[str, Entrant],
+    shown: dict[str, Entrant],
+    error_of: Callable[[Any], float],
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """Each entrant's best turn and its error. Those far behind get no second turn."""
+    """Each entrant's better turn of two, and its error. Those only `shown` get one, unchecked."""
     seconds: dict[str, float] = {}
     errors: dict[str, float] = {}
 
     def judge(name: str, answer: Any) -> None:
-        errors[name] = error_of(name, answer)
+        errors[name] = float(error_of(answer))
 
-    for _ in range(rounds):
-        for name, entrant in entrants.items():
-            rivals = [t for other, t in seconds.items() if other not in ("ours", "copy")]
-            if name != "ours" and name in seconds and seconds[name] > 3 * min(rivals, default=0):
-                continue
-            time.sleep(SETTLE)
-            turn = time_turn(entrant, None if name in errors else partial(judge, name))
-            seconds[name] = min(turn, seconds.get(name, math.inf))
+    for name, entrant in {"ours": ours, **peers, **shown}.items():
+        settle()
+        seconds[name] = time_turn(entrant, None if name in shown else partial(judge, name))
+    fastest = min((seconds[name] for name in peers), default=0)
+    close = {name: peers[name] for name in peers if seconds[name] < FAR_BEHIND * fastest}
+    for name, entrant in {"ours": ours, **close}.items():
+        if seconds[name] < LONG:
+            settle()
+            seconds[name] = min(seconds[name], time_turn(entrant))
     return seconds, errors
 
 
@@ -125,17 +114,25 @@ def relative_error(answer: Any, expected: Any) -> float:
     return float(np.max(np.abs(np.asarray(answer) - expected)) / np.max(np.abs(expected)))
 
 
-def torch_entrants(
-    call: Callable[[], Any], name: str = "PyTorch", **more: Any
-) -> dict[str, Entrant]:
-    """A PyTorch call on all threads and on one."""
+def one_thread() -> AbstractContextManager[Any]:
+    """Holds BLAS and OpenMP, and so our kernels too, to one thread."""
+    return threadpool_limits(1)
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
     import torch
 
-    @contextmanager
-    def one_thread() -> Iterator[None]:
-        before = torch.get_num_threads()
-        torch.set_num_threads(1)
-        yield
-        torch.set_num_threads(before)
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
-    return {name: Entrant(call, **more), f"{name}, 1 thread": Entrant(call, one_thread, **more)}
+
+def both_ways(name: str, call: Callable[[], Any], limit: Any = one_thread) -> dict[str, Entrant]:
+    """A peer on all threads and on one."""
+    return {name: Entrant(call), f"{name}, 1 thread": Entrant(call, limit)}
+
+
+def torch_entrants(call: Callable[[], Any]) -> dict[str, Entrant]:
+    return both_ways("PyTorch", call, one_torch_thread)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import idioms
 import numpy as np
 import pytest
-from racing import optional, torch_entrants
+from racing import both_ways, cases, optional, torch_entrants
 
 import softmax_ext as sx
 from softmax_ext import reference
@@ -109,12 +109,6 @@ CALLS = {
         lambda a: F.one_hot(a.labels, a.x.shape[1]),
     ),
 }
-SHAPES = [
-    (8, 3),
-    pytest.param((300, 40), marks=pytest.mark.full),
-    pytest.param((100_000, 7), marks=pytest.mark.full),
-    (700, 1500),
-]
 
 
 def tensors(arrays):
@@ -123,7 +117,7 @@ def tensors(arrays):
     )
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@cases("shape", quick=[(8, 3), (700, 1500)], full=[(300, 40), (100_000, 7)])
 @pytest.mark.parametrize("name", CALLS)
 def test_call(race, name, shape):
     rng = np.random.default_rng(0)
@@ -151,7 +145,7 @@ def test_call(race, name, shape):
     )
 
 
-@pytest.mark.parametrize("size", [10, pytest.param(8000, marks=pytest.mark.full), 1_000_000])
+@cases("size", quick=[10, 1_000_000], full=[8000])
 @pytest.mark.parametrize("name", ["sgd_step", "sgd_step, momentum", "adam_step"])
 def test_update(race, name, size):
     start, grad = np.random.default_rng(0).standard_normal((2, size), "f4")
@@ -216,16 +210,7 @@ def unfused(X, coef, labels):
     return F.cross_entropy(X @ coef.T, labels)
 
 
-@pytest.mark.parametrize(
-    "shape",
-    [
-        (8, 4, 3),
-        (256, 784, 10),
-        (50_000, 20, 5),
-        pytest.param((2000, 384, 150), marks=pytest.mark.full),
-    ],
-    ids=str,
-)
+@cases("shape", quick=[(8, 4, 3), (256, 784, 10), (50_000, 20, 5)], full=[(2000, 384, 150)])
 def test_linear_cross_entropy(race, shape):
     X, coef, labels = layer(*shape)
 
@@ -233,7 +218,7 @@ def test_linear_cross_entropy(race, shape):
         loss, grad = idioms.cross_entropy_grad(X @ coef.T, labels)
         return loss, grad.T @ X
 
-    peers = {"NumPy": numpy} | (
+    peers = both_ways("NumPy", numpy) | (
         torch_entrants(torch_layer(unfused, X, coef, labels)) if torch else {}
     )
     ours, twin = (partial(f.linear_cross_entropy, X, coef, labels) for f in (sx, reference))
@@ -295,7 +280,7 @@ def test_two_layer_network(race, shape):
 
     numpy = training(example["numpy_loss"], example["numpy_adam"])
     race(
-        "two-layer network",
+        "network",
         f"30 steps of {shape}",
         training(sx.cross_entropy_grad, sx.adam_step),
         {"NumPy": numpy},
@@ -305,7 +290,7 @@ def test_two_layer_network(race, shape):
 
 
 @pytest.mark.full
-def test_language_model_loss(race, note):
+def test_language_model_loss(race, tabulate):
     pytest.importorskip("torch")
     X, coef, labels = layer(4096, 768, 50257)
 
@@ -317,10 +302,12 @@ def test_language_model_loss(race, note):
     expected = ours()
     extra = (tracemalloc.get_traced_memory()[1] - X.nbytes - coef.nbytes) / 1e6
     tracemalloc.stop()
-    note(f"language-model loss: {extra:.0f} MB beyond its inputs and results (target 100)")
+    cells = {"Beyond its inputs and results": f"{extra:.0f} MB", "Target": "100 MB"}
+    missed = extra > 100 and f"A language model's loss takes {extra:.0f} MB, against 100 MB."
+    tabulate("language model's memory", cells, missed)
     chunked = partial(F.linear_cross_entropy, options=torch.nn.LinearCrossEntropyOptions())
     peers = {
         "PyTorch, unfused": torch_layer(unfused, X, coef, labels, True),
         "PyTorch, linear_cross_entropy": torch_layer(chunked, X, coef, labels, True),
     }
-    race("language-model loss", "4096 x 768, 50257 classes", ours, peers, expected, 1e-3)
+    race("language model", "4096 x 768, 50257 classes", ours, peers, expected, 1e-3)

@@ -1,204 +1,164 @@
-"""Fits to the optimum with our defaults, against peers tuned with hindsight."""
+"""Fits to the optimum with our defaults."""
 
-import shutil
-import subprocess
+import math
 from functools import partial
-from pathlib import Path
-from types import SimpleNamespace
 
 import datasets
 import numpy as np
+import peers
 import pytest
-import scipy.sparse
-from hindsight import GAP, fastest_peer
-from racing import UNFINISHED, left_out, optional
-from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
-from sklearn.model_selection import StratifiedKFold
+from hindsight import GAP
+from problems import Model, Problem
+from racing import both_ways, cases, optional
 from sklearn_names import logistic_regression
 
-import softmax_ext as sx
-from softmax_ext import reference
-
-intelex = optional("sklearnex.linear_model")
+torch = optional("torch")
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
+@pytest.fixture
+def race_to_the_optimum(race_with_hindsight):
+    def run(name, data, C=1, l1_ratio=0):
+        problem = Problem(*datasets.load(data), C, l1_ratio)
+        problem.optimum  # noqa: B018 (found once, and not in each of a search's processes)
+        case = data + (f", C {C}, l1_ratio {l1_ratio}" if l1_ratio else "")
+        race_with_hindsight(name, case, problem.fit, peers.for_problem(problem), problem.gap)
+
+    return run
 
 
-def objective(X, y, coef, intercept, C=1.0, l1_ratio=0.0):
-    logits = X @ coef.T + intercept
-    logits = np.c_[0 * logits, logits] if logits.shape[1] == 1 else logits
-    penalty = l1_ratio * np.abs(coef).sum() + (1 - l1_ratio) / 2 * (coef**2).sum()
-    return reference.cross_entropy(logits, y, reduction="sum") + penalty / C
-
-
-def gap_function(X, y, C=1.0, l1_ratio=0.0, optimum=None):
-    if optimum is None:
-        best = sx.SoftmaxRegression(C, l1_ratio=l1_ratio, tol=1e-11).fit(X, y)
-        optimum = objective(X, y, best.coef_, best.intercept_, C, l1_ratio)
-    return lambda model: abs(
-        objective(X, y, model.coef_, model.intercept_, C, l1_ratio) / optimum - 1
-    )
-
-
-def solvers_for(X, y):
-    solvers = ["newton-cg", "lbfgs", "sag", "saga"] + ["liblinear"] * int(y.max() == 1)
-    return ["newton-cholesky"] * int(X.shape[1] * y.max() < 2000) + solvers
-
-
-def fit_with(kind, X, y, tol, max_iter, **options):
-    return kind(tol=tol, max_iter=max_iter, **options).fit(X, y)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "iris",
-        "wine",
-        "digits",
-        "breast_cancer",
-        "4000x30x6",
-        *map(slow, ["200000x40x2", "300x5000x4", *datasets.OPTIMA]),
+@cases(
+    "data",
+    quick=["breast_cancer", "2000x20x2", "500x5000x2"],
+    full=[
+        "200000x40x2",
+        "500000x50x2, float32",
+        "covertype_93k, odd or even",
+        "fashion_mnist, odd or even, 10000 rows",
+        "clinc150_minilm, odd or even, float32",
+        "embeddings 20000x768x2",
+        "20news, odd or even",
+        "text 100000x100000x2",
     ],
 )
-def test_fit(race, pytestconfig, name):
-    X, y = datasets.load(name)
-    gap = gap_function(X, y, optimum=datasets.OPTIMA.get(name))
-    fits = {
-        s: partial(fit_with, LogisticRegression, X, y, solver=s, random_state=0)
-        for s in solvers_for(X, y)
-    }
-    if intelex and not scipy.sparse.issparse(X):
-        fits["intelex lbfgs"] = partial(fit_with, intelex.LogisticRegression, X, y)
-    if chosen := pytestconfig.getoption("--solvers"):
-        fits = {solver: fit for solver, fit in fits.items() if solver in chosen}
-    large = X.size > 1e7
-    peers = fastest_peer(fits, gap, 60 if large else 10, one_thread_too=not large)
-    race(
-        "fit", name, lambda: sx.SoftmaxRegression().fit(X, y), expected=gap, tolerance=GAP, **peers
-    )
+def test_two_classes(race_to_the_optimum, data):
+    race_to_the_optimum("two classes", data)
 
 
-def glmnet_seconds(X, y, C, l1_ratio, gap, folder, limit):
-    """R's own timing at the loosest threshold that is close enough, or None."""
-    check = ["Rscript", "-e", "library(glmnet)"]
-    if not shutil.which("Rscript") or subprocess.run(check, capture_output=True).returncode:
-        left_out.add("glmnet")
-        return None
-    entries = scipy.sparse.coo_array(X)
-    for name, values in {
-        "rows": entries.row,
-        "columns": entries.col,
-        "values": entries.data,
-        "y": y,
-    }.items():
-        values.astype(np.float64).tofile(folder / name)
-    for threshold in (1e-7, 1e-8, 1e-9, 1e-10, 1e-12):
-        arguments = Path(__file__).with_name("glmnet.R"), folder, *X.shape, C, l1_ratio, threshold
-        try:
-            run = subprocess.run(
-                ["Rscript", *map(str, arguments)],
-                capture_output=True,
-                check=True,
-                timeout=limit + 3,
-            )
-        except subprocess.TimeoutExpired:
-            break
-        fit = np.fromfile(folder / "fit").reshape(-1, X.shape[1] + 1)
-        if gap(SimpleNamespace(coef_=fit[:, 1:], intercept_=fit[:, 0])) <= GAP:
-            return float(run.stdout)
-    return None
-
-
-@pytest.mark.parametrize(
-    ("name", "C", "l1_ratio"),
-    [
-        ("iris", 1, 1),
-        slow("digits", 0.01, 1),
-        slow("optdigits", 0.1, 1),
-        slow("letter", 0.1, 0.5),
-        slow("20news", 1, 1),
+@cases(
+    "data, C",
+    quick=[("digits, odd or even", 0.1)],
+    full=[
+        ("50000x100x2", 0.01),
+        ("500x5000x2", 0.1),
+        ("clinc150_minilm, odd or even", 0.1),
+        ("20news, odd or even", 1),
+        ("text 50000x50000x2", 1),
     ],
 )
-def test_l1(race, tmp_path, name, C, l1_ratio):
-    X, y = datasets.load(name)
-    gap, limit = gap_function(X, y, C, l1_ratio), 20
-    seconds = glmnet_seconds(X, y, C, l1_ratio, gap, tmp_path, limit)
-    saga = partial(
-        fit_with, logistic_regression, X, y, solver="saga", C=C, l1_ratio=l1_ratio, random_state=0
-    )
-    peers = fastest_peer({"saga": saga}, gap, seconds or limit)
-    if seconds:
-        peers["timed"] = {k: t for k, t in peers.get("timed", {}).items() if k != UNFINISHED} | {
-            "glmnet": seconds
-        }
-    model = sx.SoftmaxRegression(C, l1_ratio=l1_ratio)
-    race(
-        "L1 and elastic net",
-        f"{name}, C {C}, l1_ratio {l1_ratio}",
-        lambda: model.fit(X, y),
-        expected=gap,
-        tolerance=GAP,
-        **peers,
-    )
+def test_two_classes_l1(race_to_the_optimum, data, C):
+    race_to_the_optimum("two classes", data, C, 1)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["iris", "2000x12x4", slow("wine"), slow("digits"), slow("20000x50x2"), slow("optdigits")],
+@cases(
+    "data",
+    quick=["iris", "wine", "digits", "4000x30x6"],
+    full=[
+        "300x5000x4",
+        "embeddings 10000x256x20",
+        "text 20000x30000x8",
+        "fashion_mnist, 5000 rows",
+        *(name for name in datasets.OPTIMA if name != "fashion_mnist"),
+    ],
 )
-def test_choosing_C(race, name):
-    X, y = datasets.load(name)
-    Cs, trains = np.logspace(-4, 4, 10), [train for train, _ in StratifiedKFold(5).split(X, y)]
-    gaps = [[gap_function(X[train], y[train], C) for C in Cs] for train in trains]
-    whole = [gap_function(X, y, C) for C in Cs]
+def test_more_classes(race_to_the_optimum, data):
+    race_to_the_optimum("more classes", data)
 
-    def gap(model):
-        if isinstance(model, sx.SoftmaxRegressionCV):
-            return whole[np.searchsorted(Cs, model.C_)](model)
-        paths = model.coefs_paths_[:, 0]  # (folds, Cs, classes, features + 1)
-        return max(
-            gap_of(SimpleNamespace(coef_=theta[:, :-1], intercept_=theta[:, -1]))
-            for fold in zip(gaps, paths, strict=True)
-            for gap_of, theta in zip(*fold, strict=True)
-        )
 
-    options = {"scoring": "neg_log_loss", "l1_ratios": (0,)}
-    if LogisticRegressionCV().get_params().get("use_legacy_attributes") == "warn":  # 1.8 and 1.9
-        options["use_legacy_attributes"] = False
-    fits = {
-        s: partial(fit_with, LogisticRegressionCV, X, y, solver=s, **options)
-        for s in ["newton-cholesky", "newton-cg", "lbfgs"]
-    }
-    peers = fastest_peer(fits, gap, 30)
-    race(
-        "choosing C",
-        name,
-        lambda: sx.SoftmaxRegressionCV().fit(X, y),
-        expected=gap,
-        tolerance=GAP,
-        **peers,
+@cases(
+    "data, C, l1_ratio",
+    quick=[("iris", 1, 1)],
+    full=[
+        ("digits", 0.01, 1),
+        ("optdigits", 0.1, 1),
+        ("letter, 5000 rows", 0.1, 0.5),
+        ("200x3000x4", 0.1, 1),
+        ("embeddings 3000x256x8", 0.1, 0.5),
+        ("20news, 6 classes", 1, 1),
+        ("text 5000x10000x5", 1, 0.5),
+    ],
+)
+def test_l1(race_to_the_optimum, data, C, l1_ratio):
+    race_to_the_optimum("L1", data, C, l1_ratio)
+
+
+def race_a_peer_that_stops_short(race, name, case, problem, rivals, error_of):
+    """A tighter fit would take long here, so ours answers with its proof."""
+    proofs = []
+
+    def ours():
+        model = problem.fit()
+        proofs.append(model.gap_)
+        return model
+
+    race(name, case, ours, rivals, error_of, math.inf)
+    assert max(proofs) <= GAP
+
+
+@cases(
+    "data",
+    quick=["embeddings 2000x128x10"],
+    full=[
+        "embeddings 8000x384x40",
+        "clinc150_minilm, 39 classes, float32",
+        "clinc150",
+        "20news, 6 classes",
+        "text 10000x30000x10",
+    ],
+)
+def test_weak_penalty(race, data):
+    problem = Problem(*datasets.load(data), C=1e4)
+    objectives = []
+
+    def distance_from_ours(model):
+        objectives.append(problem.objective(model))  # ours is judged first
+        assert objectives[-1] >= (1 - GAP) * objectives[0]
+        return objectives[-1] / objectives[0] - 1
+
+    theirs = partial(logistic_regression(problem.C, max_iter=1000).fit, problem.X, problem.y)
+    race_a_peer_that_stops_short(
+        race, "weak penalty", data, problem, both_ways("lbfgs", theirs), distance_from_ours
     )
 
 
-@pytest.mark.parametrize("shape", [(4, 3), (30, 2), (64, 10), (784, 10)], ids=str)
-@pytest.mark.parametrize("n_rows", [1, 20_000])
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_predict_proba(race, shape, n_rows, dtype):
-    X, y = datasets.generated(max(n_rows, 200), *shape)
-    X = X.astype(dtype)
-    ours, theirs = (
-        sx.SoftmaxRegression().fit(X[:200], y[:200]),
-        LogisticRegression(max_iter=1).fit(X[:200], y[:200]),
-    )
-    theirs.coef_, theirs.intercept_ = ours.coef_.astype(dtype), ours.intercept_.astype(dtype)
-    X = X[:n_rows]
-    race(
-        f"predict_proba, {'one row' if n_rows == 1 else 'many rows'}",
-        f"{dtype} {X.shape}, {shape[1]} classes",
-        partial(ours.predict_proba, X),
-        {"scikit-learn": partial(theirs.predict_proba, X)},
-        theirs.predict_proba(X),
-        1e-4,
+def ten_epochs_of_adam(X, y):
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(X.shape[1], int(y.max()) + 1)
+    optimizer = torch.optim.Adam(layer.parameters(), fused=True)
+    for _ in range(10):
+        for rows in torch.randperm(len(X)).split(256):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(layer(X[rows]), y[rows]).backward()
+            optimizer.step()
+    return Model(layer.weight.detach().numpy(), layer.bias.detach().numpy())
+
+
+@cases(
+    "data",
+    quick=[],
+    full=["clinc150_minilm, float32", "embeddings 33000x512x300", "embeddings 110000x768x1000"],
+)
+def test_hundreds_of_classes(race, data):
+    """One row in eleven is held out."""
+    pytest.importorskip("torch")
+    X, y = datasets.load(data)
+    held_out = np.arange(len(y)) % 11 == 0
+    problem = Problem(X[~held_out], y[~held_out])
+
+    def error_rate(model):
+        logits = X[held_out] @ model.coef_.T + model.intercept_
+        return (logits.argmax(axis=1) != y[held_out]).mean()
+
+    adam = partial(ten_epochs_of_adam, torch.from_numpy(problem.X), torch.from_numpy(problem.y))
+    race_a_peer_that_stops_short(
+        race, "hundreds of classes", data, problem, {"PyTorch Adam": adam}, error_rate
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.special
 from idioms import IDIOMS
-from racing import Entrant, optional, torch_entrants
+from racing import Entrant, cases, optional, torch_entrants
 
 import softmax_ext as sx
 from softmax_ext import reference
@@ -85,9 +85,7 @@ def onnx_peers(name, x, labels):
 
 @pytest.mark.parametrize("name", IDIOMS)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(
-    "shape", SHAPES + [pytest.param(s, marks=pytest.mark.full) for s in LARGE + ODD], ids=str
-)
+@cases("shape", quick=SHAPES, full=LARGE + ODD)
 def test_function(race, name, dtype, shape):
     rng = np.random.default_rng(0)
     x = 3 * rng.standard_normal(shape, dtype)
@@ -102,6 +100,10 @@ def test_function(race, name, dtype, shape):
     ours, out = partial(getattr(sx, name), *arguments), np.empty_like(x)
     if onnxruntime and name.endswith("softmax") and x.nbytes > 32 << 20:
         ours = partial(ours, out=out)  # ONNX Runtime reuses its output too
+    shown = {
+        "reference": partial(getattr(reference, name), *arguments),
+        "copy": partial(np.copyto, out, x),
+    }
     race(
         "functions",
         f"{name} {dtype} {shape}",
@@ -109,8 +111,5 @@ def test_function(race, name, dtype, shape):
         peers,
         IDIOMS[name](x.astype(np.float64), *arguments[1:]),
         tolerance=1e-4 if dtype == "float32" else 1e-11,
-        shown={
-            "reference": partial(getattr(reference, name), *arguments),
-            "copy": partial(np.copyto, out, x),
-        },
+        shown=shown,
     )

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 import datasets
 import idioms
 import numpy as np
-import pytest
 import scipy.sparse
-from racing import optional, torch_entrants
+from racing import both_ways, cases, optional, torch_entrants
 
 import softmax_ext as sx
 from softmax_ext import reference
 
 torch, jax = optional("torch"), optional("jax")
-full = pytest.mark.full
 
 
 @dataclass
@@ -108,11 +106,13 @@ def jax_loop(case, X, targets):
     return lambda: jax.block_until_ready(train(*arrays))
 
 
-CASES = [
+QUICK = [
     Case("8x4x3", 2000, None),
     Case("6400x24x5", 50, None),
     Case("6400x24x5", 3, 32),
     Case("6000x300x12", 3, 100, shuffle=True),
+]
+FULL = [
     Case("letter", 50, None),
     Case("letter", 2, 32),
     Case("letter", 2, 32, 0.01, adam=True),
@@ -126,9 +126,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(
-    "case", [c if c.data[0] in "86" else pytest.param(c, marks=full) for c in CASES], ids=str
-)
+@cases("case", QUICK, FULL)
 def test_gradient_training(race, case):
     X, y = datasets.load(case.data)
     sparse = scipy.sparse.issparse(X)
@@ -139,7 +137,7 @@ def test_gradient_training(race, case):
         case.rate, epochs=case.epochs, batch_size=case.batch_size, shuffle=case.shuffle,
         optimizer="adam" if case.adam else "sgd", random_state=0,
     )  # fmt: skip
-    peers = {"NumPy": lambda: loop(case, np, idioms.softmax, X, targets)}
+    peers = both_ways("NumPy", lambda: loop(case, np, idioms.softmax, X, targets))
     if torch and not sparse:
         tensors = torch.from_numpy(X), torch.from_numpy(targets)
         peers |= torch_entrants(lambda: loop(case, torch, torch.softmax, *tensors))
@@ -157,8 +155,8 @@ def test_gradient_training(race, case):
         coef, intercept = (np.asarray(array) for array in result[:2])
         return reference.cross_entropy(X @ (coef.T if len(result) == 3 else coef) + intercept, y)
 
-    expected = loss(peers["NumPy"]())
+    expected = loss(peers["NumPy"].call())
     race(
-        "gradient training", str(case), lambda: model.fit(X, y), peers,
+        "training", str(case), lambda: model.fit(X, y), peers,
         lambda result: abs(loss(result) / expected - 1), 0.1 if case.shuffle else 1e-3, shown,
     )  # fmt: skip

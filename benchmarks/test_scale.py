@@ -1,8 +1,9 @@
-"""Memory, growth with the rows, Dask, Ctrl-C and leaks. These report figures, not races."""
+"""Memory, growth with the rows, Ctrl-C and leaks. These report figures, not races."""
 
 import gc
 import signal
 import time
+from functools import partial
 
 import datasets
 import large_jobs
@@ -10,56 +11,36 @@ import numpy as np
 import pytest
 import scipy.sparse
 from memory import in_new_process, private_megabytes
-from racing import optional
+from racing import Entrant, time_turn
+from report import duration, times
 
 import softmax_ext as sx
 
 pytestmark = pytest.mark.full
-SGD = "SoftmaxSGD", {"random_state": 0}
-OPTIMUM = "SoftmaxRegression", {}
-
-
-def seconds_of(call, repeats=1):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 @pytest.mark.parametrize(
-    ("shape", "signal_size", "limit", "models"),
+    ("shape", "signal_size", "limit"),
     [
-        ((1_600_000, 384, 5), 0.1, 400, [OPTIMUM, SGD]),
-        ((200_000, 32, 3000), 1.0, 1000, [OPTIMUM, SGD]),
-        (
-            (100_000, 768, 1000),
-            0.17,
-            1000,
-            [
-                OPTIMUM,
-                ("SoftmaxRegression", {"tol": 1e-2}),
-                SGD,
-                ("SoftmaxSGD", {"epochs": 3, "random_state": 0}),
-                ("LogisticRegression", {}),
-            ],
-        ),
+        ((1_600_000, 384, 5), 0.1, 400),
+        ((200_000, 32, 3000), 1.0, 1000),
+        ((100_000, 768, 1000), 0.17, 1000),
     ],
     ids=["rows", "classes", "probe"],
 )
-def test_mapped_float16(note, tmp_path, shape, signal_size, limit, models):
+def test_mapped_float16(tabulate, tmp_path, shape, signal_size, limit):
     large_jobs.write_embeddings(tmp_path, *shape, signal_size)
-    note(f"{shape[0]:,} x {shape[1]} float16 on disk, {shape[2]} classes (target {limit} MB)")
-    jobs = {
-        f"{name} {options}": (large_jobs.fit, tmp_path, name, options) for name, options in models
-    }
-    if len(models) > 2 and optional("torch"):
-        jobs["PyTorch Adam, 10 epochs"] = large_jobs.fit_with_adam, tmp_path, 10
-    for label, job in jobs.items():
-        (seconds, accuracy), megabytes = in_new_process(*job)
-        note(f"  {label:52}{seconds:7.1f} s{megabytes:7.0f} MB   test accuracy {accuracy:.2%}")
+    data = f"{shape[0]:,} x {shape[1]}, {shape[2]} classes"
+    for label, model in {
+        "`SoftmaxRegression()`": sx.SoftmaxRegression(),
+        "`SoftmaxSGD(epochs=3)`": sx.SoftmaxSGD(epochs=3, random_state=0),
+    }.items():
+        (seconds, accuracy), megabytes = in_new_process(large_jobs.fit, tmp_path, model)
         assert accuracy > 2 / shape[2]
+        cells = {"Data": data, "Model": label, "Time": duration(seconds)}
+        cells |= {"MB (target)": f"{megabytes:.0f} ({limit})", "Test accuracy": f"{accuracy:.1%}"}
+        missed = f"{label} on {data} takes {megabytes:.0f} MB, against {limit} MB."
+        tabulate("memory", cells, megabytes > limit and missed)
     (tmp_path / "X_train.npy").unlink()
 
 
@@ -79,59 +60,23 @@ def million_rows(kind):
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse text", "one-hot"])
-def test_ten_times_the_rows(note, kind):
+def test_ten_times_the_rows(tabulate, kind):
     X, y = million_rows(kind)
-    for model in (sx.SoftmaxRegression(), sx.SoftmaxSGD(random_state=0)):
+    for label, model in {
+        "`SoftmaxRegression()`": sx.SoftmaxRegression(),
+        "`SoftmaxSGD()`": sx.SoftmaxSGD(random_state=0),
+    }.items():
         small, large = (
-            seconds_of(lambda m=model, X=X[:n], y=y[:n]: m.fit(X, y), 2) for n in (10**5, 10**6)
+            time_turn(Entrant(partial(model.fit, X[:n], y[:n]))) for n in (10**5, 10**6)
         )
-        note(
-            f"{type(model).__name__}, {kind}: 100,000 rows "
-            f"{small:.2f} s, 1,000,000 rows {large:.2f} s, {large / small:.1f} times"
-        )
-
-
-def test_dask_overhead(note, monkeypatch):
-    import dask.array as da
-    from distributed import Client
-
-    from softmax_ext._data.distributed import DaskData
-
-    X, y = datasets.load("fashion_mnist")
-    local, remote, rounds = sx.SoftmaxRegression(), sx.SoftmaxRegression(), []
-
-    def size(value):
-        return (
-            sum(map(size, value))
-            if isinstance(value, tuple | list)
-            else getattr(value, "nbytes", 0)
-        )
-
-    def counted(self, method, *arguments, gather=DaskData.gather, **options):
-        result = gather(self, method, *arguments, **options)
-        rounds.append(size([arguments, result]))
-        return result
-
-    alone = seconds_of(lambda: local.fit(X, y), 2)
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
-        chunks = da.from_array(X, (len(X) // 2, -1), name=False).persist()
-        remote.fit(chunks, y)  # the workers import the package
-        monkeypatch.setattr(DaskData, "gather", counted)
-        shared = seconds_of(lambda: remote.fit(chunks, y))
-    assert remote.history_["objective"][-1] == pytest.approx(
-        local.history_["objective"][-1], rel=1e-6
-    )
-    note(
-        f"Dask, two workers, Fashion-MNIST: {shared:.2f} s against {alone:.2f} s locally, "
-        f"{shared / alone:.2f} times (aim 1.5); {len(rounds)} rounds, {sum(rounds) / 1e6:.0f} MB "
-        f"to and from each chunk, of which the largest round {max(rounds) / 1e6:.0f} MB"
-    )
+        cells = {"100,000 rows": duration(small), "1,000,000 rows": duration(large)}
+        tabulate("rows", {"Data": kind, "Model": label, **cells, "Ratio": times(large / small)})
 
 
 @pytest.mark.parametrize(
     "shape", [(60_000, 768, 1000), (20_000, 300, 11), (1_000_000, 100, 5)], ids=str
 )
-def test_ctrl_c(note, shape):
+def test_ctrl_c(tabulate, shape):
     """Python runs a signal's handler only when it could raise KeyboardInterrupt."""
     X, y = datasets.generated(*shape)
     longest = 0.0
@@ -144,7 +89,7 @@ def test_ctrl_c(note, shape):
 
         def listen(*_, heard=heard):
             heard.append(time.perf_counter())
-            if heard[-1] > heard[0] + 6:
+            if heard[-1] > heard[0] + 3:
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 raise KeyboardInterrupt
 
@@ -157,10 +102,15 @@ def test_ctrl_c(note, shape):
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
         longest = max(longest, np.diff(heard).max())
-    note(f"Ctrl-C on {shape}: heard within {longest:.2f} s (target 1)")
+    data = "{:,} x {}, {} classes".format(*shape)
+    tabulate(
+        "Ctrl-C",
+        {"Data": data, "Longest wait": duration(longest), "Target": "1 s"},
+        longest > 1 and f"Ctrl-C on {data} can take {duration(longest)}, against 1 s.",
+    )
 
 
-def test_ten_thousand_fits_and_calls(note):
+def test_ten_thousand_fits_and_calls(tabulate):
     X, y = datasets.generated(100, 5, 3)
 
     def megabytes_after(count):
@@ -173,4 +123,4 @@ def test_ten_thousand_fits_and_calls(note):
 
     before = megabytes_after(500)
     growth = megabytes_after(10_000) - before
-    note(f"10,000 rounds of fits and calls: private memory grew by {growth:.2f} MB")
+    tabulate("leaks", {"Rounds of fits and calls": "10,000", "Memory gained": f"{growth:.2f} MB"})

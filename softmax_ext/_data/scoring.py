@@ -12,6 +12,7 @@ from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
 from .._compiled.descriptors import Layer, Targets
 
 NO_WEIGHT = "All weights are zero: sample_weight or y must have a non-zero entry"
+FEW_ROWS = 16  # for which float32 saves about what it costs to convert coef and bound the terms
 
 
 class Measures(NamedTuple):
@@ -21,8 +22,10 @@ class Measures(NamedTuple):
 
 def precisions(rows: Rows, coef: ndarray) -> tuple[np.dtype, ...]:
     """The types to try for the logits. float32 gives up on large terms, which may cancel."""
-    # For sparse rows, converting all of coef could take far longer than the product.
-    if rows.dtype is FLOAT64 or (rows.sparse and COMPUTED_IN[coef.dtype] is FLOAT64):
+    if rows.dtype is FLOAT64:
+        return (FLOAT64,)
+    # For sparse rows or few, converting all of coef could take far longer than the product.
+    if (rows.sparse or rows.n_rows <= FEW_ROWS) and COMPUTED_IN[coef.dtype] is FLOAT64:
         return (FLOAT64,)
     return FLOAT32, FLOAT64
 

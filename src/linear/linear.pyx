@@ -20,6 +20,7 @@ include "formulas/updates.pxi"
 include "linear/scatter.pxi"
 include "linear/pass.pxi"
 include "linear/inputs.pxi"
+include "linear/few_rows.pxi"
 include "linear/planning.pxi"
 include "linear/soundness.pxi"
 include "linear/layer.pxi"
@@ -66,7 +67,7 @@ def predict(
     cdef list owner = []
     cdef Pass s
     start_pass(&s, PREDICT, rows, layer, n_classes, owner)
-    s.given.prediction, s.given.layer = what, unpack_layer(&s, layer, owner)
+    s.given.prediction, s.given.layer = what, layer_to_predict(&s, layer, owner)
     watch_terms(&s.given, owner)
     if what == CLASSES:
         s.wanted.classes = <int64_t*>data_of(out)

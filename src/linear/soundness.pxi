@@ -3,6 +3,7 @@
 
 cdef enum:
     LARGEST_TERMS = 1024  # the sum of a logit's |terms| at which float32 rounds by 6e-5
+    WEIGHED_ROWS = 4  # at once, so that no multiply-add waits for the one before
 
 
 cdef inline void check_finite(const Pass* s, const Panel* panel, Tally* tally) noexcept nogil:
@@ -31,16 +32,23 @@ cdef int watch_terms(Inputs* given, list owner) except -1:
 cdef void weigh_terms(const Inputs* given, const Panel* panel, Tally* tally) noexcept nogil:
     """Keep lanes whose sum is at least any logit's sum of |x * coef|, which sets its error."""
     cdef Py_ssize_t i, j, d = given.x.n_features, whole = d - d % LANES
-    cdef const real* row
-    cdef vec x, total, largest = tally.term_sizes
-    for i in range(panel.n_rows):
-        row = panel.x.data + i * panel.x.stride
-        x = load_part(row + whole, d - whole, 0)
-        total = larger(x, -x) * load_part(given.largest_coef + whole, d - whole, 0)
+    cdef const real* rows[WEIGHED_ROWS]
+    cdef vec totals[WEIGHED_ROWS]
+    cdef vec x, coef, largest = tally.term_sizes
+    cdef int r
+    for i from 0 <= i < panel.n_rows by WEIGHED_ROWS:
+        coef = load_part(given.largest_coef + whole, d - whole, 0)
+        for r in range(WEIGHED_ROWS):
+            rows[r] = panel.x.data + min(i + r, panel.n_rows - 1) * panel.x.stride
+            x = load_part(rows[r] + whole, d - whole, 0)
+            totals[r] = larger(x, -x) * coef
         for j from 0 <= j < whole by LANES:
-            x = load(row + j)
-            total = total + larger(x, -x) * load(given.largest_coef + j)
-        largest = larger(largest, total)
+            coef = load(given.largest_coef + j)
+            for r in range(WEIGHED_ROWS):
+                x = load(rows[r] + j)
+                totals[r] = totals[r] + larger(x, -x) * coef
+        for r in range(WEIGHED_ROWS):
+            largest = larger(largest, totals[r])
     tally.term_sizes = largest
 
 

@@ -15,7 +15,10 @@ from .._arrays.frames import Matrix
 from .._arrays.rows import rows_of
 from .._arrays.sparse import as_csr, is_sparse
 from .._arrays.targets import INT64, Targets, check_weights
-from .._compiled.checks import check_number, small_classes, small_places
+from .._compiled.checks import all_below, check_number, match_sample, small_classes, small_places
+
+# Past this many labels, only a sample is sorted or looked up, and the rest are matched to it.
+MANY_LABELS, STEP = 4096, 61  # a prime, to miss the period of labels that take turns
 
 
 def _as_array(y: Matrix, name: str) -> ndarray:
@@ -29,6 +32,9 @@ def _as_array(y: Matrix, name: str) -> ndarray:
         raise ValueError(f"{name} has masked entries; drop their rows")
     if is_sparse(y):
         return rows_of(as_csr(y, name), name).matrix().toarray()
+    if hasattr(type(y), "factorize") and y.dtype.kind in "OU" and len(y) > MANY_LABELS:
+        codes, distinct = y.factorize(use_na_sentinel=False)  # pandas would make an object of each
+        return np.asarray(distinct)[codes]
     array = frames.to_array(y)
     if array.dtype.kind in "US" and isinstance(y, list | tuple):
         _distinct_objects(np.asarray(y, object).ravel(), name)  # NumPy makes text of NaN and 1
@@ -89,14 +95,26 @@ def _has_fractions(classes: ndarray) -> bool:
     return classes.dtype.kind == "f" and bool((np.floor(classes) != classes).any())
 
 
+def _with_few_repeats(labels: ndarray) -> ndarray:
+    if len(labels) <= MANY_LABELS:
+        return labels
+    sample = labels[::STEP]
+    marks, n_missed = match_sample(labels, STEP, np.zeros(len(sample), INT64))
+    if 2 * n_missed > len(labels):
+        return labels
+    sample = _with_few_repeats(sample)
+    return np.concatenate([sample, labels[marks < 0]], dtype=labels.dtype) if n_missed else sample
+
+
 def distinct_labels(labels: ndarray, name: str = "y") -> ndarray:
     """The classes, in order."""
     if (classes := small_classes(labels)) is not None:
         return classes
+    few = _with_few_repeats(labels)
     if labels.dtype.kind in "OT":
-        classes = _distinct_objects(labels, name)
+        classes = _distinct_objects(few, name)
     else:
-        classes = np.unique(_as_zero_or_one(labels))
+        classes = np.unique(_as_zero_or_one(few))
     if classes.dtype.kind == "c":
         raise ValueError(f"Complex data not supported as labels in {name}")
     if classes.dtype.kind in "fmM" and not np.isfinite(classes).all():
@@ -133,6 +151,18 @@ def number_labels(labels: ndarray, classes: ndarray) -> ndarray:
     """Each label's place among the classes, or -1."""
     if (places := small_places(labels, classes)) is not None:
         return places
+    if len(labels) <= MANY_LABELS:
+        return _look_up(labels, classes)
+    places, n_missed = match_sample(labels, STEP, number_labels(labels[::STEP], classes))
+    if 2 * n_missed > len(labels):
+        return _look_up(labels, classes)
+    if n_missed:
+        missed = np.flatnonzero(places < 0)
+        places[missed] = _look_up(labels[missed], classes)
+    return places
+
+
+def _look_up(labels: ndarray, classes: ndarray) -> ndarray:
     kind = labels.dtype.kind
     # Objects may not be comparable, and searchsorted misreads long strings of StringDType.
     if kind == classes.dtype.kind and len(labels) > 32 and kind not in "OT":
@@ -161,7 +191,7 @@ def make_targets(
         sample_weight, _ = check_weights(sample_weight, "sample_weight", (len(checked),))
     if checked.ndim == 1:
         labels = number_labels(checked, classes)
-        if labels.item(labels.argmin()) < 0:
+        if not all_below(labels, len(classes)):
             given = distinct_labels(checked, name)
             if not allow_unknown or isinstance(given[0], str) != isinstance(classes[0], str):
                 raise ValueError(

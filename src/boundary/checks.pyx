@@ -15,8 +15,11 @@ from numpy.exceptions import AxisError
 
 cnp.import_array()
 
+include "threads/tasks.pxi"
+include "threads/sweep.pxi"
 include "boundary/indices.pxi"
 include "boundary/narrowing.pxi"
+include "boundary/labels.pxi"
 include "boundary/outputs.pxi"
 
 

@@ -9,6 +9,8 @@ cdef enum:
     SLOTS_PER_VALUE = 4  # at least, so that few columns meet in the hash table
     LINES_AHEAD = 64  # to fetch early; with 16, lines far apart took twice as long
 
+cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL  # whose multiples have well-mixed top bits
+
 
 cdef Py_ssize_t number_columns(
     const index_t* columns, Py_ssize_t n, int32_t* slots, int n_bits, int64_t* features,
@@ -19,7 +21,7 @@ cdef Py_ssize_t number_columns(
     cdef int32_t place, count = 1
     features[0] = 0  # an empty slot points here, so column 0 needs no slot
     for p in range(n):
-        slot = <uint64_t>columns[p] * 0x9E3779B97F4A7C15ULL >> (64 - n_bits)
+        slot = <uint64_t>columns[p] * GOLDEN >> (64 - n_bits)
         while (slots[slot] != 0) & (features[slots[slot]] != columns[p]):
             slot = (slot + 1) & last
         place = slots[slot]

@@ -3,7 +3,7 @@
 include "common.pxi"
 include "formulas/labels.pxi"
 include "formulas/updates.pxi"
-include "vectors/sweep.pxi"
+include "threads/sweep.pxi"
 include "vectors/steps.pxi"
 include "vectors/classes.pxi"
 include "vectors/arithmetic.pxi"

@@ -128,8 +128,12 @@ def race_with_hindsight(race, pytestconfig):
 
 @pytest.fixture
 def tabulate(request):
-    """Adds a `Row` of measurements."""
-    return lambda *fields: records[key(request.node)].rows.append(Row(*fields))
+    """Adds a row to a table of measurements. `missed` is a sentence, or else false."""
+
+    def add(table, cells, missed=""):
+        records[key(request.node)].rows.append(Row(table, cells, missed or ""))
+
+    return add
 
 
 @pytest.hookimpl(trylast=True)

@@ -116,7 +116,7 @@ class Row:
 
     table: str
     cells: dict[str, str]
-    missed: str | bool = False  # a sentence, if it misses its target
+    missed: str = ""  # a sentence, if it misses its target
 
 
 STARTED = "hung or crashed"  # the outcome that stays if the process does not live to replace it

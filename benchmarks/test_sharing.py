@@ -17,7 +17,7 @@ from report import duration, times
 import softmax_ext as sx
 
 SPIN = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass"
-BUSY_TURN = 0.15  # seconds of work in a call, so that it has its share of the scheduler's stalls
+BUSY_TURN = 0.25  # seconds of work in a call, so that it has its share of the scheduler's stalls
 CORES, CORES_TARGET = 16, 12
 
 
@@ -89,7 +89,7 @@ def test_dask(race, data):
         X = da.concatenate(
             [da.from_delayed(f, a.shape, a.dtype) for f, a in zip(futures, parts, strict=True)]
         ).persist()
-        client.run(sx.config)  # so that the workers have imported the package
+        sx.SoftmaxRegression(max_iter=1).fit(X, problem.y)  # the workers import what they need
         ours = partial(sx.SoftmaxRegression().fit, X, problem.y)
         race("Dask", data, ours, {"one process": problem.fit}, problem.gap, GAP)
 

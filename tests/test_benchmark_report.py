@@ -1,9 +1,12 @@
 """The docs' figures follow from the results, and hide nothing."""
 
 import re
+import sys
 
+import hindsight
 import pytest
 import results
+from racing import Entrant
 from results import RACES, Record, Result, Row
 
 report = pytest.importorskip("report", reason="needs pytest-benchmark's py-cpuinfo")
@@ -56,3 +59,16 @@ def test_only_marked_regions_are_rewritten():
 def test_every_race_has_its_place_in_the_docs():
     text = "".join((publish.ROOT / page).read_text("utf-8") for page in publish.PAGES)
     assert set(RACES) <= {match[2] for match in publish.REGION.finditer(text)}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the search forks")
+def test_the_search_finds_the_loosest_tol_and_drops_peers_that_fail(monkeypatch, tmp_path):
+    monkeypatch.setattr(hindsight, "SETTINGS", tmp_path / "settings.json")
+    peers = {
+        "steady": lambda tol, _: Entrant(lambda: tol / 40),
+        "wrong": lambda tol, _: Entrant(lambda: 1.0),
+        "endless": lambda tol, _: Entrant(lambda: sum(range(10**15))),
+    }
+    hindsight.search("case", peers, error_of=float)
+    found = hindsight.stored()["case"]
+    assert list(found) == ["steady"] and found["steady"]["tol"] == 3e-5

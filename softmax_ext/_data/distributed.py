@@ -1,6 +1,8 @@
 """Dask collections as one more kind of data: a `Shard` for each chunk of rows, on the workers."""
 
+import asyncio
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,17 +13,18 @@ from dask.delayed import Delayed
 
 from .shard import Args, Merge, Result, Shard, Task
 
-FAN_IN = 16  # results added up by one task
+FAN_IN = 16  # results added up in one place
+# Nanoseconds, on a local cluster. Tasks wait in the scheduler's batches of messages.
+DIRECT_ROUND, ROUND_OF_TASKS = 2.5e6, 1.4e7
 
 Chunk = TypeVar("Chunk")
+Plan = dict[str, list[tuple[object, int]]]  # by worker: the key and first row of each of its chunks
 
 
 class DaskData:
     """Implements `Data`. Each round sends the arguments out and brings one sum back."""
 
-    latency = 1e7
-
-    def __init__(self, chunks: Sequence[object], starts: list[int]) -> None:
+    def __init__(self, chunks: Sequence[Any], starts: list[int]) -> None:
         """Each chunk is a future or a delayed call that gives a `Shard`."""
         self.starts = starts  # the first row of each chunk
         # A cluster holds the chunks, and recomputes any that it loses. Without one, nothing
@@ -30,6 +33,8 @@ class DaskData:
         self.client = owner if hasattr(owner, "submit") and hasattr(owner, "gather") else None
         lazy = isinstance(chunks[0], Delayed)
         self.chunks = self.client.compute(chunks) if self.client and lazy else chunks
+        self.direct = self.client is not None and len(chunks) <= FAN_IN
+        self.latency = DIRECT_ROUND if self.direct else ROUND_OF_TASKS
         whole = self.gather(_describe, merge=_Description.merge)
         self.n_rows, self.per_row = whole.n_rows, whole.n_values / whole.n_rows
         self.n_features, self.n_classes, self.sparse, self.dtype = whole.form
@@ -45,8 +50,10 @@ class DaskData:
     def gather(
         self, task: Task[*Args, Result], *args: *Args, merge: Merge[Result] = None
     ) -> Result:
-        results = self._calls(task, args)
         reduce = functools.partial(functools.reduce, merge or _add)
+        if self.direct and (held := self._ask_holders(task, args)):
+            return reduce(held)
+        results = self._calls(task, args)
         while len(results) > FAN_IN:
             groups = [results[i : i + FAN_IN] for i in range(0, len(results), FAN_IN)]
             results = self._start(reduce, groups)
@@ -54,6 +61,24 @@ class DaskData:
         # results only now keeps that message from holding up this round's tasks.
         self._last_round = results
         return reduce(self.client.gather(results) if self.client else dask.compute(*results))
+
+    def _ask_holders(self, task: Task[*Args, Result], args: tuple[*Args]) -> list[Result] | None:
+        """Each chunk's result, straight from a worker that holds it; or None if that fails.
+
+        Only tasks can compute a chunk that is missing, outlive a worker and report an error.
+        """
+        assert self.client
+        holders, plan = self.client.who_has(self.chunks), defaultdict(list)
+        for chunk, start in zip(self.chunks, self.starts, strict=True):
+            if not holders.get(chunk.key):
+                return None
+            plan[min(holders[chunk.key])].append((chunk.key, start))
+        try:
+            answers = self.client.run(_on_held_chunks, task, args, dict(plan), workers=list(plan))
+        except OSError:
+            return None
+        by_start = {start: result for answer in answers.values() for start, result in answer}
+        return [by_start[s] for s in self.starts] if len(by_start) == len(self.starts) else None
 
     def map(self, task: Task[*Args, Shard], *args: *Args) -> "DaskData":
         return DaskData(self._calls(task, args), self.starts)
@@ -80,6 +105,19 @@ def call_on_chunk(
         return task(chunk, *args)
     except ValueError as error:
         raise ValueError(f"In the chunk that starts at row {start}: {error}") from None
+
+
+async def _on_held_chunks(
+    task: Task[*Args, Result], args: tuple[*Args], plan: Plan, dask_worker: Any
+) -> list[tuple[int, Result]]:
+    """The first row and the result of each of this worker's chunks, from its own threads."""
+    mine, loop = plan[dask_worker.address], asyncio.get_running_loop()
+    try:
+        shards = [dask_worker.data[key] for key, _ in mine]
+        calls = [loop.run_in_executor(dask_worker.executor, task, each, *args) for each in shards]
+        return list(zip((start for _, start in mine), await asyncio.gather(*calls), strict=True))
+    except Exception:  # the round is run again as tasks, which raise it if it recurs
+        return []
 
 
 def _add(a: Any, b: Any) -> Any:

@@ -61,6 +61,24 @@ def test_uneven_and_empty_chunks_on_a_cluster(client, data, options):
     assert_same_optimum(model, X, y, weights)
 
 
+def test_rounds_go_straight_to_the_workers_and_give_the_bits_of_tasks(client, data, monkeypatch):
+    X, y = da.from_array(data[0], CHUNKS), data[1]
+    mapped, start = [], client.map
+    monkeypatch.setattr(client, "map", lambda *a, **k: mapped.append(a) or start(*a, **k))
+    direct, n_mapped = sx.SoftmaxRegression().fit(X, y), len(mapped)
+    assert n_mapped <= 6  # those that make the shards
+    monkeypatch.setattr(client, "run", lambda *_, **__: {})  # as when a worker has gone
+    assert_array_equal(sx.SoftmaxRegression().fit(X, y).coef_, direct.coef_)
+    assert len(mapped) > 2 * n_mapped + direct.n_iter_
+
+
+def test_an_error_on_a_worker_names_its_chunk(client, data):
+    X, y = data
+    X[203, 1] = np.nan
+    with pytest.raises(ValueError, match="starts at row 200: X contains NaN at row 3"):
+        sx.SoftmaxRegression().fit(da.from_array(X, CHUNKS), y)
+
+
 def test_a_worker_killed_in_mid_fit(client, data):
     def kill_one(model):
         if model.n_iter_ == 2:

@@ -1,6 +1,5 @@
 """Choosing C by cross-validation along a warm-started path."""
 
-import math
 import warnings
 from collections.abc import Iterable
 from functools import partial
@@ -16,9 +15,10 @@ from .._arrays.rows import lasting_rows, refuse_non_finite
 from .._compiled.checks import check_integer
 from .._data.shard import Shard
 from .._search.folds import Split, deal_folds, likeliest_classes
-from .._search.grid import AutoGrid, Trial
+from .._search.grid import AutoGrid
 from .._search.headroom import Headroom
 from .._search.paths import Paths
+from .._search.trials import Trial, best_of, improving_end
 from .._solver import Outcome, trouble
 from .base import Callback
 from .fold_scoring import FoldScorer, Scorer
@@ -26,9 +26,6 @@ from .inputs import describe_features, rows_like, training_set, weigh_classes
 from .labels import check_y, make_targets
 from .progress import Progress
 from .regression import NewtonClassifier, SoftmaxRegression, check_C
-
-TIED = 1e-14  # mean scores this close, relative to their size, differ only by rounding
-WORTH_A_WARNING = 3e-3  # the share of the score that a longer grid looks set to gain
 
 
 class SoftmaxRegressionCV(NewtonClassifier):
@@ -155,8 +152,8 @@ class SoftmaxRegressionCV(NewtonClassifier):
 
         Cs: Iterable[float]
         if given is None:
-            n_tested, smooth = sum(map(len, tests)), self.scoring == "neg_log_loss"
-            Cs = AutoGrid(paths.whole, self.l1_ratio, trials, n_tested, smooth)
+            n_tested, by_loss = sum(map(len, tests)), self.scoring == "neg_log_loss"
+            Cs = AutoGrid(paths.whole, float(self.l1_ratio), trials, n_tested, by_loss)
         else:
             Cs = np.unique(given).tolist()
         try:
@@ -180,7 +177,7 @@ class SoftmaxRegressionCV(NewtonClassifier):
 
     def _findings(self, trials: list[Trial], given: ndarray | None) -> dict[str, object]:
         """The fitted attributes. A given C that has not been tried gets NaN."""
-        by_C, best = {trial.C: trial for trial in trials}, _best(trials)
+        by_C, best = {trial.C: trial for trial in trials}, best_of(trials)
         Cs = np.array(sorted(by_C)) if given is None else given
         scores = np.full((len(best.scores), len(Cs)), np.nan)
         coef_path = np.full((len(Cs), *best.solution.model()[0].shape), np.nan)
@@ -192,17 +189,13 @@ class SoftmaxRegressionCV(NewtonClassifier):
 
     def _warn_if_cut_short(self, trials: list[Trial], paths: Paths) -> None:
         """Warn if the best of a given grid is at one end, and there is more to gain beyond it."""
-        best = _best(trials)
-        if best is trials[-1] and math.inf > best.C and _still_improving(trials[-3:]):
-            end = "largest"
-        elif best is trials[0] and _still_improving(trials[2::-1]):
-            if Headroom(paths.whole.problem, self.l1_ratio).first_C() >= best.C:
-                return  # there is no model left to shrink
-            end = "smallest"
-        else:
+        end, C = improving_end(trials), best_of(trials).C
+        if end is None:
             return
+        if end == "smallest" and Headroom(paths.whole.problem, self.l1_ratio).first_C() >= C:
+            return  # there is no model left to shrink
         warnings.warn(
-            f"The best score is at the {end} of Cs, C={best.C:g}, and is still improving there. "
+            f"The best score is at the {end} of Cs, C={C:g}, and is still improving there. "
             'Extend Cs at that end, or use Cs="auto".',
             stacklevel=3,
         )
@@ -234,27 +227,6 @@ class SoftmaxRegressionCV(NewtonClassifier):
         model = SoftmaxRegression(C, l1_ratio=self.l1_ratio, fit_intercept=self.fit_intercept)
         model._publish(features, **fitted)
         return model
-
-
-def _best(trials: list[Trial]) -> Trial:
-    """Of those with the best mean score, the one with the smallest C."""
-    top = max(trial.score for trial in trials)
-    tied = (t for t in trials if t.score == top or t.score >= top - TIED * abs(top))
-    return min(tied, key=lambda trial: trial.C)
-
-
-def _still_improving(trials: list[Trial]) -> bool:
-    """Whether the last of these gained more than noise, and one more step looks worth taking."""
-    if len(trials) < 2:
-        return False
-    gains = trials[-1].scores - trials[-2].scores
-    gains = gains[np.isfinite(gains)]
-    gain = trials[-1].score - trials[-2].score
-    if len(gains) > 1 and gain <= gains.std() / math.sqrt(len(gains) - 1):
-        return False
-    if (before := trials[-2].score - trials[0].score) > gain:
-        gain *= gain / before  # a score that levels off gains a like share at each step
-    return gain > WORTH_A_WARNING * abs(trials[-1].score)
 
 
 def _validation_set(

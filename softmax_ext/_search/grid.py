@@ -11,13 +11,10 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
-import numpy as np
-
-from .._solver import Solution
 from .headroom import SLIGHT, Headroom
 from .paths import Path
+from .trials import Trial
 
 DECADE = 16  # places on the lattice for each factor of 10 in C, under an L2 penalty
 SHORTEST, LONGEST = DECADE // 2, 2 * DECADE  # strides on the way up
@@ -25,22 +22,13 @@ PAST = DECADE // 4  # how far beyond the likely turn to aim
 LAST_PLACE, MOST_TRIALS = 40 * DECADE, 60
 CLEAR = 0.01  # a share of the loss that no plateau gains in one stride
 ENOUGH = 2e-3  # the share of the score that another C must have some hope of gaining
-PERFECT = 1e-6  # the share of the loss at which separable classes have nothing left to gain
+# Separable classes end at this share of the test rows' loss, or its square of the objective.
+PERFECT = 1e-6
 WARY = 0.4  # by how much a curve may bend more than its points show, for each decade between them
 ASTRAY = 0.1  # and the share of that distance by which its peak may be misplaced
 # A score that counts rows wanders, by up to this share of itself in a decade, over √rows. So does
 # the loss under an L1 penalty, whose path has a corner wherever a coefficient enters.
 WANDER, L1_WANDER = 0.4, 0.15
-
-
-class Trial(NamedTuple):
-    """How one C did."""
-
-    C: float
-    solution: Solution  # for all rows
-    scores: np.ndarray  # of each fold
-    score: float  # their mean
-    loss: float  # the mean cross-entropy of the test rows
 
 
 class AutoGrid:
@@ -74,7 +62,8 @@ class AutoGrid:
 
     def _next_up(self) -> int | None:
         place, (first, *_, before, top) = max(self.tried), self.tried.values()
-        if place >= LAST_PLACE or top.loss <= PERFECT * first.loss:
+        fitted = top.solution.objectives[-1] <= PERFECT**2 * self.origin.loss
+        if place >= LAST_PLACE or fitted or top.loss <= PERFECT * first.loss:
             return None
         onward = round(min(max(self._peak_of_top() + PAST, place + SHORTEST), place + LONGEST))
         gain = 1 - top.loss / before.loss

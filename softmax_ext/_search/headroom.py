@@ -21,9 +21,11 @@ class Headroom:
         self.theta = (
             problem._origin() if model is None else problem.to_theta(model, objective.sums_to_zero)
         )
-        point, scale = objective.evaluate(self.theta), problem.scale
-        self.loss, self.doubts = point.loss / scale, point.variances / scale
-        self.slopes = (point.gradient[:-1] - np.outer(objective.mean, point.gradient[-1])) / scale
+        point = objective.evaluate(self.theta)
+        self.loss = point.loss / problem.scale
+        # These keep the problem's scale, in which their squares are in range for any weights.
+        self.scaled_loss, self.doubts = point.loss, point.variances
+        self.slopes = point.gradient[:-1] - np.outer(objective.mean, point.gradient[-1])
         self.variance = objective.variance
 
     def first_C(self) -> float:
@@ -32,10 +34,10 @@ class Headroom:
         if not curvature:
             return 1.0  # every column is constant, so any C will do
         square = np.einsum("jk,jk->", self.slopes, self.slopes)
-        by_l2 = 1 / max(square / (FIRST_GAIN * self.loss), curvature / FIRST_FREEDOM)
+        by_l2 = 1 / max(square / (FIRST_GAIN * self.scaled_loss), curvature / FIRST_FREEDOM)
         # A slope that is only rounding would put the L1 term's end far out of range.
-        by_l1 = 1 / max(np.abs(self.slopes).max(), 1e-6 * math.sqrt(curvature * self.loss))
-        return float(max(self.l1_ratio * by_l1, (1 - self.l1_ratio) * by_l2))
+        by_l1 = 1 / max(np.abs(self.slopes).max(), 1e-6 * curvature**0.5 * self.scaled_loss**0.5)
+        return self.problem.scale * float(max(self.l1_ratio * by_l1, (1 - self.l1_ratio) * by_l2))
 
     def next_entry(self, C: float, origin: "Headroom", row_mass: float) -> float | None:
         """The least C that lets in a column which matters, but is still left out at this C.
@@ -45,11 +47,11 @@ class Headroom:
         squares = np.einsum("jk,jk,k->j", self.slopes, self.slopes, 1 / origin.doubts)
         n_features, n_outputs = self.slopes.shape
         chance = (n_outputs + math.log(n_features) + 2) * row_mass
-        least = 2 * max(chance, SLIGHT * self.loss) * self.variance
+        least = 2 * max(chance, SLIGHT * self.loss) * self.problem.scale * self.variance
         matters = (squares > least) & (least > 0)
         by_l1 = self.l1_ratio / np.abs(self.slopes[matters]).max(axis=1)
         by_l2 = (1 - self.l1_ratio) / (self.variance[matters] * self.doubts.max())
-        entries = np.maximum(by_l1, by_l2)
+        entries = self.problem.scale * np.maximum(by_l1, by_l2)
         return min(entries[entries > 1.5 * C].tolist(), default=None)
 
     def floor(self, C: float) -> float:

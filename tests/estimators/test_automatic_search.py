@@ -61,7 +61,7 @@ def test_the_same_with_other_scores(scoring):
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
-@pytest.mark.parametrize(("unit", "weight"), [(1e-6, 1), (1e6, 1), (1, 1e-8), (1e3, 1e8)])
+@pytest.mark.parametrize(("unit", "weight"), [(1e-6, 1), (1e6, 1), (1, 1e-8), (1e3, 1e200)])
 def test_units_only_put_a_factor_on_C(l1_ratio, unit, weight):
     X, y = blobs(100, 6, spread=0.5)
     plain, scaled = (sx.SoftmaxRegressionCV(l1_ratio=l1_ratio) for _ in range(2))

@@ -52,7 +52,11 @@ class Rows(descriptors.Rows):
         # Every run visits every column, so it needs several values for each.
         enough = 16 * self.n_features * self.n_stored // (len(self.values) + 1)
         run = 2048 * (1 + max(2**18 // n_classes, enough) // 2048)
-        values, places, starts = algebra[self.dtype].transpose_runs(self, run)
+        return self.in_runs(run, self.dtype)
+
+    def in_runs(self, run: int, dtype: np.dtype) -> "Rows":
+        """With by_column, in this type and from runs of so many rows."""
+        values, places, starts = algebra[dtype].transpose_runs(self, run)
         return self._replace(by_column=Rows(values, run, places, starts, sparse=True))
 
     def norms(self, standard: Standard, dtype: np.dtype) -> ndarray:

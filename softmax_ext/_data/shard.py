@@ -11,7 +11,7 @@ from .._arrays.rows import Rows, Standard, refuse_non_finite, rows_of
 from .._arrays.targets import table_masses
 from .._compiled import FLOAT64, INT64, algebra, linear
 from .._compiled.descriptors import Layer, Replaced, Targets, Totals
-from .curvature_cache import CurvatureCache, Position, cached_part
+from .curvature_cache import CurvatureCache, Position, cache_row_bytes, cached_part
 from .layout import as_layer
 
 Args = TypeVarTuple("Args")
@@ -195,6 +195,16 @@ class Shard:
 
     def curvature(self, at: Position, direction: ndarray) -> Response:
         return self._second_order(self.rows, at, direction.dtype, direction)
+
+    @property
+    def holds_cache(self) -> bool:
+        return cache_row_bytes(self.n_classes) * self.n_rows <= self.budget
+
+    def whole_cache(self, at: Position) -> ndarray:
+        """Every row's probabilities, for a shard that `holds_cache`."""
+        cache = self._cache_at(at)
+        assert cache is not None
+        return cache
 
     def class_links(self, at: Position) -> ndarray:
         """Each row's mass * p[k] * p[m], summed by its likeliest class k: (classes, classes)."""

@@ -20,7 +20,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError
 
 PACKAGE = "softmax_ext._compiled"
-KERNEL_MODULES = ["linear", "functions", "algebra", "vectors"]  # slowest to compile first
+KERNEL_MODULES = ["linear", "functions", "algebra", "lasso", "vectors"]  # slowest to compile first
 BOUNDARY_MODULES = ["descriptors", "checks"]  # built once
 GENERATED = Path("build/generated")
 WINDOWS = sys.platform == "win32"

@@ -14,7 +14,7 @@ from .host import cpu_quota, inherited_openmp
 
 if TYPE_CHECKING:
     from . import threads
-    from .kernels import Algebra, Functions, Linear, Vectors
+    from .kernels import Algebra, Functions, Lasso, Linear, Vectors
 
 Module = TypeVar("Module")
 
@@ -117,4 +117,5 @@ TIER = _choose_tier()
 functions: "Kernels[Functions]" = Kernels("functions")
 linear: "Kernels[Linear]" = Kernels("linear")
 algebra: "Kernels[Algebra]" = Kernels("algebra")
+lasso: "Kernels[Lasso]" = Kernels("lasso")
 vectors: "Kernels[Vectors]" = Kernels("vectors")

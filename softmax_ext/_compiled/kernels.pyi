@@ -179,6 +179,25 @@ class Algebra(Protocol):
         centred: bool,
     ) -> ndarray: ...
 
+class Lasso(Protocol):
+    def copy_columns(self, rows: Rows) -> object: ...
+    def from_columns(
+        self, x: object, cache: ndarray, lines: ndarray, starts: ndarray
+    ) -> object: ...
+    def from_matrix(self, upper: ndarray, places: ndarray, starts: ndarray) -> object: ...
+    def minimise(
+        self,
+        hessian: object,
+        start: ndarray,
+        slopes: ndarray,
+        *,
+        lassos: ndarray,
+        ridges: ndarray,
+        has_intercept: bool,
+        accuracy: float,
+        most_products: int,
+    ) -> tuple[ndarray, bool, float]: ...
+
 class Vectors(Protocol):
     def try_step(
         self, rule: Rule, param: ndarray, grad: object, first: object = ..., second: object = ...
@@ -189,6 +208,8 @@ class Vectors(Protocol):
     def combine(
         self, alpha: float, left: ndarray, beta: float, right: ndarray, out: ndarray
     ) -> ndarray: ...
+    def total_size(self, values: ndarray) -> float: ...
+    def row_peaks(self, values: ndarray) -> ndarray: ...
     def shear(
         self, lines: ndarray, targets: ndarray, sources: ndarray, factors: ndarray
     ) -> ndarray: ...

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._compiled import vectors
 from .._data.dense import combine, dot, norm
 
 
@@ -37,7 +38,7 @@ class Penalty(NamedTuple):
 
     def value(self, coef: np.ndarray) -> float:
         value = self.ridge / 2 * dot(coef, coef) if self.ridge else 0.0
-        return value + self.lasso * float(np.abs(coef).sum()) if self.lasso else value
+        return value + self.lasso * vectors[coef.dtype].total_size(coef) if self.lasso else value
 
     def steepest(self, coef: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """The objective's subgradient that is nearest to zero."""

@@ -13,7 +13,7 @@ from .._data.curvature_cache import cache_row_bytes
 from .._data.dense import EPSILON, norm
 from .._data.layout import count_outputs
 from .._data.shard import Data, Shard
-from .l1.sharpening import minimise_l1
+from .l1.working_set import minimise_l1
 from .newton import Iterate, Iterates, best_effort, minimise
 from .objective import Design, Objective
 from .penalty import Penalty

@@ -18,7 +18,7 @@ from softmax_ext._compiled import descriptors
 
 STUBS = Path(_compiled.__file__).parent
 SOURCES = Path(__file__).parents[2] / "src"
-KERNEL_MODULES = ["functions", "linear", "algebra", "vectors"]
+KERNEL_MODULES = ["functions", "linear", "algebra", "lasso", "vectors"]
 
 
 def stub(name):
@@ -94,7 +94,7 @@ def code_of(name):
 def defined_in(name):
     """Its routines, structs, enums and constants."""
     routines = r"^c?def [^=\n]*?(\w+)\((?!Py_ssize_t, )"
-    others = r"^cdef (?:struct|enum|double) (\w+)(?::| =)|^    ([A-Z][A-Z_\d]*)(?: =| *$)"
+    others = r"^cdef (?:struct|enum|class|double) (\w+)(?::| =)|^    ([A-Z][A-Z_\d]*)(?: =| *$)"
     found = re.findall(f"{routines}|{others}", code_of(name), re.MULTILINE)
     return {"".join(groups) for groups in found}
 

@@ -1,0 +1,122 @@
+"""The loss's Hessian for some coefficients: as a matrix, or as products with their columns.
+
+Costs are estimates from the shape, in nanoseconds on one core.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._compiled import FLOAT32, FLOAT64, algebra, lasso
+from ..._data.shard import Shard
+from ..objective import Objective
+from ..point import Point
+from ..preconditioners import class_pairs, pass_cost
+
+# All were tuned on tables, embeddings and text, where half or twice as much does nearly as well.
+SMALL_PASS = 1e5  # a cost too small for float32 to save on
+MATRIX_PASSES = 4  # a matrix that costs no more than these is better than columns from the start
+EARLY = 1e-3  # the share of the value that a step must gain for a rough matrix to be enough
+STALE = 1e-4  # and that steps may gain before a matrix is built again
+BLOCK_ROWS = 2048  # of sparse X, up to twice this: few enough for an output's logits to stay in L1
+
+
+class Chosen(NamedTuple):
+    """Entries of theta, in order of output and then of line."""
+
+    lines: np.ndarray
+    outputs: np.ndarray
+    starts: np.ndarray  # where each output's begin, and then their number
+
+
+class ByColumns:
+    """Exact, and costs only as much as the chosen coefficients have values."""
+
+    def __init__(self, shard: Shard, dtype: np.dtype) -> None:
+        self.shard, self.kernels, rows = shard, lasso[dtype], shard.rows
+        if rows.sparse:
+            # Every block has a start for every column, so it should have as many values.
+            least = max(BLOCK_ROWS, shard.n_features / (shard.per_row + 1))
+            n_blocks = 2 ** int(math.log2(max(shard.n_rows / least, 1)))
+            rows = rows.in_runs(16 * math.ceil(shard.n_rows / n_blocks / 16), dtype)
+        self.columns = self.kernels.copy_columns(rows)
+
+    def at(self, point: Point, chosen: Chosen) -> object:
+        cache = self.shard.whole_cache(point.at)
+        return self.kernels.from_columns(self.columns, cache, chosen.lines, chosen.starts)
+
+
+class ByMatrix:
+    """From a sample of the rows, and kept for as long as the point moves little."""
+
+    def __init__(self, objective: Objective, dtype: np.dtype) -> None:
+        self.objective, self.dtype = objective, dtype
+        self.pairs, self.effort = class_pairs(objective.data.n_classes), 1.0
+        self.upper: np.ndarray | None = None
+        self.staleness = 0.0
+        size = objective.shape[0]
+        self.row_cost = len(self.pairs) * (10 + dtype.itemsize * size * (0.1 + 0.002 * size))
+        self.pass_cost = pass_cost(objective, FLOAT64)
+
+    @property
+    def cost(self) -> float:
+        n_rows, size = self.objective.data.n_rows, math.prod(self.objective.shape)
+        drawing = 0.3 * n_rows * len(self.pairs)
+        return min(self._n_samples(early=True), n_rows) * self.row_cost + drawing + 2 * size**2
+
+    def _n_samples(self, early: bool) -> float:
+        """For each pair of classes: some for each feature, and more if they cost little."""
+        data, (per_feature, passes) = self.objective.data, (12, 0.2) if early else (40, 1.5)
+        least = per_feature * data.n_features / data.n_classes + 256
+        n_samples = self.effort * max(least, passes * self.pass_cost / self.row_cost)
+        # A sample would miss the few rows of a rare column.
+        return math.inf if data.sparse or n_samples > data.n_rows / 2 else n_samples
+
+    def improve(self) -> None:
+        self.upper, self.effort = None, 4 * self.effort
+
+    def at(self, point: Point, chosen: Chosen, progress: float) -> object:
+        n_outputs, early = self.objective.shape[1], progress > EARLY
+        self.staleness += progress
+        if self.upper is None or self.staleness > STALE:
+            self.upper = None  # so that the old and the new are not both held
+            grams = self.objective.grams(point, self.pairs, self._n_samples(early), self.dtype)
+            self.upper = algebra[self.dtype].assemble(grams, n_outputs, None)[0]
+            self.staleness = math.inf if early else 0.0
+        places = chosen.lines * n_outputs + chosen.outputs
+        return lasso[self.dtype].from_matrix(self.upper, places, chosen.starts)
+
+
+class Hessians:
+    """Uses columns, until one step's products have cost as much as the matrix would."""
+
+    def __init__(self, objective: Objective) -> None:
+        data, a_pass = objective.data, pass_cost(objective, FLOAT64)
+        in_range = 1e-12 < objective.squares.max(initial=0) < 1e12
+        self.dtype = FLOAT32 if in_range and a_pass > SMALL_PASS else FLOAT64
+        self.matrix: ByMatrix | None = None
+        if math.prod(objective.shape) <= objective.largest_matrix:
+            self.matrix = ByMatrix(objective, self.dtype)
+        self.columns: ByColumns | None = None
+        cheap = self.matrix is not None and self.matrix.cost < MATRIX_PASSES * a_pass
+        copy = data.n_rows * (data.per_row + 1) * (self.dtype.itemsize + 4 * data.sparse)
+        room = min(objective.budget / 2, 2**32 if data.sparse else math.inf)  # for 32-bit indices
+        if not cheap and isinstance(data, Shard) and data.holds_cache and copy <= room:
+            self.columns = ByColumns(data, self.dtype)
+
+    def at(self, point: Point, chosen: Chosen, progress: float) -> object | None:
+        """None if neither fits. `progress` is the share of the value that the last step gained."""
+        if self.columns is not None:
+            return self.columns.at(point, chosen)
+        return self.matrix and self.matrix.at(point, chosen, progress)
+
+    def charge(self, cost: float) -> None:
+        """For one step's products."""
+        if self.matrix is not None and cost > self.matrix.cost:
+            self.columns = None
+
+    def improve(self) -> None:
+        """After a step that fell short of its promise."""
+        if self.matrix is not None and self.columns is None:
+            self.matrix.improve()

@@ -1,0 +1,30 @@
+"""What a fit with an L1 term promises besides its gap: the right zeros, and one of many optima."""
+
+from collections.abc import Callable, Generator
+
+import numpy as np
+
+from ..._compiled import FLOAT64, vectors
+from ..newton import Iterate
+from ..penalty import Penalty
+from ..point import Point
+from ..proof.certificate import Proof
+
+LEVEL = 1e-4  # the slope to leave, as a share of the penalty's, so that the zeros are right
+
+Search = Generator[Iterate, None, tuple[Point, Proof]]
+Widen = Callable[[np.ndarray], np.ndarray]  # from a working set's theta to that of all features
+
+
+def settle(penalty: Penalty, theta: np.ndarray) -> np.ndarray:
+    """Take from each feature's coefficients the best constant, which changes no probability.
+
+    The median leaves the least L1 penalty. With an even number of classes so does anything
+    between the middle two, and of those the nearest to the mean leaves the least sum of squares.
+    """
+    if not penalty.ridge and (n_classes := theta.shape[1]) > 1:
+        [used] = vectors[FLOAT64].row_peaks(theta[:-1]).nonzero()
+        ordered = np.sort(theta[used], axis=1)
+        low, high = ordered[:, (n_classes - 1) // 2], ordered[:, n_classes // 2]
+        theta[used] -= (low if n_classes % 2 else ordered.mean(axis=1).clip(low, high))[:, None]
+    return theta

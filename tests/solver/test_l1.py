@@ -1,0 +1,121 @@
+"""Proximal steps solve ordinary L1 problems without the barrier, however X is held."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import blobs, objective, optimality_violation, word_counts
+from scipy.special import softmax
+
+import softmax_ext as sx
+from softmax_ext._compiled import lasso
+from softmax_ext._data.curvature_cache import Position
+from softmax_ext._estimators.inputs import training_set
+from softmax_ext._solver.l1 import hessians, working_set
+
+pytestmark = pytest.mark.every_tier
+
+
+@pytest.fixture
+def no_barrier(monkeypatch):
+    monkeypatch.delattr(working_set, "Sharpener")
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.parametrize("form", ["dense", "sparse", "matrix"])
+@pytest.mark.parametrize("has_intercept", [True, False])
+def test_a_step_minimises_the_quadratic_model(n_classes, form, has_intercept, dtype):
+    rng, n_rows, n_features = np.random.default_rng(0), 4201, 70
+    X = rng.random((n_rows, n_features)) * (rng.random((n_rows, n_features)) < 0.1)
+    weights, n_outputs = rng.random(n_rows), 1 if n_classes == 2 else n_classes
+    held = scipy.sparse.csr_array(X) if form == "sparse" else X
+    shard = training_set(held, np.arange(n_rows) % n_classes, weights, None)[0]
+    shard = shard.with_budget(1000, False)
+    theta = rng.standard_normal((n_features + 1, n_outputs))
+    chosen = rng.random(theta.shape) < 0.6
+    chosen[-1] = has_intercept
+    outputs, lines = np.ascontiguousarray(chosen.T.nonzero())
+    starts = outputs.searchsorted(np.arange(n_outputs + 1))
+
+    X = np.c_[X, np.ones(n_rows)]
+    logits = np.c_[np.zeros(n_rows), X @ theta][:, -n_classes:]
+    weighted = X[:, lines] * softmax(logits, axis=1)[:, outputs - n_outputs]
+    matrix = (weights * weighted.T) @ X[:, lines] * (outputs[:, None] == outputs)
+    matrix -= (weights * weighted.T) @ weighted
+    if form == "matrix":
+        hessian = lasso[np.dtype(dtype)].from_matrix(
+            np.triu(matrix).astype(dtype), np.arange(len(lines)), starts
+        )
+    else:
+        columns = hessians.ByColumns(shard, np.dtype(dtype))
+        cache = shard.whole_cache(Position(theta, 1.0))
+        hessian = columns.kernels.from_columns(columns.columns, cache, lines, starts)
+
+    start, penalised = theta[lines, outputs], 1.0 * (lines < n_features)
+    slopes = matrix @ rng.standard_normal(len(start))
+    end, solved, _ = lasso[np.dtype(dtype)].minimise(
+        hessian, start, slopes, lassos=3 * penalised, ridges=penalised / 2,
+        has_intercept=has_intercept, accuracy=1e-5, most_products=1000,
+    )  # fmt: skip
+    slopes = slopes + matrix @ (end - start) + penalised / 2 * (end - start)
+    assert solved and 0 < (end == 0).mean() < 1
+    assert_allclose(slopes[end != 0], -(3 * penalised * np.sign(end))[end != 0], atol=5e-3)
+    assert np.abs(slopes[end == 0]).max() < 3 + 5e-3
+
+
+DATA = {
+    "tall": lambda k: blobs(6000, 12, k, spread=0.3),
+    "square": lambda k: blobs(700, 450, k, spread=0.1),
+    "wide": lambda k: blobs(150, 2500, k, spread=0.1),
+    "text": lambda k: word_counts(900, 5000, k),
+}
+
+
+@pytest.mark.parametrize("shape", DATA)
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize(("C", "l1_ratio"), [(1e-4, 1), (0.1, 1), (10, 1), (1, 0.3)])
+def test_ordinary_fits_need_no_barrier(shape, n_classes, C, l1_ratio, no_barrier):
+    X, y = DATA[shape](n_classes)
+    model = sx.SoftmaxRegression(C, l1_ratio=l1_ratio).fit(X, y)
+    assert optimality_violation(model, X, y) < 1e-4
+
+
+@pytest.mark.parametrize("shape", ["square", "text"])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_both_methods_agree_on_weighted_tables(shape, fit_intercept, monkeypatch):
+    X, y = DATA[shape](3)
+    rng = np.random.default_rng(0)
+    table = rng.poisson(0.2 + 2 * np.eye(3)[y])
+    weights = rng.integers(3, size=len(y))
+    model = sx.SoftmaxRegression(0.02, l1_ratio=1, fit_intercept=fit_intercept)
+    proximal = objective(model.fit(X, table, weights), X, table, weights)
+    monkeypatch.setattr(hessians.Hessians, "at", lambda *_: None)
+    assert_allclose(objective(model.fit(X, table, weights), X, table, weights), proximal, rtol=1e-6)
+
+
+@pytest.mark.parametrize("hold", [np.asfortranarray, np.float32, np.int16, scipy.sparse.csr_array])
+def test_any_type_and_layout(hold, no_barrier):
+    X, y = DATA["square"](3)
+    X = np.round(3 * X)
+    X[:, 0] += 5000
+    model = sx.SoftmaxRegression(0.03, l1_ratio=1).fit(hold(X), y)
+    assert optimality_violation(model, X, y) < 1e-3
+
+
+@pytest.mark.parametrize("shape", ["square", "text"])
+def test_too_little_memory_for_a_copy(shape):
+    X, y = DATA[shape](3)
+    with sklearn.config_context(working_memory=0.01):
+        model = sx.SoftmaxRegression(0.1, l1_ratio=1).fit(X, y)
+    assert optimality_violation(model, X, y) < 1e-3
+
+
+@pytest.mark.parametrize("shape", ["tall"])
+def test_a_warm_start_saves_steps(shape, no_barrier):
+    X, y = DATA[shape](4)
+    cold = sx.SoftmaxRegression(0.12, l1_ratio=1).fit(X, y)
+    warm = sx.SoftmaxRegression(0.1, l1_ratio=1, warm_start=True).fit(X, y)
+    assert warm.set_params(C=0.12).fit(X, y).n_iter_ < cold.n_iter_
+    assert_array_equal(warm.coef_ == 0, cold.coef_ == 0)
+    assert warm.fit(X, y).n_iter_ == 1

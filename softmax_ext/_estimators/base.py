@@ -105,8 +105,10 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
 
     def _publish(self, features: Mapping[str, object], **fitted: object) -> None:
         """Replace the fitted state in one step, so that Ctrl-C cannot leave half of it."""
-        kept = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
-        self.__dict__ = {**kept, **features, **fitted}
+        state = vars(self).copy()
+        state.pop("feature_names_in_", None)
+        state.update(features, **fitted)
+        self.__dict__ = state
 
     def _rows(self, X: Matrix, *, scan: bool = True) -> Rows:
         """The rows of X, which must have the features that the model was fitted to."""

@@ -23,13 +23,30 @@ def small_classes(cnp.ndarray labels):
     if not is_index(labels):
         return None
     cdef cnp.ndarray wide = as_int64(labels)
-    cdef Py_ssize_t i, size = table_size(wide)
+    cdef cnp.npy_intp i, size = table_size(wide)
     if not size:
         return None
-    cdef cnp.ndarray seen = np.zeros(size, np.bool_)
+    cdef cnp.ndarray marks = cnp.PyArray_ZEROS(1, &size, cnp.NPY_BOOL, 0)
+    cdef const int64_t* values = <int64_t*>cnp.PyArray_DATA(wide)
+    cdef char* seen = <char*>cnp.PyArray_DATA(marks)
     for i in range(len(wide)):
-        (<char*>cnp.PyArray_DATA(seen))[(<int64_t*>cnp.PyArray_DATA(wide))[i]] = True
-    return seen.nonzero()[0].astype(labels.dtype)
+        seen[values[i]] = True
+    return cnp.PyArray_Nonzero(marks)[0].astype(labels.dtype)
+
+
+cdef struct Placing:
+    const uint64_t* labels
+    int64_t* places  # of each label below `size`
+    uint64_t size
+    int64_t* out
+
+
+cdef double place_loop(const void* shared, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Placing job = (<Placing*>shared)[0]
+    cdef Py_ssize_t i
+    for i in range(start, stop):
+        job.out[i] = job.places[job.labels[i]] if job.labels[i] < job.size else -1
+    return 0
 
 
 def small_places(cnp.ndarray labels, cnp.ndarray classes):
@@ -37,19 +54,20 @@ def small_places(cnp.ndarray labels, cnp.ndarray classes):
     if not (is_index(labels) and is_index(classes)):
         return None
     cdef cnp.ndarray given = as_int64(labels), known = as_int64(classes)
-    cdef Py_ssize_t i, size = table_size(known), n = len(given)
+    cdef cnp.npy_intp i, size = table_size(known), n = len(given)
     if not size:
         return None
-    cdef cnp.ndarray table = np.empty(size, np.int64), out = np.empty(n, np.int64)
-    cdef int64_t* places = <int64_t*>cnp.PyArray_DATA(table)
-    cdef uint64_t label
+    cdef cnp.ndarray table = cnp.PyArray_EMPTY(1, &size, cnp.NPY_INT64, 0)
+    cdef cnp.ndarray out = cnp.PyArray_EMPTY(1, &n, cnp.NPY_INT64, 0)
+    cdef Placing job = Placing(
+        <uint64_t*>cnp.PyArray_DATA(given), <int64_t*>cnp.PyArray_DATA(table), size,
+        <int64_t*>cnp.PyArray_DATA(out),
+    )
     for i in range(size):
-        places[i] = -1
+        job.places[i] = -1
     for i in range(len(known)):
-        places[(<int64_t*>cnp.PyArray_DATA(known))[i]] = i
-    for i in range(n):
-        label = (<int64_t*>cnp.PyArray_DATA(given))[i]
-        (<int64_t*>cnp.PyArray_DATA(out))[i] = places[label] if label < <uint64_t>size else -1
+        job.places[(<int64_t*>cnp.PyArray_DATA(known))[i]] = i
+    sweep(place_loop, &job, n, MATCH_COST / 2)
     return out
 
 

@@ -73,7 +73,7 @@ SPARSE = {"columns": [500, 2000, 10**4, 10**5, 10**6], "words": [5, 20, 80, 320]
 
 
 def seconds_of(call: Callable[[], Any]) -> float:
-    return time_turn(Entrant(call), clock=time.process_time)
+    return time_turn(Entrant(call), clock=time.thread_time)
 
 
 def measure(point: Point) -> tuple[float, str]:

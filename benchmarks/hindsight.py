@@ -95,14 +95,14 @@ def _attempt(entrant: Entrant, error_of: ErrorOf, limit: float) -> tuple[float, 
 
     def child(pipe: Connection) -> None:
         signal.setitimer(signal.ITIMER_PROF, limit + 0.1)  # whose signal ends the process
-        start = time.process_time()
+        start = time.thread_time()  # the process's clock is coarse while a timer runs
         result = entrant.call()
-        seconds = time.process_time() - start
+        seconds = time.thread_time() - start
         signal.setitimer(signal.ITIMER_PROF, 0)
         if entrant.own_seconds:
             seconds = entrant.own_seconds(result)
         elif seconds < 0.1:  # much of which may be the new process's page faults
-            seconds = time_turn(entrant, clock=time.process_time)
+            seconds = time_turn(entrant, clock=time.thread_time)
         pipe.send((seconds, error_of(entrant.answer(result))))
 
     ours, theirs = multiprocessing.Pipe()

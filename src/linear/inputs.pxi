@@ -1,5 +1,5 @@
 # From the descriptors to the Inputs of a pass.
-# Needs: common, copying, rows, targets, pass.
+# Needs: common, copying, rows, targets, pass, rewriting.
 
 cdef enum:
     ROWS_WORTH_PACKING = 256  # which read coef often enough to repay an aligned copy
@@ -32,7 +32,7 @@ cdef real* pack(cnp.ndarray matrix, list owner) except NULL:
     if stride:
         for i in range(n_rows):
             store(packed + (i + 1) * stride - LANES, splat(0))
-    read_matrix(matrix_of(matrix), n_rows, length(matrix, 1), packed, stride)
+    rewrite(matrix_of(matrix), n_rows, length(matrix, 1), View(packed, stride))
     return packed
 
 
@@ -44,7 +44,7 @@ cdef CLayer unpack_layer(const Pass* s, Layer layer, list owner) except *:
     if s.given.x.sparse:
         if not (is_real and cnp.PyArray_IS_F_CONTIGUOUS(coef)):
             result.coef = <real*>allocate(owner, n_outputs * d * REAL_SIZE)
-            read_matrix(transposed(matrix_of(coef)), d, n_outputs, <real*>result.coef, n_outputs)
+            rewrite(transposed(matrix_of(coef)), d, n_outputs, View(<real*>result.coef, n_outputs))
     elif (
         not (is_real and cnp.PyArray_IS_C_CONTIGUOUS(coef))
         or s.given.x.n_rows > ROWS_WORTH_PACKING

@@ -39,10 +39,10 @@ def rows(n_rows):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
-@pytest.mark.parametrize("n_classes", [2, 3, 19])
+@pytest.mark.parametrize("n_classes", [2, 3, 71])
 def test_predictions_follow_edits_of_coef(form, order, dtype, n_classes):
     model = assigned(n_classes, dtype, order)
-    for X in rows(1), rows(3), rows(20), np.zeros((1, 301)):
+    for X in rows(1), rows(3), rows(20), np.zeros((1, 301)), rows(2) + 0.125, rows(1).clip(0):
         model.coef_ *= -1.1
         logits = X @ model.coef_.T + model.intercept_
         logits = np.c_[np.zeros(len(X)), logits] if n_classes == 2 else logits
@@ -60,4 +60,4 @@ def test_nan_is_refused_by_its_column(form, order):
     X = rows(2)
     X[1, 200] = np.nan
     with pytest.raises(ValueError, match="NaN at row 1, column 200"):
-        assigned(19, order=order).predict(FORMS[form](X))
+        assigned(71, order=order).predict(FORMS[form](X))

@@ -172,7 +172,7 @@ def follow_stream(trainer: Trainer, data: Shard, mass: float) -> bool:
     (data, metric), settings, state = followed, trainer.settings, trainer.state
     batch = even_batch(settings, data.n_rows)
     n_rounds = STREAM_ROUNDS if batch > FEW_ROWS else 0
-    if data.sparse:
+    if data.sparse and data.n_rows <= SAMPLE:
         kernel = algebra[FLOAT64].sparse_sharpness
         curvature, length = kernel(data.rows, data.row_weights, metric.scale, n_rounds - 1)
     else:

@@ -90,14 +90,14 @@ def absorb_chunk(
     cdef Fields low = fields_of(sums.low), high = fields_of(sums.high), origins = fields_of(origin)
     cdef Py_ssize_t j
     cdef vec about, mean, square, as_of, shift, centre, last_centre, scale, before, kept
-    cdef vec zero = splat(0), size = zero, per_mass = splat(1 / mass)
+    cdef vec zero = splat(0), size = zero
     cdef unsigned int shifted = 0, widened = 0
     cdef float[LANES] rounded
     cdef Columns old, new, zeros
     cdef mask found
     for j from 0 <= j < seen.width by LANES:
-        about, mean = get_field(origins, 0, j), get_field(total, 0, j) * per_mass
-        square = get_field(squares, 0, j) * per_mass
+        about, mean = get_field(origins, 0, j), get_field(total, 0, j) / splat(mass)
+        square = get_field(squares, 0, j) / splat(mass)
         size = size + square + about * about
         old = new = Columns(
             about + mean, larger(square - mean * mean, zero), about + get_field(low, 0, j),
@@ -137,7 +137,8 @@ def absorb_chunk(
 def sparse_sharpness(Rows rows not None, weights, cnp.ndarray scale, int n_rounds):
     """For [X * scale, 1]: the mean square's largest eigenvalue, and the rows' mean squared length.
 
-    The power iteration starts among the rows, which saves a round. `scale` is float64.
+    For a few sparse rows, on one thread. The power iteration starts among the rows, which saves a
+    round. `scale` is float64.
     """
     cdef list owner = []
     cdef CRows x = unpack_rows(rows, owner)

@@ -4,7 +4,7 @@ They lie on a lattice in log C that starts from the data's own first value, so o
 of the weights only put a factor on all of them. The way up follows the test rows' cross-entropy,
 whatever the score: accuracy and its like can stay flat for decades before they rise.
 
-The constants were set on 120 tables, embeddings and texts, against grids of 6 values a decade.
+The constants were set on 280 problems, most of them generated, against grids of 6 values a decade.
 """
 
 import math
@@ -24,7 +24,7 @@ CLEAR = 0.01  # a share of the loss that no plateau gains in one stride
 ENOUGH = 2e-3  # the share of the score that another C must have some hope of gaining
 # Separable classes end at this share of the test rows' loss, or its square of the objective.
 PERFECT = 1e-6
-WARY = 0.4  # by how much a curve may bend more than its points show, for each decade between them
+WARY = 0.3  # by how much a curve may bend more than its points show, for each decade between them
 ASTRAY = 0.1  # and the share of that distance by which its peak may be misplaced
 # A score that counts rows wanders, by up to this share of itself in a decade, over √rows. So does
 # the loss under an L1 penalty, whose path has a corner wherever a coefficient enters.
@@ -158,6 +158,9 @@ class AutoGrid:
             peak = min(max(_peak((low, high), ends, bend), low), high)
             hope = ends[0] + (peak - low) * ((ends[1] - ends[0]) / width + bend * (high - peak))
             hope += bend * (ASTRAY * width) ** 2 + max(self.wander * math.sqrt(width) - SLIGHT, 0)
+            if width > DECADE and max(ends) >= max(heights[max(i - 1, 0) : i + 3]):
+                # Beside a summit, points so far apart can hide a peak that no parabola shows.
+                hope = max(hope, max(ends) + abs(ends[1] - ends[0]) / 2)
             if hope > best_hope:
                 margin = math.ceil(width / 5)  # a place beside an old one would show little
                 best_hope, best_place = hope, min(max(round(peak), low + margin), high - margin)

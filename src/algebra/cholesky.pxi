@@ -174,7 +174,7 @@ cdef void update_task(void* shared, Py_ssize_t pair, int thread) noexcept nogil:
     cdef Py_ssize_t following = j + 1 if column + SQUARE < f.n else i
     cdef Ahead ahead = Ahead(
         <char*>panel_strip(f, following), NULL, 0, STRIP_STRIDE * REAL_SIZE // CACHE_LINE,
-        PANEL * CACHE_LINE, PANEL * CACHE_LINE, 0,
+        PANEL * CACHE_LINE, PANEL * CACHE_LINE, 0, CACHE_LINE,
     )
     for start in range(height):
         for byte from 0 <= byte < width * REAL_SIZE by CACHE_LINE:

@@ -38,6 +38,14 @@ cdef CRows unpack_rows(Rows rows, list owner) except *:
     return x
 
 
+cdef inline CRows some_columns(const CRows* x, Py_ssize_t first, Py_ssize_t most) noexcept nogil:
+    """Of dense rows, none of whose columns is replaced."""
+    cdef CRows part = x[0]
+    part.values, part.shift = corner(x.values, 0, first), advanced(<real*>x.shift, first)
+    part.n_features = min(most, x.n_features - first)
+    return part
+
+
 cdef inline Py_ssize_t entry_of(const void* integers, bint wide, Py_ssize_t i) noexcept nogil:
     return (<const int64_t*>integers)[i] if wide else (<const int*>integers)[i]
 

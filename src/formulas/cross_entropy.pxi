@@ -14,6 +14,18 @@ cdef inline void _pick(Tile tile, View x, vec labels, vec* values, bint put_back
                 (<real*>values)[i] = entry[0]
 
 
+cdef inline vec _at_labels(Tile tile, View x, vec labels, vec otherwise) noexcept nogil:
+    cdef vec picked = otherwise, classes = splat(0)
+    cdef Py_ssize_t k
+    if not tile.across:  # a row's one logit is quicker fetched than searched for
+        _pick(tile, x, labels, &picked, False)
+        return picked
+    for k in range(tile.n_classes):
+        picked = choose(equal(classes, labels), get(tile, x, 0, k, 0), picked)
+        classes = classes + splat(1)
+    return picked
+
+
 cdef inline void compare_with_targets(
     Tile tile, View x, const TileTargets* q, Summary* s, bint one_hot
 ) noexcept nogil:
@@ -23,9 +35,8 @@ cdef inline void compare_with_targets(
     cdef vec top, target, classes, picked, run_mass, run_dot
     cdef Sum mass, dot
     cdef Py_ssize_t i, j, start, n = n_vectors(tile)
-    if one_hot and not tile.across:  # a row's one logit is quicker fetched than searched for
-        picked = s.peak
-        _pick(tile, x, q.label, &picked, False)
+    if one_hot:
+        picked = _at_labels(tile, x, q.label, s.peak)
         s.mass = only(less(splat(-1), q.label), q.weight)
         s.dot = weigh(s.mass, below(s.peak, picked))
         return
@@ -39,14 +50,9 @@ cdef inline void compare_with_targets(
                 run_mass = run_mass + target
                 run_dot = run_dot + weigh(target, below(top, get(tile, x, i, j, 0)))
                 classes = classes + class_step(tile)
-            if one_hot:  # only one term is not zero
-                mass.rounded = mass.rounded + run_mass
-                dot.rounded = dot.rounded + run_dot
-            else:
-                add_to(&mass, run_mass)
-                add_to(&dot, run_dot)
-        masses[i] = mass.rounded if one_hot else value_of(mass)
-        dots[i] = dot.rounded if one_hot else value_of(dot)
+            add_to(&mass, run_mass)
+            add_to(&dot, run_dot)
+        masses[i], dots[i] = value_of(mass), value_of(dot)
     s.mass, s.dot = per_row(tile, masses, False), per_row(tile, dots, False)
 
 

@@ -3,35 +3,17 @@
 # They do so little with each value that memory sets their pace. So they read rows of either float
 # type where they lie, and each fetches half of the next panel as it goes.
 #
-# Needs: common, copying.
+# Needs: common, copying, listed.
 
 cdef enum:
     ABREAST = 8  # rows taken together, so that no multiply-add waits for the one before
     FETCHED = ABREAST >> 1
 
 
-cdef struct RowList:
-    const char** rows  # the last is repeated to the end of its GROUP
-    const char** ahead  # as many to prefetch
-    Py_ssize_t n_rows, n_features
-    const real* shift  # NULL for none
-    bint converts  # whether they hold the other float type
-
-
 cdef struct Abreast:
     const char* rows[ABREAST]
     const char* ahead[FETCHED]
     const real* shift
-
-
-cdef inline void list_rows(
-    Matrix m, const Py_ssize_t* index, Py_ssize_t first, Py_ssize_t n_rows, const char** out
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(n_rows):
-        out[i] = corner(m, row_at(index, first + i), 0).data
-    for i in range(n_rows, round_up(n_rows, GROUP)):
-        out[i] = out[n_rows - 1]
 
 
 cdef inline Abreast abreast(const RowList* x, Py_ssize_t first, Py_ssize_t ahead) noexcept nogil:
@@ -82,11 +64,12 @@ cdef inline void _dot_each_row(
     cdef vec results[GROUP]
     cdef vec sums[ABREAST]
     cdef Abreast some
+    cdef vec zero = held(splat(0))
     cdef int part, r
     for i from 0 <= i < x.n_rows by GROUP:
         for part from 0 <= part < GROUP by ABREAST:
             for r in range(ABREAST):
-                sums[r] = splat(0)
+                sums[r] = zero
             if i + part < x.n_rows:
                 some = abreast(x, i + part, (i + part) >> 1)
                 for j from 0 <= j < whole by LANES:

@@ -14,20 +14,34 @@ cdef inline void _gather(
     const CRows* x, Py_ssize_t start, Py_ssize_t stop, const real* coef, Py_ssize_t stride,
     const real* bias, real* out, Py_ssize_t n, int width,
 ) noexcept nogil:
+    """The last of several vectors overlaps the one before, so as to touch no needless line."""
     cdef vec sums[RUN_VECTORS]
+    cdef Py_ssize_t places[RUN_VECTORS]
     cdef vec value
     cdef const real* line
-    cdef Py_ssize_t p, count, last = n - (width - 1) * LANES
+    cdef Py_ssize_t p, count = n if width == 1 else LANES
     cdef int j
     for j in range(width):
-        sums[j] = splat(0) if bias == NULL else load_part(bias + j * LANES, n - j * LANES, 0)
+        places[j] = n - LANES if 0 < j == width - 1 else j * LANES
+        sums[j] = splat(0) if bias == NULL else load_part(bias + places[j], count, 0)
     for p in range(start, stop):
         value, line = splat(value_at(x, p)), coef + column_at(x, p) * stride
         for j in range(width):
-            count = LANES if j < width - 1 else last
-            sums[j] = sums[j] + value * load_part(line + j * LANES, count, 0)
+            sums[j] = sums[j] + value * load_part(line + places[j], count, 0)
     for j in range(width):
-        store_part(out + j * LANES, sums[j], LANES if j < width - 1 else last)
+        store_part(out + places[j], sums[j], count)
+
+
+cdef inline void add_multiple(real* out, real factor, const real* x, Py_ssize_t n) noexcept nogil:
+    """out += factor * x, whose last vector likewise overlaps."""
+    cdef Py_ssize_t k, last = n - LANES
+    if last < 0:
+        store_part(out, load_part(out, n, 0) + splat(factor) * load_part(x, n, 0), n)
+        return
+    cdef vec end = load(out + last) + splat(factor) * load(x + last)
+    for k from 0 <= k < last by LANES:
+        store(out + k, load(out + k) + splat(factor) * load(x + k))
+    store(out + last, end)
 
 
 cdef inline void prefetch_stored(const CRows* x, Py_ssize_t i) noexcept nogil:
@@ -76,7 +90,7 @@ cdef void sparse_multiply(
 ) noexcept nogil:
     """out[i] = biases[i] + row i times coef, (features, n), whose rows are `step` apart."""
     cdef CRows x = rows[0]
-    cdef Py_ssize_t i, k, start, stop, width
+    cdef Py_ssize_t i, k, start, stop, count, width
     cdef real* bias
     cdef const real* b
     for i in range(n_rows):
@@ -88,16 +102,17 @@ cdef void sparse_multiply(
             out[i * stride] = _dot_stored(&x, start, stop, coef) + first_or_zero(bias)
             continue
         for k from 0 <= k < n by RUN_VECTORS * LANES:
-            width, b = ceil_div(n - k, LANES), advanced(bias, k)
+            count = min(n - k, <Py_ssize_t>(RUN_VECTORS * LANES))
+            width, b = ceil_div(count, LANES), advanced(bias, k)
             if width == 1:
-                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 1)
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, count, 1)
             elif width == 2:
-                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 2)
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, count, 2)
             elif width == 3:
-                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 3)
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, count, 3)
             elif width == 4:
-                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 4)
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, count, 4)
             elif width == 5:
-                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 5)
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, count, 5)
             else:
-                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, n - k, 6)
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, count, 6)

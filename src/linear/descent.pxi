@@ -71,7 +71,7 @@ cdef void sum_by_class(
         s.space.gradients + first * stride, stride, n_rows, False, NULL,
     )
     cdef Ahead ahead = rows_ahead(
-        x, min(next_batch + share(n_rows, task, t.n_tasks), x.n_rows),
+        s, min(next_batch + share(n_rows, task, t.n_tasks), x.n_rows),
         min(next_batch + share(n_rows, task + 1, t.n_tasks), x.n_rows),
     )
     multiply(&p, stop - first, x.n_features, &ahead)

@@ -2,10 +2,7 @@
 # Needs: common, updates, scatter, pass, inputs, planning, descent.
 
 cdef enum:
-    # A batch's gradient for this many classes is cheaper to share out by class than to add up
-    # from blocks, as long as the batch stays in cache.
-    MANY_CLASSES = 48
-    LARGEST_HELD_BATCH = 1024
+    LARGEST_HELD_BATCH = 1024  # that stays in cache while its gradient is shared out by class
 
 
 cdef struct Epochs:

@@ -1,5 +1,6 @@
 # A panel's two products: forward from X to the logits, and backward from their gradient.
-# Needs: common, transposing, copying, products, one_output, sparse, pass, planning, soundness.
+# Needs: common, transposing, copying, products, listed, one_output, sparse, pass, planning,
+# soundness.
 
 cdef void forward(const Pass* s, Panel* panel, CLayer layer) noexcept nogil:
     """Fill panel.z with the rows times a layer."""
@@ -22,7 +23,7 @@ cdef void forward(const Pass* s, Panel* panel, CLayer layer) noexcept nogil:
     elif n_outputs == 1:
         dot_each_row(&panel.listed, layer.coef, first_or_zero(layer.intercept), z)
     elif s.plan.by_dots:
-        multiply_transposed(&p, n_outputs, panel.n_rows, &panel.ahead)
+        dot_listed(&p, &panel.listed, n_outputs, &panel.ahead)
     else:
         # As wide as the registers hold, so that the transposed rows are used from L1.
         for i from 0 <= i < panel.n_rows by REGISTER_COLUMNS:
@@ -50,7 +51,10 @@ cdef inline void add_to_gradient(
         s.plan.gradient_stride, panel.n_rows, add, NULL,
     )
     if s.given.n_outputs > 1:
-        multiply(&p, s.given.n_outputs, s.given.x.n_features, &panel.ahead)
+        if panel.x.data == NULL:
+            multiply_listed(&p, &panel.listed, s.given.n_outputs, &panel.ahead)
+        else:
+            multiply(&p, s.given.n_outputs, s.given.x.n_features, &panel.ahead)
         return
     if not add:
         memset(gradient, 0, s.plan.gradient_size * REAL_SIZE)
@@ -83,6 +87,10 @@ cdef void backward(const Pass* s, Panel* panel, bint add) noexcept nogil:
         sums[k] = total
     if s.plan.summing == BY_BLOCK:
         add_to_gradient(s, panel, z, add)
+    elif s.plan.summing == BY_TILE:
+        for k in range(n_outputs):
+            i = k * s.plan.residual_stride + panel.first - s.wave.first
+            copy_reals(z + k * z_stride, s.space.residuals + i, panel.n_rows)
     elif is_sparse_sum(s.plan.summing):
         transpose(
             z, z_stride, n_outputs, panel.n_rows,

@@ -8,6 +8,7 @@ include "arrays/transposing.pxi"
 include "arrays/copying.pxi"
 include "arrays/rows.pxi"
 include "formulas/products.pxi"
+include "formulas/listed.pxi"
 include "formulas/one_output.pxi"
 include "formulas/sparse.pxi"
 include "formulas/tiles.pxi"
@@ -29,6 +30,7 @@ include "linear/predictions.pxi"
 include "linear/curvature.pxi"
 include "linear/losses.pxi"
 include "linear/sums.pxi"
+include "linear/by_tile.pxi"
 include "linear/waves.pxi"
 include "linear/descent.pxi"
 include "linear/epochs.pxi"
@@ -47,7 +49,7 @@ cdef Tally run_all(Pass* s, Layer gradient, variances, list owner) except *:
         s.space.scatter.out, s.space.scatter.clears = <real*>out.data, True
     with nogil:
         n_blocks = run_pass(s, 0, n_rows)
-        if s.plan.summing == BY_BLOCK:
+        if s.plan.summing in (BY_BLOCK, BY_TILE):
             collect_gradient(s, n_blocks, out)
     if gradient is not None and gradient.intercept is not None:
         for k in range(s.given.n_outputs):

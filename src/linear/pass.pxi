@@ -4,7 +4,7 @@
 # threads share; and each block into panels. A panel goes through logits, softmax and gradient
 # while it is in cache, so X is read once and the matrix of logits never exists.
 #
-# Needs: common, copying, rows, products, one_output, tiles, targets, scatter.
+# Needs: common, copying, rows, products, listed, tiles, targets, scatter.
 
 cdef enum Mode:
     PREDICT
@@ -17,6 +17,7 @@ cdef enum Summing:
     # How the coefficients' gradient is summed over the rows.
     NO_GRADIENT
     BY_BLOCK  # each block of rows has a gradient of its own, and those are added up
+    BY_TILE  # a wave's residuals are held, and then threads share out one gradient
     BY_CLASS  # a batch's residuals are held, and the update shares out the classes
     SCATTERED  # a wave's residuals are held, and then spread over the sparse rows' columns
     BY_COLUMN  # the same, from a transposed copy of X
@@ -60,12 +61,15 @@ cdef struct Plan:
     # All but n_threads follows from the shapes alone.
     Summing summing
     bint by_dots  # whether logits are dot products of rows, instead of coming from their transpose
+    bint views  # whether dense rows are made evenly spaced reals, instead of only being listed
     double row_nanoseconds
     Py_ssize_t wave_rows, n_blocks, block_rows, panel_rows
     int n_threads
+    Py_ssize_t pace  # see Ahead
     # Strides and sizes, in reals.
     Py_ssize_t gradient_stride, gradient_size  # of one dense gradient
     Py_ssize_t sparse_stride  # of the (rows, outputs) that sparse products read and write
+    Py_ssize_t residual_stride  # BY_TILE
     Py_ssize_t z_stride, z_size, spare_size, scratch_size  # see Panel
 
 
@@ -82,8 +86,8 @@ cdef struct Workspace:
     real* scratch  # for each thread
     Tally* tallies  # for each block
     vec* class_sums  # for each block: the intercept's gradient, then the variances
-    real* gradients  # BY_BLOCK: one for each block. BY_CLASS: one in all
-    real* residuals  # the logits' gradient. BY_CLASS: (classes, rows). Sparse: (rows, outputs)
+    real* gradients  # BY_BLOCK: one for each block. Otherwise one in all
+    real* residuals  # the logits' gradient. Dense: (outputs, rows). Sparse: the transpose
     real* batch  # BY_CLASS: the rows, if they need copying
     Scatter scatter  # for sparse products; the caller says where to
 
@@ -105,8 +109,8 @@ cdef struct Pass:
 cdef struct Panel:
     # The rows that a thread holds, and its scratch memory.
     Py_ssize_t first, n_rows, block
-    View x
-    RowList listed  # takes its place for one output
+    View x  # its data is NULL unless the plan views the rows
+    RowList listed  # for dot products
     real* z  # the logits, and then their gradient: (classes, rows), so that the tiles lie across
     real* table  # the same, for a table of targets
     float* cached  # the panel's own curvature cache, if the pass has none

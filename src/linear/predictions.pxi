@@ -3,10 +3,11 @@
 
 cdef inline vec first_peak(Tile tile, View z, vec peak) noexcept nogil:
     """The first class of each row that has the largest logit."""
-    cdef vec best = splat(0)
+    cdef vec best = splat(0), classes = splat(tile.n_classes)
     cdef Py_ssize_t k
     for k in range(tile.n_classes - 1, -1, -1):
-        best = choose(equal(get(tile, z, 0, k, 0), peak), splat(k), best)
+        classes = classes - splat(1)
+        best = choose(equal(get(tile, z, 0, k, 0), peak), classes, best)
     return best
 
 

@@ -30,11 +30,10 @@ cdef void scatter_task(void* shared, Py_ssize_t task, int thread) noexcept nogil
     cdef CRows x = s.x[0]
     cdef size_t low = s.bounds[task], span = s.bounds[task + 1] - s.bounds[task]
     cdef Py_ssize_t mine[256]
-    cdef Py_ssize_t i, k, p, q, column, start, stop, count, n = s.n
+    cdef Py_ssize_t i, p, q, column, start, stop, count, n = s.n
     cdef const real* residual
     cdef real* line
     cdef real value
-    cdef vec term
     if s.clears:
         memset(s.out + low * n, 0, span * n * REAL_SIZE)
     for i in range(s.n_rows):
@@ -54,10 +53,8 @@ cdef void scatter_task(void* shared, Py_ssize_t task, int thread) noexcept nogil
                 line = s.out + column * n
                 if n == 1:
                     line[0] += value * residual[0]
-                    continue
-                for k from 0 <= k < n by LANES:
-                    term = splat(value) * load_part(residual + k, n - k, 0)
-                    store_part(line + k, load_part(line + k, n - k, 0) + term, n - k)
+                else:
+                    add_multiple(line, value, residual, n)
 
 
 cdef int _ascending(const void* a, const void* b) noexcept nogil:

@@ -1,6 +1,12 @@
 # Adding up what the blocks of a pass have summed, in an order that the threads do not affect.
 # Needs: common, copying, pass.
 
+cdef enum:
+    # Of the features, which threads share out as they collect a gradient.
+    SHORTEST_RUN = 128
+    MOST_RUNS = 256
+
+
 cdef void add_blocks(
     const Pass* s, real* sums, Py_ssize_t n, Py_ssize_t gap, Py_ssize_t n_blocks
 ) noexcept nogil:
@@ -53,24 +59,29 @@ cdef Tally total_tally(const Pass* s, Py_ssize_t n_blocks) noexcept nogil:
 
 cdef struct Collect:
     const Pass* s
-    Py_ssize_t n_blocks
+    Py_ssize_t n_blocks, n_runs
     Matrix out
 
 
 cdef void collect_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
-    """Finish the gradients of LANES outputs, and write them out."""
+    """Finish a run of the gradients of LANES outputs, and write it out."""
     cdef const Collect* job = <Collect*>shared
     cdef const Pass* s = job.s
-    cdef Py_ssize_t k, first = task * LANES, n = min(<Py_ssize_t>LANES, s.given.n_outputs - first)
-    for k in range(first, first + n):
-        total_gradient(s, job.n_blocks, k)
-    write_matrix(
-        corner(job.out, first, 0), n, s.given.x.n_features,
-        s.space.gradients + first * s.plan.gradient_stride, s.plan.gradient_stride,
-    )
+    cdef Py_ssize_t k, first = task // job.n_runs * LANES, stride = s.plan.gradient_stride
+    cdef Py_ssize_t height = min(<Py_ssize_t>LANES, s.given.n_outputs - first)
+    cdef Py_ssize_t start = LANES * share(stride // LANES, task % job.n_runs, job.n_runs)
+    cdef Py_ssize_t stop = LANES * share(stride // LANES, task % job.n_runs + 1, job.n_runs)
+    cdef real* sums = s.space.gradients + first * stride + start
+    if s.plan.summing == BY_BLOCK:
+        for k in range(height):
+            add_blocks(s, sums + k * stride, stop - start, s.wave.task_blocks, job.n_blocks)
+    stop = min(stop, s.given.x.n_features)
+    write_matrix(corner(job.out, first, start), height, stop - start, sums, stride)
 
 
 cdef void collect_gradient(const Pass* s, Py_ssize_t n_blocks, Matrix out) noexcept nogil:
-    cdef Collect job = Collect(s, n_blocks, out)
-    cdef double nanoseconds = READ_WRITE_COST * (n_blocks + 2) * s.plan.gradient_size
-    run_tasks(collect_task, &job, ceil_div(s.given.n_outputs, LANES), nanoseconds)
+    cdef Py_ssize_t n_gradients = n_blocks if s.plan.summing == BY_BLOCK else 1
+    cdef Py_ssize_t d = s.given.x.n_features
+    cdef Collect job = Collect(s, n_blocks, ceil_div(d, max(SHORTEST_RUN, d // MOST_RUNS)), out)
+    cdef double nanoseconds = READ_WRITE_COST * (n_gradients + 2) * s.plan.gradient_size
+    run_tasks(collect_task, &job, ceil_div(s.given.n_outputs, LANES) * job.n_runs, nanoseconds)

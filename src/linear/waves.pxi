@@ -1,17 +1,20 @@
 # Running a pass: its waves, their blocks and their panels.
-# Needs: common, copying, rows, products, one_output, cache, scatter, pass, planning, layer,
-# predictions, curvature, losses, sums.
+# Needs: common, copying, rows, products, listed, cache, scatter, pass, planning, layer,
+# predictions, curvature, losses, sums, by_tile.
 
-cdef inline Ahead rows_ahead(const CRows* x, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+cdef inline Ahead rows_ahead(const Pass* s, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const CRows* x = &s.given.x
+    cdef Py_ssize_t pace = s.plan.pace
     cdef Matrix m = x.values
     cdef Py_ssize_t row_bytes = x.n_features * m.column_stride
     if not 0 < row_bytes <= m.row_stride:
-        return Ahead(NULL, NULL, 0, 0, 0, 0, 0)
+        return Ahead(NULL, NULL, 0, 0, 0, 0, 0, 0)
     if x.index == NULL and row_bytes == m.row_stride:  # as good as one long row
         row_bytes *= stop - first
         stop = min(first + 1, stop)
-        return Ahead(m.data, NULL, first, stop, m.row_stride, row_bytes, 0)
-    return Ahead(m.data, x.index, first, stop, m.row_stride, row_bytes + CACHE_LINE - REAL_SIZE, 0)
+        return Ahead(m.data, NULL, first, stop, m.row_stride, row_bytes, 0, pace)
+    row_bytes += CACHE_LINE - REAL_SIZE  # since a row may start anywhere in a line
+    return Ahead(m.data, x.index, first, stop, m.row_stride, row_bytes, 0, pace)
 
 
 cdef inline View batch_rows(const Pass* s) noexcept nogil:
@@ -21,36 +24,42 @@ cdef inline View batch_rows(const Pass* s) noexcept nogil:
     return View(s.space.batch, padded(s.given.x.n_features))
 
 
-cdef inline void list_panel(const Pass* s, Panel* panel, Py_ssize_t upcoming) noexcept nogil:
-    """Say where each dense row can be read, copying them only if there is no other way."""
+cdef inline void view_panel(const Pass* s, Panel* panel) noexcept nogil:
+    cdef const CRows* x = &s.given.x
+    cdef Py_ssize_t before = panel.first - s.wave.first
+    if s.plan.summing != BY_CLASS:
+        panel.x = view_rows(x, panel.first, panel.n_rows, panel.copied)
+        return
+    panel.z, panel.x = s.space.residuals + before, batch_rows(s)
+    panel.x.data += before * panel.x.stride
+    if not readable_in_place(x, s.wave.first + s.wave.n_rows):
+        copy_rows(x, panel.first, panel.n_rows, panel.x.data, panel.x.stride)
+
+
+cdef inline void list_panel(const Pass* s, Panel* panel) noexcept nogil:
     cdef const CRows* x = &s.given.x
     cdef RowList* listed = &panel.listed
-    cdef Py_ssize_t n_rows = panel.n_rows, ahead = min(upcoming, x.n_rows - n_rows)
-    listed.n_rows, listed.n_features = n_rows, x.n_features
-    list_rows(x.values, x.index, ahead, n_rows, listed.ahead)
-    if has_float_rows(x.values) and not x.n_replaced and s.given.largest_coef == NULL:
-        listed.shift, listed.converts = x.shift, not holds_reals(x.values)
-        list_rows(x.values, x.index, panel.first, n_rows, listed.rows)
-    else:
-        panel.x = view_rows(x, panel.first, n_rows, panel.copied)
+    listed.n_rows, listed.n_features = panel.n_rows, x.n_features
+    if s.plan.views:
         listed.shift, listed.converts = NULL, False
-        list_rows(matrix_in(panel.x), NULL, 0, n_rows, listed.rows)
+        list_rows(matrix_in(panel.x), NULL, 0, panel.n_rows, listed.rows)
+    else:
+        listed.shift, listed.converts = x.shift, not holds_reals(x.values)
+        list_rows(x.values, x.index, panel.first, panel.n_rows, listed.rows)
 
 
 cdef inline void open_panel(const Pass* s, Panel* panel, Py_ssize_t upcoming) noexcept nogil:
-    """Bring the rows to where dense products can read them, and note which come next."""
+    """Bring dense rows to where the products can read them, and note which come next."""
     cdef const CRows* x = &s.given.x
-    cdef Py_ssize_t before = panel.first - s.wave.first
-    panel.ahead = rows_ahead(x, upcoming, min(upcoming + s.plan.panel_rows, x.n_rows))
-    if s.plan.summing == BY_CLASS:
-        panel.z, panel.x = s.space.residuals + before, batch_rows(s)
-        panel.x.data += before * panel.x.stride
-        if not readable_in_place(x, s.wave.first + s.wave.n_rows):
-            copy_rows(x, panel.first, panel.n_rows, panel.x.data, panel.x.stride)
-    elif not x.sparse and s.given.n_outputs == 1:
-        list_panel(s, panel, upcoming)
-    elif not x.sparse:
-        panel.x = view_rows(x, panel.first, panel.n_rows, panel.copied)
+    if s.plan.views:
+        view_panel(s, panel)
+    if s.plan.by_dots:
+        list_panel(s, panel)
+    if s.given.n_outputs == 1:
+        upcoming = min(upcoming, x.n_rows - panel.n_rows)
+        list_rows(x.values, x.index, upcoming, panel.n_rows, panel.listed.ahead)
+    else:
+        panel.ahead = rows_ahead(s, upcoming, min(upcoming + s.plan.panel_rows, x.n_rows))
 
 
 cdef inline void run_panel(const Pass* s, Panel* panel, bint add) noexcept nogil:
@@ -104,7 +113,8 @@ cdef void run_block(const Pass* s, Py_ssize_t block, int thread) noexcept nogil:
         if upcoming == stop and (block + 1) % wave.task_blocks == 0:
             # This thread is likely to have the same share of the next batch.
             upcoming = block_start(wave, block + 1 - wave.task_blocks) + wave.n_rows
-        open_panel(s, &panel, upcoming)
+        if not s.given.x.sparse:
+            open_panel(s, &panel, upcoming)
         run_panel(s, &panel, first > start or not wave.fresh)
 
 
@@ -145,4 +155,6 @@ cdef Py_ssize_t run_pass(Pass* s, Py_ssize_t first, Py_ssize_t n_rows) except -1
             gather_by_column(&s.space.scatter, &s.given.by_column, start // wave_rows)
         elif s.plan.summing == SCATTERED:
             scatter(&s.space.scatter)
+        elif s.plan.summing == BY_TILE:
+            sum_by_tile(s)
     return n_blocks

@@ -26,6 +26,7 @@ cdef extern from "simd/simd.h" nogil:
     void store_floats(float* p, vec v)
     void prefetch(size_t address)  # into L2
     void prefetch_near(size_t address)  # into L1
+    vec held(vec v)
     Py_ssize_t keep_scalar(Py_ssize_t i)
 
     mask first_lanes(Py_ssize_t n)

@@ -88,6 +88,14 @@ PRIMITIVE ptrdiff_t keep_scalar(ptrdiff_t i) {
     return i;
 }
 
+/* Its argument, in a register. GCC would otherwise load it again for each multiply-add. */
+PRIMITIVE vec held(vec v) {
+#ifdef __AVX2__
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
 /* Comparisons are false for NaN. larger and smaller return b if either side is NaN. */
 #if VECTOR_BITS == 512
 typedef BY_TYPE(__mmask16, __mmask8) mask;

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_softmax
 
 from softmax_ext._arrays.rows import rows_of
-from softmax_ext._compiled import linear
+from softmax_ext._compiled import linear, threads
 from softmax_ext._compiled.descriptors import Targets
 from softmax_ext._data.layout import as_layer, by_class, count_outputs
 
@@ -46,9 +46,10 @@ def check_pass(rows, seen, n_classes, dtype):
     expected = backward(p * (moved - (p * moved).sum(axis=1, keepdims=True)))
     # The Hessian's probabilities are kept in float32.
     assert_allclose(product, expected, rtol=0, atol=max(precision, 1e-6) * abs(expected).max())
+    return gradient, product
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("n_classes", [2, 3, 11])
 @pytest.mark.parametrize("stored", ["float16", "float32", "float64", "int8"])
 @pytest.mark.parametrize("n_rows", [1, 13, 2011])
 def test_dense_rows_are_read_whole_and_no_further(n_rows, stored, n_classes, dtype):
@@ -72,3 +73,20 @@ def test_sparse_rows(stored, n_classes, dtype):
     check_pass(rows, X, n_classes, dtype)
     check_pass(rows.with_transpose(n_classes), X, n_classes, dtype)
     check_pass(rows._replace(chosen=chosen), X[chosen], n_classes, dtype)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "n_classes"),
+    [(300, 20011, 2), (1100, 3001, 7), (2500, 501, 61), (2300, 70, 2100)],
+)
+def test_large_layers_have_the_same_bits_on_many_cores(n_rows, n_features, n_classes, dtype):
+    """The first two have a gradient for each block, and the others share one out by tile."""
+    rng = np.random.default_rng(3)
+    X, shift = rng.standard_normal((n_rows + 5, n_features), "float32"), rng.random(n_features)
+    rows = rows_of(X)._replace(chosen=rng.permutation(n_rows), shift=shift)
+    expected = check_pass(rows, X[rows.chosen] - shift, n_classes, dtype)
+    threads.rehearse(16)
+    try:
+        assert_array_equal(check_pass(rows, X[rows.chosen] - shift, n_classes, dtype), expected)
+    finally:
+        threads.rehearse(0)

@@ -83,3 +83,11 @@ class ColumnSums(Descriptor):
     squares: ndarray
     low: ndarray
     high: ndarray
+
+@dataclass(frozen=True)
+class Cells(Descriptor):
+    rows: ndarray
+    starts: ndarray
+    classes: ndarray
+    weights: ndarray
+    boosts: ndarray

@@ -4,7 +4,7 @@ from typing import Protocol, overload
 
 from numpy import floating, ndarray
 
-from .descriptors import ColumnSums, Layer, Metric, Prediction, Rows, Rule, Targets, Totals
+from .descriptors import Cells, ColumnSums, Layer, Metric, Prediction, Rows, Rule, Targets, Totals
 
 class Functions(Protocol):
     def softmax(
@@ -150,6 +150,21 @@ class Algebra(Protocol):
         norms: ndarray | None = ...,
         row_share: float = ...,
     ) -> ndarray: ...
+    def draw_cells(
+        self,
+        cache: ndarray,
+        n_rows: int,
+        rates: ndarray,
+        *,
+        norms: ndarray | None,
+        floor: float,
+        seed: int,
+        most: float,
+    ) -> Cells | None: ...
+    def cell_curvature(
+        self, rows: Rows, cells: Cells, n_classes: int, *, direction: ndarray | None, out: ndarray
+    ) -> tuple[float, float]: ...
+    def cache_of_cells(self, cells: Cells, n_classes: int) -> ndarray: ...
     def class_links(self, cache: ndarray, n_classes: int) -> ndarray: ...
     def assemble(self, pair_grams: ndarray, n_outputs: int, ridges: ndarray | None) -> ndarray: ...
     @overload

@@ -20,13 +20,16 @@ class Position(NamedTuple):
     scale: float  # a factor on the summed loss
     damping: float = 0.0  # how far towards the targets the Hessian's probabilities are moved
     cutoff: float = 0.0  # if not 0, a class this far below a row's peak is closed, unless its own
+    rough: bool = False  # whether the loss and its gradient are worked out in float32
+
+    @property
+    def provable(self) -> bool:
+        """Whether the cached probabilities and the gradient are the true ones."""
+        return not (self.damping or self.rough)
 
     def same_as(self, other: "Position | None") -> bool:
         return other is self or (
-            other is not None
-            and (self.scale, self.damping, self.cutoff)
-            == (other.scale, other.damping, other.cutoff)
-            and np.array_equal(self.theta, other.theta)
+            other is not None and self[1:] == other[1:] and np.array_equal(self.theta, other.theta)
         )
 
 

@@ -9,10 +9,11 @@ from numpy import ndarray
 
 from .._arrays.rows import Rows, Standard, refuse_non_finite, rows_of
 from .._arrays.targets import table_masses
-from .._compiled import FLOAT64, INT64, algebra, linear
+from .._compiled import FLOAT32, FLOAT64, INT64, algebra, linear
 from .._compiled.descriptors import Layer, Replaced, Targets, Totals
 from .curvature_cache import CurvatureCache, Position, cache_row_bytes, cached_part
 from .layout import as_layer
+from .sample import Chances, Sample, joined
 
 Args = TypeVarTuple("Args")
 Result = TypeVar("Result")
@@ -148,7 +149,7 @@ class Shard:
         No class's residual in a row is larger, and nor is its curvature.
         """
         losses = np.empty(self.n_rows)
-        self._loss(self.rows, at, row_losses=losses)
+        self._loss(self.rows, at._replace(rough=False), row_losses=losses)
         doubts = np.zeros(self.rows.n_stored)
         doubts[self.rows.positions] = losses
         masses = 1 if self.row_weights is None else self.row_weights
@@ -185,13 +186,14 @@ class Shard:
 
     def evaluate(self, at: Position) -> tuple[float, ndarray, ndarray]:
         """The summed loss times scale, its gradient, and each class's sum of p (1 - p)."""
-        gradient, variances = np.empty_like(at.theta), np.empty(self.n_classes)
+        gradient = np.empty_like(at.theta, FLOAT32 if at.rough else FLOAT64)
+        variances = np.empty(self.n_classes)
         cache = self._cache.clear()
         totals = self._loss(self.rows, at, as_layer(gradient), cache=cache, variances=variances)
         self._cache.at = at
         if not totals.sound:
             refuse_non_finite(self.rows)
-        return totals.loss, gradient, variances
+        return totals.loss, gradient.astype(FLOAT64, copy=False), variances
 
     def curvature(self, at: Position, direction: ndarray) -> Response:
         return self._second_order(self.rows, at, direction.dtype, direction)
@@ -205,6 +207,30 @@ class Shard:
         cache = self._cache_at(at)
         assert cache is not None
         return cache
+
+    def sample(self, at: Position, chances: Chances, standard: Standard | None) -> Sample | None:
+        """Given `standard`, rows far out by it are likelier to be drawn."""
+        norms, parts = self._row_norms(standard), []
+        for block, rows, cache in self._cached_blocks(at):
+            cells = algebra[FLOAT32].draw_cells(
+                cache, rows.n_rows, chances.rates, norms=None if norms is None else norms[block],
+                floor=chances.floor, seed=chances.seed, most=chances.most * rows.n_rows,
+            )  # fmt: skip
+            if cells is None:
+                return None
+            parts.append(cells._replace(rows=cells.rows + block.start) if block.start else cells)
+        cells, chosen = joined(parts), self.rows.chosen
+        rows = self.rows._replace(chosen=cells.rows if chosen is None else chosen[cells.rows])
+        return Sample(rows, cells, self.n_classes, None if norms is None else norms[cells.rows])
+
+    def _row_norms(self, standard: Standard | None) -> ndarray | None:
+        """About 1 for the usual row."""
+        if standard is None:
+            return None
+        if self._norms is None:
+            norms = self.rows.norms(standard, FLOAT64)
+            self._norms = (0.5 + norms * (0.5 / norms.mean())).astype(FLOAT32)
+        return self._norms
 
     def class_links(self, at: Position) -> ndarray:
         """Each row's mass * p[k] * p[m], summed by its likeliest class k: (classes, classes)."""
@@ -237,7 +263,7 @@ class Shard:
         cache: ndarray | None = None,
         variances: ndarray | None = None,
     ) -> Totals:
-        return linear[FLOAT64].loss(
+        return linear[FLOAT32 if at.rough else FLOAT64].loss(
             rows, self.targets, as_layer(at.theta), self.n_classes,
             scale=at.scale, damping=at.damping, cutoff=at.cutoff,
             gradient=gradient, row_losses=row_losses, cache=cache, variances=variances,
@@ -265,7 +291,7 @@ class Shard:
     ) -> ndarray:
         """Upper triangles of the Hessian's blocks for pairs of classes, from a share of the rows.
 
-        A share below 1 needs `standard`: rows far out by it are the likeliest to be drawn.
+        Given `standard`, rows far out by it are the likeliest to be drawn.
         Given `features`, the blocks and `standard` are for those and the intercept alone.
         """
         total = None
@@ -284,12 +310,9 @@ class Shard:
                     few = rows_of(values)
                     norms = None if standard is None else few.norms(standard, dtype)
                     yield few, cached_part(cache, part), norms
-            elif standard is None:
-                yield rows, cache, None
             else:
-                if self._norms is None:
-                    self._norms = self.rows.norms(standard, dtype)
-                yield rows, cache, self._norms[block]
+                norms = self._row_norms(standard)
+                yield rows, cache, None if norms is None else norms[block]
 
     def _cache_at(self, at: Position) -> ndarray | None:
         if not at.same_as(self._cache.at):

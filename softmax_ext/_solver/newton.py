@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._compiled import FLOAT64
+from .._compiled import FLOAT32, FLOAT64
 from .._data.dense import combine
+from .costs import SMALL, pass_cost
 from .objective import Objective
 from .point import Point
 from .preconditioners import Ladder
 from .proof.certificate import NO_PROOF, Certificate, Proof, carried, relative
-from .steps import ROUNDING, Step, conjugate_gradients, line_search
+from .sampling import Sampler
+from .steps import ROUGH_ROUNDING, ROUNDING, Step, conjugate_gradients, line_search
 
 PATIENCE = 6  # steps in a row that gain nothing, and prove nothing better, before giving up
 
@@ -41,15 +43,19 @@ def minimise(
     """Yield each new point, until one has a gap within tol or CG has cost the allowance."""
     # People quote unpenalised coefficients to many digits, which takes one more step.
     aim = tol if objective.penalty.strength else min(tol, 1e-10)
-    ladder = Ladder(objective, objective.step_precision(point), allowance)
+    ladder = Ladder(objective, _precision(objective, point), allowance)
     certificate, watch = Certificate(objective, tol), Stagnation()
+    sampler = Sampler(objective, certificate.plain and not separable)
     while True:
+        if ladder.dtype is FLOAT32 and _precision(objective, point) is FLOAT64:
+            ladder = ladder.in_float64()
+        point = sampler.sampled(point, ladder.dtype)
         ladder.update(point)
-        target = aim * point.value
+        target = aim * point.value / point.boost
         # After an exact step the gradient alone usually gives a proof, so it needs no checking.
-        hasty = ladder.exact and certificate.plain and watch.n_steps < 20 and not watch.n_near
+        hasty = ladder.exact and point.sample is None and certificate.plain and watch.is_early
         step = _newton_step(certificate, ladder, point, 0 if hasty else target / 2)
-        near = step.gain <= 0.45 * target and not point.at.damping
+        near = step.gain <= 0.45 * target and point.at.provable
         watch.n_near += near
         tried, proof = near and not hasty, NO_PROOF
         if tried:
@@ -63,10 +69,13 @@ def minimise(
             yield _one_step_on(objective, point, proof, step, tol)
             return
 
-        moved = line_search(objective, point, step, 2 if separable else 16)
+        far = step.gain > max(100 * target, 30 * ROUGH_ROUNDING * point.value)
+        rough = far and objective.may_be_rough(ladder.dtype)
+        moved = line_search(objective, point, step, 2 if separable else 16, rough)
+        sampler.judge(point, step, moved, tried)
         point = moved or objective.evaluate(point.theta)
         if moved is not None:
-            gap = _gap_by_gradient(certificate, point, target)
+            gap = _gap_by_gradient(certificate, point, aim * point.value)
             yield Iterate(point.theta, point.value, gap)
             if relative(gap, point.value) <= tol:
                 return
@@ -77,6 +86,7 @@ def minimise(
         if watch.is_time_to_look(tried) and (other := objective.untangled(point)) is not objective:
             objective, point = other, other.evaluate(point.theta)
             ladder, certificate = Ladder(other, FLOAT64, ladder.allowance), Certificate(other, tol)
+            sampler = Sampler(other, False)
 
 
 class Stagnation:
@@ -85,6 +95,10 @@ class Stagnation:
     def __init__(self) -> None:
         self.n_steps = self.n_idle = self.n_near = 0
         self.least_value, self.least_gain, self.next_look = math.inf, math.inf, 4
+
+    @property
+    def is_early(self) -> bool:
+        return self.n_steps < 20 and not self.n_near
 
     def is_stuck(self, value: float, step: Step) -> bool:
         # An outlier's row can hold everything else back, for steps that gain next to nothing.
@@ -102,6 +116,10 @@ class Stagnation:
         if due := troubled and self.n_steps >= self.next_look:
             self.next_look = self.n_steps + 3 + self.n_steps // 4
         return due
+
+
+def _precision(objective: Objective, point: Point) -> np.dtype:
+    return objective.step_precision(point.variances.max(), point.at.damping)
 
 
 def _newton_step(
@@ -166,7 +184,12 @@ def _gap_by_gradient(certificate: Certificate, point: Point, target: float) -> f
 def _one_step_on(
     objective: Objective, point: Point, proof: Proof, step: Step, tol: float
 ) -> Iterate:
-    """The step that gave a proof also gives a far better point, if the proof carries over."""
+    """The step that gave a proof also gives a far better point, if the proof carries over.
+
+    That takes a pass, which only small fits and unpenalised ones spend on it.
+    """
+    if objective.penalty.strength and pass_cost(objective, FLOAT64) > SMALL:
+        return Iterate(point.theta, point.value, proof.gap)
     theta = combine(1, point.theta, 1, objective.basis.as_move(step.direction))
     value = objective.value(theta)
     gap = carried(objective, point, proof, value).gap
@@ -175,14 +198,14 @@ def _one_step_on(
     return Iterate(point.theta, point.value, proof.gap)
 
 
-def best_effort(objective: Objective, theta: np.ndarray, tol: float) -> float:
+def best_effort(objective: Objective, theta: np.ndarray, tol: float) -> Iterate:
     """What can be proven of a point at which the search has ended early."""
     point, certificate = objective.evaluate(theta), Certificate(objective, tol)
     forgiving = bool(objective.penalty.strength)
     gap = certificate.prove(point, forgiving=forgiving).gap
     if relative(gap, point.value) > tol and not objective.penalty.has_corner:
-        ladder = Ladder(objective, objective.step_precision(point))
+        ladder = Ladder(objective, _precision(objective, point))
         ladder.update(point)
         step = _newton_step(certificate, ladder, point, 0.01 * point.value, accuracy=0)
         gap = min(gap, certificate.prove(point, step.direction, forgiving=forgiving).gap)
-    return gap
+    return Iterate(theta, point.value, gap)

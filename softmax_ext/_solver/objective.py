@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._arrays.rows import Standard
 from .._compiled import FLOAT32, FLOAT64
 from .._data.columns import Columns, survey
 from .._data.curvature_cache import Position
 from .._data.dense import dot
+from .._data.sample import Move
 from .._data.shard import Data, Response, Shard
 from .basis import AS_GIVEN, Basis, find_repeats, find_shears, in_basis
 from .penalty import Penalty
@@ -20,6 +22,8 @@ from .rounding import Rounding
 # make a Hessian that float64 cannot factor.
 STIFF = 1e11
 TANGLED = 1e-9  # the least eigenvalue of their correlations that calls for a better basis
+ORDINARY = 7  # standard deviations, which a normal column of a billion rows stays within
+MUCH_DAMPING = 0.1  # as after a step that gained 4% of the objective
 FIRST_LOOK = 128  # the most columns to search for a better basis, until there is trouble
 
 
@@ -112,8 +116,9 @@ class Objective:
 
     # Derivatives.
 
-    def evaluate(self, theta: np.ndarray, damping: float = 0.0) -> Point:
-        return self._evaluate(theta, Position(self.basis.as_direction(theta), self.scale, damping))
+    def evaluate(self, theta: np.ndarray, damping: float = 0.0, rough: bool = False) -> Point:
+        at = Position(self.basis.as_direction(theta), self.scale, damping, rough=rough)
+        return self._evaluate(theta, at)
 
     def value(self, theta: np.ndarray) -> float:
         at = Position(self.basis.as_direction(theta), self.scale)
@@ -130,9 +135,17 @@ class Objective:
         return Point(theta, at, value, loss, self._with_ridge(gradient, theta), variances)
 
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray:
-        return self._with_ridge(
-            self.response(point, direction).product, self.basis.as_move(direction)
-        )
+        if point.sample is None:
+            product = self.response(point, direction).product
+        else:
+            product = point.sample.move(direction).slopes
+        return self._with_ridge(product, self.basis.as_move(direction))
+
+    def move(self, point: Point, step: np.ndarray) -> Move:
+        if point.sample is not None:
+            return point.sample.move(step)
+        slopes, reach = self.response(point, step)
+        return Move(slopes, math.sqrt(max(dot(step, slopes), 0)), reach)
 
     def response(self, point: Point, step: np.ndarray) -> Response:
         """Of the loss alone."""
@@ -153,7 +166,10 @@ class Objective:
         """For each output, the mean of the rows that give it curvature: (features, outputs)."""
         if not self.fit_intercept:
             return np.zeros((self.shape[0] - 1, self.shape[1]), dtype)
-        sums = self.data.gather(Shard.centroid_sums, point.at, dtype)
+        if point.sample is None:
+            sums = self.data.gather(Shard.centroid_sums, point.at, dtype)
+        else:
+            sums = point.sample.centroid_sums(dtype)
         sums[:-1] /= np.maximum(sums[-1], 1e-30)
         return sums[:-1]
 
@@ -176,29 +192,40 @@ class Objective:
         dtype: np.dtype,
         features: np.ndarray | None = None,
     ) -> np.ndarray:
-        share, standard = n_samples / self.data.n_rows, None
-        if share < 1:
-            standard = self._standard if features is None else [a[features] for a in self._standard]
+        if point.sample is not None and features is None:
+            return point.sample.grams(pairs, n_samples, dtype)
+        share = n_samples / self.data.n_rows
+        standard = self.standard if share < 1 else None
+        if standard is not None and features is not None:
+            standard = [a[features] for a in standard]
         return self.data.gather(Shard.grams, point.at, pairs, share, standard, dtype, features)
 
     @cached_property
-    def _standard(self) -> tuple[np.ndarray, np.ndarray]:
+    def standard(self) -> Standard | None:
+        """Units in which a row's length says how much it matters, unless all are much alike."""
         # A column too small to outweigh the ridge does not make a row matter.
         floor = self.ridges / self.data.n_rows + 1e-300
-        return self.mean, (self.variance > 0) / np.sqrt(self.variance + floor)
+        scale = (self.variance > 0) / np.sqrt(self.variance + floor)
+        furthest = np.maximum(self.columns.high - self.mean, self.mean - self.columns.low) * scale
+        return None if (furthest**2).mean() < ORDINARY**2 else (self.mean, scale)
 
-    def step_precision(self, point: Point) -> np.dtype:
+    def step_precision(self, curvature: float, damping: float) -> np.dtype:
         """float32 where it saves time and the ridge is well above its rounding errors.
 
-        Only Newton's equations are solved in it. Values and gradients are always float64.
+        `curvature` is the stiffest class's. Steps that are much damped need only be rough.
         """
         data, ridge = self.data, float(self.ridges.min())
-        if data.n_rows * (data.per_row + 20) * self.shape[1] <= 2e6:
+        if data.n_rows * (data.per_row + 20) * self.shape[1] <= 5e5:
             return FLOAT64
         length = self.row_square  # and rows are rounded before they are shifted
         length += 0 if self.shift is None else dot(self.shift, self.shift)
         in_range = 1e-12 < ridge < 1e12 and length < 1e12
-        return FLOAT32 if in_range and point.variances.max() * length < 1e7 * ridge else FLOAT64
+        most = 1e10 if damping > MUCH_DAMPING else 1e7
+        return FLOAT32 if in_range and curvature * length < most * ridge else FLOAT64
+
+    def may_be_rough(self, step_precision: np.dtype) -> bool:
+        """Whether to evaluate in float32. For sparse X, converting the gradient costs more."""
+        return step_precision is FLOAT32 and not self.data.sparse
 
 
 def _features_above(squares: np.ndarray, least: float, most: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.curvature_cache import Position
+from .._data.sample import Sample
 
 
 class Point(NamedTuple):
@@ -15,3 +16,9 @@ class Point(NamedTuple):
     gradient: np.ndarray  # of all but the L1 term, in the objective's basis
     variances: np.ndarray  # each output's sum of weight * p (1 - p)
     exact: "Point | None" = None  # the true one, if this is of a rounded objective
+    sample: Sample | None = None  # to use in place of the loss's Hessian
+
+    @property
+    def boost(self) -> float:
+        """About how many times a step's gain its dual point would be charged."""
+        return 1.0 if self.sample is None else self.sample.usual_boost

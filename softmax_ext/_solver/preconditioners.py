@@ -2,7 +2,7 @@
 
 No rule can tell beforehand how hard a problem is, so the `Ladder` starts low and pays for a
 better or fresher approximation whenever the conjugate gradients since the last one have cost
-as much as that would. Costs are estimates from the shape, never timings, so fits repeat exactly.
+as much as that would.
 """
 
 import math
@@ -12,18 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from .._compiled import FLOAT32, algebra
+from .._compiled import FLOAT32, FLOAT64, algebra
+from .._data.sample import Sample
 from .basis import AS_GIVEN
+from .costs import MOVE, MULTIPLY_ADD, PICK, SMALL, cell_cost, fresh_pages, pass_cost
 from .objective import Objective
 from .point import Point
 
 Inverse = Callable[[np.ndarray], np.ndarray]
 Features = np.ndarray | None  # None for all
 
-# Nanoseconds on one core, for each byte of the type in use.
-MULTIPLY_ADD, MOVE = 0.0025, 0.05
-PICK = 3  # nanoseconds to copy one value of a chosen column out of X
-SMALL = 4e5  # a cost too small to save on
 DOMINANT, MOST_DOMINANT = 1e4, 128  # times the median square; and how many such columns to take
 SAMPLES = 6  # rows drawn for each dimension of a block
 SAMPLING = 0.4  # of CG's cost, to spend on more rows; 0.3 to 0.6 do as well on narrow tables
@@ -78,6 +76,7 @@ class Blocks:
 
     exact = False
     matrices: Any
+    sample_size: tuple[int, int] | None = None  # its rows, and its terms in all of the matrices
 
     def __init__(self, objective: Objective, dtype: np.dtype, features: Features = None) -> None:
         self._cover(objective, dtype, features)
@@ -85,8 +84,8 @@ class Blocks:
         self.n_samples: float = SAMPLES * size + 256
         self.pairs = np.arange(count, dtype=np.int64).repeat(2).reshape(-1, 2)
         self.factor_cost = self._factor_cost(size, count)
-        self.cost = self._gram_cost() + self.factor_cost
         self.memory: float = 2 * count * size**2 * dtype.itemsize
+        self.cost = self._gram_cost() + self.factor_cost
 
     def _cover(self, objective: Objective, dtype: np.dtype, features: Features) -> None:
         self.objective, self.dtype, self.features = objective, dtype, features
@@ -101,10 +100,22 @@ class Blocks:
     def _gram_cost(self) -> float:
         size, data = self.shape[0], self.objective.data
         each_sample = 10 + self.dtype.itemsize * size * (MULTIPLY_ADD * (size + 32) / 2 + MOVE)
-        n_samples = min(self.n_samples, data.n_rows)
+        n_rows, n_samples = data.n_rows, min(self.n_samples, data.n_rows)
+        if self.sample_size is not None:
+            n_rows, n_terms = self.sample_size
+            n_samples = min(n_samples, n_terms / len(self.pairs))
         picking = 0 if self.features is None else 1e5 + data.n_rows * PICK * size
-        each_pair = n_samples * each_sample + 0.3 * data.n_rows + size**2 / 2
-        return len(self.pairs) * each_pair + picking + data.latency
+        each_pair = n_samples * each_sample + 0.3 * n_rows + size**2 / 2
+        return len(self.pairs) * each_pair + picking + data.latency + fresh_pages(self.memory)
+
+    def price(self, sample: Sample | None) -> None:
+        """Bring the cost up to date, for matrices from this sample or from all cells."""
+        if self.features is None and self.cost < math.inf and (sample or self.sample_size):
+            self.sample_size = (sample.n_rows, self._count_terms(sample)) if sample else None
+            self.cost = self._gram_cost() + self.factor_cost
+
+    def _count_terms(self, sample: Sample) -> int:
+        return sample.n_cells
 
     def enlarge(self, allowance: float) -> None:
         """Draw as many more rows from now on as this allows."""
@@ -171,6 +182,9 @@ class Whole(Blocks):
             self.factor_cost = self._factor_cost(size, 1) + 2 * size**2
             self.cost = self._gram_cost() + self.factor_cost
 
+    def _count_terms(self, sample: Sample) -> int:
+        return sample.n_links
+
     def build(self, point: Point) -> None:
         objective, n_outputs = self.objective, self.shape[1]
         super().build(point)
@@ -212,14 +226,6 @@ def class_pairs(n_classes: int) -> np.ndarray:
     return np.stack(np.triu_indices(n_classes, 1), axis=1).astype(np.int64, order="C")
 
 
-def pass_cost(objective: Objective, dtype: np.dtype) -> float:
-    data, (size, n_outputs) = objective.data, objective.shape
-    per_value = MULTIPLY_ADD * (2 * n_outputs + 6) * (5 if data.sparse else 1)
-    return 2 * data.latency + dtype.itemsize * (
-        data.n_rows * (data.per_row * per_value + MOVE * n_outputs) + 4 * MOVE * size * n_outputs
-    )
-
-
 def dominant_features(objective: Objective) -> np.ndarray:
     """Those that dwarf both the usual column and the penalty."""
     least = 1e5 * objective.penalty.strength / objective.mass
@@ -239,6 +245,9 @@ class Climb:
 
     def update(self, point: Point) -> None:
         allowance = max(self.spent, self.least_allowance)
+        for rung in self.rung, *self.above:
+            if isinstance(rung, Blocks):
+                rung.price(point.sample)
         if affordable := [i for i, rung in enumerate(self.above) if rung.cost <= allowance]:
             self.rung, self.above = self.above[affordable[-1]], self.above[affordable[-1] + 1 :]
         self.fresh = self.rung is not None and self.rung.cost <= allowance
@@ -259,7 +268,9 @@ class Climb:
 
     @property
     def next_cost(self) -> float:
-        return min((rung.cost for rung in self.above), default=math.inf)
+        """Of a better rung, or of bringing a stale one up to date."""
+        stale = [] if self.fresh or self.rung is None else [self.rung]
+        return min((rung.cost for rung in stale + self.above), default=math.inf)
 
 
 class Ladder:
@@ -276,11 +287,18 @@ class Ladder:
         rungs: list[Diagonal | Blocks] = [Whole(objective, dtype, exact=True)]
         if rungs[0].cost > SMALL:
             rungs = [Diagonal(objective, dtype, self.pass_cost / 2), *self._matrices(None)]
+        self.product_cost = self.pass_cost
         self.main = Climb(rungs, self.pass_cost)
         self.dominant: Climb | None = None
         near = any(type(rung) is Whole and rung.cost < 30 * self.pass_cost for rung in rungs)
         if not near and len(features := dominant_features(objective)):
             self.dominant = Climb(self._matrices(features), self.pass_cost)
+
+    def in_float64(self) -> "Ladder":
+        ladder = Ladder(self.objective, FLOAT64, self.allowance)
+        if isinstance(self.main.rung, Blocks):  # which then need not be earned again
+            ladder.main.spent = 2 * self.main.rung.cost
+        return ladder
 
     def _matrices(self, features: Features) -> list[Blocks]:
         objective, dtype = self.objective, self.dtype
@@ -290,6 +308,12 @@ class Ladder:
         return [rung for rung in rungs if rung.memory <= budget]
 
     def update(self, point: Point) -> None:
+        cost = self.pass_cost
+        if point.sample is not None:
+            cost = point.sample.n_cells * cell_cost(self.objective, self.dtype)
+        if cost < self.product_cost:  # what a better rung would save has fallen too
+            self.main.spent *= cost / self.product_cost
+        self.product_cost = cost
         self.main.update(point)
         if isinstance(self.main.rung, Whole):
             self.dominant = None
@@ -319,10 +343,10 @@ class Ladder:
     def patience(self) -> int:
         """The products to allow one solve before it is better to stop and climb."""
         cost = min(self.allowance, *(climb.next_cost for climb in self.climbs))
-        return int(min(1000, 10 + max(cost, 0) / self.pass_cost))
+        return int(min(1000, 10 + max(cost, 0) / self.product_cost))
 
     def charge(self) -> None:
         """For one product with the Hessian."""
-        self.allowance -= self.pass_cost
+        self.allowance -= self.product_cost
         for climb in self.climbs:
-            climb.spent += self.pass_cost
+            climb.spent += self.product_cost

@@ -13,6 +13,7 @@ from .._data.curvature_cache import cache_row_bytes
 from .._data.dense import EPSILON, norm
 from .._data.layout import count_outputs
 from .._data.shard import Data, Shard
+from .head_start import head_start
 from .l1.working_set import minimise_l1
 from .newton import Iterate, Iterates, best_effort, minimise
 from .objective import Design, Objective
@@ -57,7 +58,7 @@ class Problem:
         # Rows of about unit weight keep the float32 curvature in range. A power of 2 is exact.
         mass = float(masses.sum())
         self.scale = 2.0 ** round(math.log2(data.n_rows / mass))
-        self.mass = self.scale * mass
+        self.mass, self.masses = self.scale * mass, masses
         shares = masses if fit_intercept else np.ones(len(masses))
         self.log_shares = np.log(shares / shares.sum())
         self.featureless_loss = -self.scale * float((masses * self.log_shares).sum())
@@ -120,7 +121,9 @@ class Problem:
         """The model as the user gets it, and what is proven of that."""
         model, gap = self.to_model(best.theta), best.gap
         if relative(gap, best.value) > tol:
-            gap = min(gap, best_effort(objective, best.theta, tol))
+            best = best_effort(objective, best.theta, tol)
+            gap = min(gap, best.gap)
+            values[-1] = best.value / self.scale  # no longer rough
         solved = relative(gap, best.value) <= tol
         # Rounding the intercept moves every logit. The loss curves by at most mass / 2, and
         # close to the point, by at most a few times its own value.
@@ -152,6 +155,8 @@ class Problem:
             point = objective.evaluate(self.to_theta(model, objective.sums_to_zero))
             if point.value <= self.featureless_loss:
                 return point
+        if objective.penalty.strength and not objective.penalty.has_corner:
+            return head_start(objective, self._origin(), self.masses, self.featureless_loss)
         return objective.evaluate(self._origin(), FIRST_DAMPING)
 
     def _in_users_terms(self, found: Separation) -> Separation:

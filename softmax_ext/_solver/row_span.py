@@ -11,10 +11,11 @@ import numpy as np
 from .._arrays.rows import rows_of
 from .._data.dense import EPSILON, norm, product, row_norms
 from .._data.shard import Shard
+from .costs import MULTIPLY_ADD
 from .newton import Iterate, Iterates, minimise
 from .objective import FIRST_LOOK, Objective
 from .point import Point
-from .preconditioners import MULTIPLY_ADD, dominant_features
+from .preconditioners import dominant_features
 
 BATCH = 32  # rows to orthogonalise against all earlier ones at once
 

@@ -13,10 +13,14 @@ from .point import Point
 from .preconditioners import Inverse, Ladder
 
 ROUNDING = 4e-15  # the objective's own relative error, where nothing cancels
+ROUGH_ROUNDING = 3e-7  # the same in float32
 
 # A badly misclassified row has slope but no curvature, and sends Newton's step far astray.
 # Until the optimum is near, the Hessian takes its probabilities part of the way to the targets.
 FIRST_DAMPING = 0.5
+
+# Shares of its first residual that CG may leave: at most, and with a sampled Hessian at least.
+LOOSEST, SAMPLING_ERROR = 0.15, 0.06
 
 #: From a residual, and its squared length by the preconditioner, to the gap that it would leave.
 Shortfall = Callable[[np.ndarray, float], float]
@@ -38,7 +42,7 @@ class Smooth(Protocol):
 
     basis: Basis
 
-    def evaluate(self, theta: np.ndarray, damping: float) -> Point: ...
+    def evaluate(self, theta: np.ndarray, damping: float, rough: bool) -> Point: ...
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray: ...
     def value_error(self, point: Point) -> float: ...
 
@@ -61,16 +65,20 @@ def conjugate_gradients(
     size = first_size = dot(residual, search)
     if ladder.exact and size > 100 * enough:
         return Step(np.negative(search, dtype=FLOAT64), -size, size / 2, False)
-    x, gain, complete = np.zeros_like(residual), 0.0, False
+    x, gain, shortest, complete = np.zeros_like(residual), 0.0, math.inf, False
     for _ in range(ladder.patience()):
         if size <= 2 * enough:
             complete = size <= 0 or shortfall(residual, size) <= enough
             if complete and (gain or size <= 0):
                 break
-        # Newton's error falls with the square of the gain, so solve to match.
-        wanted = min(0.05, 50 * gain / point.value) if accuracy is None else accuracy
-        if gain > 2 * enough and size <= wanted * first_size:
-            break
+        if gain > 2 * enough:
+            if accuracy is not None and size <= accuracy * first_size:
+                break
+            if accuracy is None and size <= _tolerable_share(point, gain) * first_size:
+                # The next direction is free, and its length much like the earlier ones'.
+                combine(1, x, -0.8 * shortest, search, x)
+                gain += 0.4 * shortest * size
+                break
         product = objective.hessian_times(point, search)
         ladder.charge()
         curvature = dot(search, product)
@@ -78,6 +86,7 @@ def conjugate_gradients(
             break
         length = size / curvature
         gain += length * size / 2
+        shortest = min(shortest, length)
         combine(1, x, -length, search, x)
         combine(1, residual, -length, product, residual)
         smoothed = inverse(residual)
@@ -87,18 +96,33 @@ def conjugate_gradients(
     return Step(x, dot(point.gradient, x), gain, complete)
 
 
-def line_search(objective: Smooth, start: Point, step: Step, longest: float) -> Point | None:
-    """A point along the step that is lower by enough and where the slope has eased, if any."""
+def _tolerable_share(point: Point, gain: float) -> float:
+    """Of the first residual. Newton's own error falls with the square of the gain."""
+    share = min(LOOSEST, 60 * gain / point.value)
+    return share if point.sample is None else max(share, SAMPLING_ERROR)
+
+
+def damping_for(progress: float) -> float:
+    """For a point that this share of the objective has just been gained to reach."""
+    return min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 3e-3 else 0.0
+
+
+def line_search(
+    objective: Smooth, start: Point, step: Step, longest: float, rough: bool = False
+) -> Point | None:
+    """A point along the step that is lower by enough and where the slope has eased, if any.
+
+    If `rough`, it is evaluated in float32.
+    """
     if not step.slope < 0:
         return None
-    progress = step.gain / start.value
-    wanted = min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 3e-3 else 0.0
-    noise, move = ROUNDING * start.value, objective.basis.as_move(step.direction)
-    best, length = None, 1.0
+    wanted = damping_for(step.gain / start.value)
+    noise = (ROUGH_ROUNDING if rough or start.at.rough else ROUNDING) * start.value
+    best, length, move = None, 1.0, objective.basis.as_move(step.direction)
     low, high = (0.0, start.value, step.slope), None  # (length, value, slope) around the minimum
     for _ in range(40):
         damping = wanted if start.at.damping or length < 1 else 0.0  # none while steps hold good
-        point = objective.evaluate(combine(1, start.theta, length, move), damping)
+        point = objective.evaluate(combine(1, start.theta, length, move), damping, rough)
         slope = dot(point.gradient, step.direction)
         rise = point.value - min(start.value + 1e-4 * length * step.slope, low[1])
         if noise < rise < 1e-5 * start.value and slope < -0.5 * step.slope:

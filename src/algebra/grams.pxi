@@ -3,7 +3,7 @@
 # A pair (k, m) of classes names a row's weight: its mass times p[k] p[m]; or for m = k,
 # p[k] (1 - p[k]).
 #
-# Needs: common, rows, products, cache.
+# Needs: common, rows, products, cache, statistics.
 
 cdef enum:
     GRAM_ROWS = 128  # in one product: enough to repay loading and storing the matrix
@@ -17,7 +17,7 @@ cdef struct Grams:
     CRows x
     float* cache
     const double* weights  # used if there is no cache; NULL for ones
-    const real* norms
+    const real* norms  # NULL for ones
     Py_ssize_t n_classes, n_parts, size
     const int64_t* pairs
     double n_samples
@@ -80,14 +80,13 @@ cdef void gram_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
     for row from first <= row < stop by LANES:
         weight = only(first_lanes(min(stop - row, <Py_ssize_t>LANES)), pair_weight(g, row, k, m))
         store(weights + row - first, weight)
-        if g.norms != NULL:
-            total = total + weight * load_part(g.norms + row, stop - row, 0)
+        total = total + weight * norms_at(g.norms, row, stop)
     rate = splat(<real>min(g.n_samples / g.n_parts / sum_lanes(total), 1e35))
     for row from first <= row < stop by LANES:
         weight = load(weights + row - first)
         taken = less(splat(0), weight)
-        if g.norms != NULL:
-            chance = smaller(weight * load_part(g.norms + row, stop - row, 0) * rate, splat(1))
+        if g.n_samples < g.x.n_rows:
+            chance = smaller(weight * norms_at(g.norms, row, stop) * rate, splat(1))
             credit = credit + chance
             taken = less(splat(1), credit)
             credit = credit - only(taken, splat(1))
@@ -145,8 +144,7 @@ def grams(
 ):
     """The upper triangles of the pairs' Gram matrices: (pairs, features + 1, features + 1).
 
-    With the rows' norms, about that share of the rows stands for all of them; without, every row
-    is used.
+    About that share of the rows stands for all, drawn by their weights and any norms.
     """
     cdef list owner = []
     cdef Grams g

@@ -174,6 +174,10 @@ cdef void norm_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:
         store_part(s.out + first, sum_each(sums) + splat(1), n)
 
 
+cdef inline vec norms_at(const real* norms, Py_ssize_t row, Py_ssize_t stop) noexcept nogil:
+    return splat(1) if norms == NULL else load_part(norms + row, stop - row, 0)
+
+
 def row_norms(Rows rows not None, centre, scale, cnp.ndarray out):
     """out[i] = 1 + the squared length of (X[i] - centre) * scale; sparse rows are not centred."""
     cdef list owner = []

@@ -81,3 +81,11 @@ cdef class Totals(Descriptor):
 
 cdef class ColumnSums(Descriptor):
     cdef readonly object total, squares, low, high
+
+
+cdef class Cells(Descriptor):
+    # Some of the (row, class) probabilities, row by row as in CSR, with each row's likeliest first.
+    cdef readonly object rows, starts  # intp
+    cdef readonly object classes  # int32
+    cdef readonly object weights  # float32: the row's mass * the probability * the boost
+    cdef readonly object boosts  # float32: how many cells this one stands for

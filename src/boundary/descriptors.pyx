@@ -80,3 +80,8 @@ cdef class Totals(Descriptor):
 @dataclass(eq=False)
 cdef class ColumnSums(Descriptor):
     pass
+
+
+@dataclass(eq=False)
+cdef class Cells(Descriptor):
+    pass

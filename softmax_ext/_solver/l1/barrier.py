@@ -57,8 +57,8 @@ class Barrier:
         gradient = point.gradient + self.basis.as_gradient(slopes)
         return Point(point.theta, point.at, value, point.loss, gradient, point.variances, point)
 
-    def evaluate(self, theta: np.ndarray, damping: float) -> Point:
-        return self.soften(self.objective.evaluate(theta, damping))
+    def evaluate(self, theta: np.ndarray, damping: float, rough: bool) -> Point:
+        return self.soften(self.objective.evaluate(theta, damping, rough))
 
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray:
         move = self.basis.as_move(direction)

@@ -15,9 +15,10 @@ import numpy as np
 from ..._compiled import FLOAT64
 from ..._data.dense import EPSILON, dot, norm
 from ..basis import AS_GIVEN
+from ..costs import pass_cost
 from ..objective import Objective
 from ..point import Point
-from ..preconditioners import Whole, pass_cost
+from ..preconditioners import Whole
 from ..rounding import Sizes
 from ..steps import Shortfall
 from .cancelling import Block, Corner, Correction, Dual, forgiven
@@ -113,7 +114,7 @@ class Certificate:
             length = distance * objective.rounding.longest_spring(point, springs)
             largest = distance * springs.max() if objective.penalty.has_corner else 0
             cost = objective.penalty.cost(residual[:-1], length, largest, point.value)
-            return self.caution * (size + cost)
+            return self.caution * (size + cost) / point.boost
 
         return guess
 
@@ -128,16 +129,16 @@ class Certificate:
 
         Unless `forgiving`, no slope is let pass for being within its own rounding error.
         """
-        if point.at.damping:
+        if not point.at.provable:
             return NO_PROOF
-        dual = Dual(point, None, corner, point.gradient, 0.0, 0.0)
+        exact = point._replace(sample=None)  # any cells may move, but corrections need them all
+        dual = Dual(exact, None, corner, point.gradient, 0.0, 0.0)
         if step is not None:
-            change, reach = self.objective.response(point, step)
+            change, distance, reach = self.objective.move(point, step)
             if not reach < MOST_REACH:
                 return NO_PROOF
-            distance = math.sqrt(max(dot(step, change), 0))
             change += point.gradient
-            dual = Dual(point, step, corner, change, distance, reach)
+            dual = Dual(exact, step, corner, change, distance, reach)
         best, sizes, too_narrow = NO_PROOF, self.sizes(point), False
         for correction in self._corrections(dual, sizes, forgiving):
             if correction is not None and dual.reach + correction.reach < MOST_REACH:

@@ -1,0 +1,85 @@
+"""A Hessian from a few of the cells, or (row, class) pairs, each boosted to stand for many."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from .._arrays.rows import Rows
+from .._compiled import FLOAT32, algebra
+from .._compiled.descriptors import Cells
+from .layout import count_outputs
+
+
+class Chances(NamedTuple):
+    """How to draw cells: see src/algebra/drawing.pxi."""
+
+    rates: ndarray  # for each class: a cell's chance, for a unit of its curvature
+    floor: float  # on a chance, and so the inverse of the largest boost
+    most: float  # cells for each row, past which there is no sample
+    seed: int
+
+
+class Move(NamedTuple):
+    """Of the probabilities, to first order along a step."""
+
+    slopes: ndarray  # what it adds to the loss's gradient
+    distance: float  # in the norm of the true Hessian
+    reach: float  # the largest share that it takes of a probability
+
+
+class Sample:
+    """The rows in use, and any norms, are those of the cells."""
+
+    def __init__(self, rows: Rows, cells: Cells, n_classes: int, norms: ndarray | None) -> None:
+        self.rows, self.cells, self.n_classes, self.norms = rows, cells, n_classes, norms
+        self.n_rows, self.n_cells = rows.n_rows, len(cells.classes)
+
+    def move(self, direction: ndarray) -> Move:
+        """Only the cells move, each by its boost. The slopes are the Hessian's product."""
+        out = np.empty_like(direction)
+        square, reach = algebra[out.dtype].cell_curvature(
+            self.rows, self.cells, self.n_classes, direction=direction, out=out
+        )
+        return Move(out, math.sqrt(square), reach)
+
+    def centroid_sums(self, dtype: np.dtype) -> ndarray:
+        out = np.empty((self.rows.n_features + 1, count_outputs(self.n_classes)), dtype)
+        algebra[dtype].cell_curvature(
+            self.rows, self.cells, self.n_classes, direction=None, out=out
+        )
+        return out
+
+    def grams(self, pairs: ndarray, n_samples: float, dtype: np.dtype) -> ndarray:
+        cache = algebra[FLOAT32].cache_of_cells(self.cells, self.n_classes)
+        share = n_samples / self.n_rows
+        return algebra[dtype].grams(self.rows, cache, pairs, norms=self.norms, row_share=share)
+
+    @cached_property
+    def n_links(self) -> int:
+        """Pairs of cells that share a row."""
+        counts = np.diff(self.cells.starts)
+        return int((counts * (counts - 1)).sum()) // 2
+
+    @cached_property
+    def usual_boost(self) -> float:
+        """About how much further, squared, the cells move than all of the probabilities would."""
+        curvatures = self.cells.weights.copy()
+        curvatures[self.cells.starts[:-1]] = 0  # the likeliest only makes up the others' change
+        return max(float((curvatures * self.cells.boosts).sum() / (curvatures.sum() + 1e-37)), 1)
+
+
+def joined(parts: list[Cells]) -> Cells:
+    """The cells of several runs of rows."""
+    if len(parts) == 1:
+        return parts[0]
+    counts = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])
+    return Cells(
+        rows=np.concatenate([part.rows for part in parts]),
+        starts=counts.cumsum(),
+        classes=np.concatenate([part.classes for part in parts]),
+        weights=np.concatenate([part.weights for part in parts]),
+        boosts=np.concatenate([part.boosts for part in parts]),
+    )

@@ -1,0 +1,66 @@
+"""Where a smooth search begins. On tall data, its first steps are taken on a few of the rows."""
+
+import numpy as np
+
+from .._compiled import FLOAT64
+from .._data.shard import Shard
+from .costs import SMALL, pass_cost
+from .newton import minimise
+from .objective import Objective
+from .point import Point
+from .steps import FIRST_DAMPING, damping_for
+
+FEWEST, ENOUGH = 3, 16  # rows for each coefficient
+LEAST_SHARE, MOST_SHARE = 1 / 16, 1 / 6  # at which six steps cost as much as one on all rows
+RARE = 0.25  # of the mean class's mass. A class with less is drawn as if it had this.
+SEED = 0x5EED_F00D  # unlikely to be the one that made the user's own data
+
+
+def head_start(
+    objective: Objective, origin: np.ndarray, masses: np.ndarray, ceiling: float
+) -> Point:
+    """The origin, whose value is the ceiling, or a lower point. `masses` are the classes'."""
+    data = objective.data
+    curvature = objective.scale * masses.max() / 4
+    rough = objective.may_be_rough(objective.step_precision(curvature, FIRST_DAMPING))
+    share = min(max(ENOUGH * origin.size / data.n_rows, LEAST_SHARE), MOST_SHARE)
+    tall = share * data.n_rows >= FEWEST * origin.size and pass_cost(objective, FLOAT64) > SMALL
+    # A few rows say little about those with outliers, which then cost more steps than they save.
+    if tall and isinstance(data, Shard) and not objective.has_stiff_features:
+        design = objective.design._replace(data=_few_rows(data, share, masses))
+        few = Objective(design, objective.penalty)
+        # Each coefficient fits half a unit of the few rows' noise, and loses as much on the rest.
+        noise = origin.size / 2 * few.mass / few.data.n_rows
+        theta, value = _descend(few, head_start(few, origin, masses, ceiling), noise)
+        point = objective.evaluate(theta, damping_for(noise / value), rough)
+        if point.value <= ceiling:
+            return point
+    return objective.evaluate(origin, FIRST_DAMPING, rough)
+
+
+def _descend(few: Objective, start: Point, noise: float) -> tuple[np.ndarray, float]:
+    """Until a step gains little but noise, or learns the rows by heart."""
+    theta, value = start.theta, start.value
+    for iterate in minimise(few, start, noise / value / 100):
+        if iterate.value < 2 * noise:
+            break
+        theta, value, fall = iterate.theta, iterate.value, value - iterate.value
+        if fall < 2 * noise:
+            break
+    return theta, value
+
+
+def _few_rows(shard: Shard, share: float, masses: np.ndarray) -> Shard:
+    """About this share of the rows, drawn by their weight, and weighted to stand for all."""
+    labels, given = shard.in_use(shard.targets.labels), shard.targets.sample_weight
+    chances = np.broadcast_to(share, shard.n_rows)
+    if shard.row_weights is not None:
+        chances = shard.weights_in_use * (share * shard.n_rows / masses.sum())
+    if labels is not None and masses.min() < RARE * masses.mean():
+        chances = chances * np.maximum(RARE * masses.mean() / masses.clip(1e-300), 1)[labels]
+    [drawn] = (np.random.default_rng(SEED).random(shard.n_rows, np.float32) < chances).nonzero()
+    stored = drawn if shard.rows.chosen is None else shard.rows.chosen[drawn]
+    weights = np.zeros(shard.rows.n_stored)
+    weights[stored] = (1 if given is None else given[stored]) / chances[drawn].clip(max=1)
+    rows = shard.rows._replace(chosen=stored, by_column=None)
+    return Shard(rows, shard.targets._replace(sample_weight=weights), shard.n_classes, shard.budget)

@@ -1,0 +1,117 @@
+"""Sampled Hessians, rough evaluations and head starts change a fit's time, and not its proof."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import blobs, objective
+from scipy.special import softmax, xlogy
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+
+import softmax_ext as sx
+from softmax_ext._arrays.rows import rows_of
+from softmax_ext._compiled.descriptors import Targets
+from softmax_ext._data.curvature_cache import Position
+from softmax_ext._data.layout import by_class, count_outputs
+from softmax_ext._data.sample import Chances
+from softmax_ext._data.shard import Shard
+
+
+def shard_at_a_point(n_classes, n_features, budget=np.inf, hold=np.asarray):
+    X, y = blobs(3001, n_features, n_classes)
+    rng = np.random.default_rng(1)
+    weights = rng.integers(3, size=len(y)).astype(float)
+    targets = Targets(y.astype(np.int64), sample_weight=weights)
+    theta = rng.standard_normal((n_features + 1, count_outputs(n_classes))) / n_features**0.5
+    X1 = np.c_[X, np.ones(len(X))]
+    shard = Shard(rows_of(hold(X)), targets, n_classes, budget)
+    return shard, Position(theta, 1.0), X1, weights, softmax(X1 @ by_class(theta), axis=1)
+
+
+@pytest.mark.every_tier
+@pytest.mark.parametrize(("n_classes", "n_features"), [(2, 3), (2, 48), (3, 15), (37, 50)])
+@pytest.mark.parametrize("budget", [np.inf, 0])
+@pytest.mark.parametrize("hold", [np.asarray, np.asfortranarray, scipy.sparse.csr_array])
+def test_a_samples_move_is_a_dual_point_within_its_bounds(n_classes, n_features, budget, hold):
+    shard, at, X1, weights, p = shard_at_a_point(n_classes, n_features, budget, hold)
+    sample = shard.sample(at, Chances(np.full(n_classes, 0.5), 0.05, n_classes, 1), None)
+    assert 0 < sample.n_cells < p.size / 2 and sample.cells.boosts.max() <= 20.001
+    step = np.random.default_rng(2).standard_normal(at.theta.shape)
+    step *= 0.5 / sample.move(step).reach
+    move = sample.move(step)
+
+    cells = np.repeat(sample.cells.rows, np.diff(sample.cells.starts)), sample.cells.classes
+    boosted, u = np.zeros_like(p), X1 @ by_class(step)
+    boosted[cells] = p[cells] * sample.cells.boosts
+    mean = (boosted * u).sum(axis=1) / boosted.sum(axis=1).clip(1e-300)
+    q = p + boosted * (u - mean[:, None])
+    slopes = X1.T @ (weights[:, None] * (q - p))[:, -step.shape[1] :]
+    assert_allclose(move.slopes, slopes, atol=1e-6 * abs(slopes).max())
+    assert_allclose(sample.move(step.astype("f4")).slopes, slopes, atol=1e-4 * abs(slopes).max())
+    assert_allclose(move.reach, (1 - q / p).max(), rtol=1e-5)
+    assert_allclose(move.distance**2, weights @ ((q - p) ** 2 / p).sum(axis=1), rtol=1e-5)
+    assert weights @ xlogy(q, q / p).sum(axis=1) <= (1 + move.reach) / 2 * move.distance**2
+
+
+@pytest.mark.parametrize("n_classes", [2, 12])
+def test_samples_average_to_the_hessian(n_classes):
+    shard, at, *_ = shard_at_a_point(n_classes, 6)
+    step = np.random.default_rng(2).standard_normal(at.theta.shape)
+    chances = [Chances(np.full(n_classes, 1.0), 0.01, n_classes, seed) for seed in range(40)]
+    mean = np.mean([shard.sample(at, c, None).move(step).slopes for c in chances], axis=0)
+    exact = shard.curvature(at, step).product
+    assert np.linalg.norm(mean - exact) < 0.1 * np.linalg.norm(exact)
+    assert shard.sample(at, chances[0]._replace(most=0.01), None) is None
+
+
+def tall_problem(kind, n_classes):
+    rng = np.random.default_rng(3)
+    X, y = blobs(40_000, 24, n_classes, spread=0.3)
+    weights = None
+    if kind == "sorted":
+        X, y = X[y.argsort()], np.sort(y)
+    elif kind == "rare":
+        y = np.where((y == 0) & (rng.random(len(y)) > 0.002), 1, y)
+    elif kind == "flags":
+        X[:, :8] = rng.random((len(y), 8)) < 2e-4
+    elif kind == "outliers":
+        X[:, :4] = rng.standard_cauchy((len(y), 4))
+    elif kind == "weights":
+        weights = rng.lognormal(0, 2, len(y)) * rng.integers(2, size=len(y))
+    elif kind == "separable":
+        X[:, :n_classes] += 8 * np.eye(n_classes)[y]
+    return X, y, weights
+
+
+@pytest.mark.parametrize("kind", ["sorted", "rare", "flags", "outliers", "weights", "separable"])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_tall_fits_are_within_their_gap(kind, n_classes):
+    X, y, weights = tall_problem(kind, n_classes)
+    model = sx.SoftmaxRegression().fit(X, y, weights)
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-12, warm_start=True)
+    peer.coef_, peer.intercept_ = model.coef_.copy(), model.intercept_.copy()
+    best = sx.SoftmaxRegression()
+    best.coef_, best.intercept_ = peer.fit(X, y, weights).coef_, peer.intercept_
+    excess = objective(model, X, y, weights) / objective(best, X, y, weights) - 1
+    assert excess <= model.gap_ <= 1e-6
+
+
+def test_a_fit_from_samples_has_the_same_bits_on_any_threads():
+    X, y = blobs(6000, 100, 60, spread=0.4)
+    with threadpool_limits(1, "openmp"):
+        alone = sx.SoftmaxRegression().fit(X, y)
+    with threadpool_limits(3, "openmp"):
+        assert_array_equal(sx.SoftmaxRegression().fit(X, y).coef_, alone.coef_)
+    with sklearn.config_context(working_memory=2):
+        cramped = sx.SoftmaxRegression().fit(X, y)
+    assert objective(cramped, X, y) == pytest.approx(objective(alone, X, y), rel=1e-6)
+
+
+def test_a_fit_that_stops_at_a_rough_point_reports_its_true_objective():
+    X, y = blobs(3000, 100, 10, spread=0.2)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model = sx.SoftmaxRegression(max_iter=2).fit(X, y)
+    assert model.history_["objective"][-1] == pytest.approx(objective(model, X, y), rel=1e-13)

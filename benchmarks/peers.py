@@ -150,10 +150,12 @@ def for_problem(problem: Problem) -> dict[str, Peer]:
     """The installed peers that can solve it, likeliest winners first."""
     binary, peers = problem.n_classes == 2, {}
     if problem.l1_ratio and not binary:
-        if optional("adelie"):
-            peers |= {f"adelie, path of {n}": partial(adelie, n) for n in (5, 20)}
+        if optional("cyanure") and not problem.sparse:
+            peers["cyanure qning-miso"] = partial(cyanure, "qning-miso")
         if has_glmnet():
             peers |= {f"glmnet, path of {n}": partial(glmnet, n) for n in (10, 40)}
+        if optional("adelie"):
+            peers |= {f"adelie, path of {n}": partial(adelie, n) for n in (5, 20)}
         if optional("cyanure"):
             peers |= {f"cyanure {s}": partial(cyanure, s) for s in ("qning-ista", "qning-miso")}
     if binary and optional("liblinear") and (problem.sparse or problem.l1_ratio):

@@ -6,6 +6,7 @@
 
 cdef enum:
     MAX_COLUMN_TASKS = 64
+    AHEAD = 6  # sparse columns, which lie where the processor could not guess
 
 
 cdef enum Sought:
@@ -56,12 +57,16 @@ def copy_columns(Rows rows not None):
 cdef class ColumnCurvature(Curvature):
     cdef Columns columns
     cdef const Py_ssize_t* lines  # each coefficient's column
+    cdef SparseColumn* sparse  # (blocks, coefficients)
     cdef float* cache
     cdef Py_ssize_t n_classes, n_tasks, stride
     cdef int most_threads
     cdef Sought sought
     cdef real* logits  # for each thread, (outputs, stride)
     cdef real* parts  # for each task, its rows' part of the result
+
+    cdef inline SparseColumn column(self, Py_ssize_t block, Py_ssize_t c) noexcept nogil:
+        return self.sparse[block * self.n + c]
 
     cdef void times_used(self, double* out) noexcept nogil:
         self.sum_parts(PRODUCT, out)
@@ -96,7 +101,6 @@ cdef class ColumnCurvature(Curvature):
 
     cdef void combine(self, Py_ssize_t block, real* logits) noexcept nogil:
         cdef Py_ssize_t k, p, start, stop
-        cdef SparseColumn column
         cdef real* out
         for k in range(self.n_outputs):
             start, stop = self.used_starts[k], self.used_starts[k + 1]
@@ -109,8 +113,8 @@ cdef class ColumnCurvature(Curvature):
             else:
                 memset(out, 0, self.columns.height * REAL_SIZE)
                 for p in range(start, stop):
-                    column = self.columns.sparse_column(block, self.lines[self.used[p]])
-                    add_sparse(column, self.factors[p], out)
+                    prefetch_sparse(self.column(block, self.used[min(p + AHEAD, stop - 1)]))
+                    add_sparse(self.column(block, self.used[p]), self.factors[p], out)
 
     cdef void weigh(self, Py_ssize_t block, real* logits) noexcept nogil:
         """Multiply each row's logits by its Hessian, or replace them with that one's diagonal."""
@@ -148,7 +152,6 @@ cdef class ColumnCurvature(Curvature):
         self, Py_ssize_t block, const real* logits, real* out, bint squared
     ) noexcept nogil:
         cdef Py_ssize_t k, c, start, stop
-        cdef SparseColumn column
         cdef const real* weights
         for k in range(self.n_outputs):
             start, stop, weights = self.starts[k], self.starts[k + 1], logits + k * self.stride
@@ -159,8 +162,7 @@ cdef class ColumnCurvature(Curvature):
                 )
             else:
                 for c in range(start, stop):
-                    column = self.columns.sparse_column(block, self.lines[c])
-                    out[c] += sparse_dot(column, weights, squared)
+                    out[c] += sparse_dot(self.column(block, c), weights, squared)
 
 
 cdef void column_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
@@ -179,10 +181,12 @@ def from_columns(Columns x not None, cnp.ndarray cache, cnp.ndarray lines, cnp.n
     if x.dense != NULL:
         h.cost += x.n_rows * h.n * (READ_COST if h.n_outputs == 1 else 4 * MULTIPLY_ADD_COST)
     else:
+        h.sparse = <SparseColumn*>allocate(h.owner, x.n_blocks * h.n * sizeof(SparseColumn))
         for block in range(x.n_blocks):
             for c in range(h.n):
+                h.sparse[block * h.n + c] = x.sparse_column(block, h.lines[c])
                 if h.lines[c] < x.n_features:
-                    h.cost += ROW_COST + x.sparse_column(block, h.lines[c]).n * SCATTER_COST
+                    h.cost += ROW_COST + h.column(block, c).n * SCATTER_COST
     h.n_tasks = 1
     while 2 * h.n_tasks <= min(<double>x.n_blocks, MAX_COLUMN_TASKS, h.cost / WORTH_SHARING):
         h.n_tasks *= 2

@@ -7,6 +7,13 @@ cdef struct SparseColumn:
     Py_ssize_t n
 
 
+cdef inline void prefetch_sparse(SparseColumn x) noexcept nogil:
+    cdef int i
+    for i in range(3):
+        prefetch_near(<size_t>x.values + i * CACHE_LINE)
+        prefetch_near(<size_t>x.places + i * CACHE_LINE)
+
+
 cdef inline void add_sparse(SparseColumn x, real factor, real* out) noexcept nogil:
     cdef Py_ssize_t p, i
     if x.places == NULL:

@@ -111,11 +111,11 @@ def test_too_little_memory_for_a_copy(shape):
     assert optimality_violation(model, X, y) < 1e-3
 
 
-@pytest.mark.parametrize("shape", ["tall"])
+@pytest.mark.parametrize("shape", ["tall", "wide"])
 def test_a_warm_start_saves_steps(shape, no_barrier):
     X, y = DATA[shape](4)
-    cold = sx.SoftmaxRegression(0.12, l1_ratio=1).fit(X, y)
-    warm = sx.SoftmaxRegression(0.1, l1_ratio=1, warm_start=True).fit(X, y)
-    assert warm.set_params(C=0.12).fit(X, y).n_iter_ < cold.n_iter_
+    cold = sx.SoftmaxRegression(1.1, l1_ratio=1).fit(X, y)
+    warm = sx.SoftmaxRegression(1, l1_ratio=1, warm_start=True).fit(X, y)
+    assert warm.set_params(C=1.1).fit(X, y).n_iter_ < cold.n_iter_
     assert_array_equal(warm.coef_ == 0, cold.coef_ == 0)
     assert warm.fit(X, y).n_iter_ == 1

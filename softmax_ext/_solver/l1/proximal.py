@@ -20,7 +20,11 @@ from ..steps import FIRST_DAMPING, ROUNDING
 from .hessians import Chosen, Hessians
 from .optimum import LEVEL, Widen, settle
 
-FIRST_COEFFICIENTS = 200  # that may leave 0 in a step, besides as many as are in use
+FIRST_COEFFICIENTS = 200  # times √outputs may leave 0 in a step, besides as many as are in use
+NEAR = 1e-5  # the share of the value that a step gains once the quadratic model holds good
+# Times the last step's progress, the share of each feature's usual curvature that is added to its
+# own. A rare column that a sample has missed would have none. 0.003 to 0.1 do as well.
+CAUTION = 0.01
 # Signs of columns that are better left to the barrier. Ordinary fits need under half of each.
 MOST_STEPS, MOST_PRODUCTS = 50, 2000
 PATIENCE = 3  # steps at the optimum that do not halve the steepest slope
@@ -34,25 +38,26 @@ def plain_certificate(objective: Objective, tol: float) -> Certificate:
     return certificate
 
 
-class _Face:
-    """The coefficients that a step may move, as flat arrays."""
+class _Moving:
+    """The coefficients that a step may move, as flat arrays, for an L1 term of this weight."""
 
-    def __init__(self, objective: Objective, point: Point) -> None:
-        penalty, self.chosen = objective.penalty, _choose(objective, point)
-        self.where = self.chosen.lines, self.chosen.outputs
-        self.coef, self.slopes = point.theta[self.where], point.gradient[self.where]
-        penalised = self.chosen.lines < objective.shape[0] - 1
-        self.lassos, self.ridges = penalty.lasso * penalised, penalty.ridge * penalised
-        steepest = np.where(penalised, penalty.steepest(self.coef, self.slopes), self.slopes)
+    def __init__(self, objective: Objective, point: Point, weight: float) -> None:
+        self.chosen = lines, outputs, _ = _choose(objective, point, weight)
+        self.entries = lines * objective.shape[1] + outputs
+        self.coef, self.slopes = point.theta.take(self.entries), point.gradient.take(self.entries)
+        self.penalised = lines < objective.shape[0] - 1
+        self.lassos = weight * self.penalised
+        # One that is at 0 was chosen because its slope is the stronger.
+        signs = np.sign(np.where(self.coef, self.coef, -self.slopes))
         #: The steepest slope of the whole objective, as a share of the L1 term's.
-        self.violation = float(np.abs(steepest).max(initial=0)) / penalty.lasso
+        self.violation = float(np.abs(self.slopes + self.lassos * signs).max(initial=0)) / weight
 
 
-def _choose(objective: Objective, point: Point) -> Chosen:
+def _choose(objective: Objective, point: Point, weight: float) -> Chosen:
     n_outputs, pulls, used = objective.shape[1], np.abs(point.gradient), point.theta != 0
     used[-1] = objective.fit_intercept
     pulls[used] = math.inf
-    [entries] = (pulls.ravel() > objective.penalty.lasso).nonzero()
+    [entries] = (pulls.ravel() > weight).nonzero()
     room = 2 * np.count_nonzero(used) + int(FIRST_COEFFICIENTS * n_outputs**0.5)
     if len(entries) > room:
         pulls = pulls.take(entries)
@@ -65,90 +70,100 @@ def _choose(objective: Objective, point: Point) -> Chosen:
 
 
 class ProximalNewton:
-    """Minimises over all of an objective's features, or gives up and leaves its best point."""
+    """Minimises over all of an objective's features, or gives up and leaves its best point.
+
+    A slope that passes the L1 term's by some share costs the proof that share of the whole value,
+    but one that falls short costs only that share of the penalty. So the steps aim short, by a
+    `margin`, which also leaves room for rounding errors.
+    """
 
     def __init__(self, objective: Objective, point: Point, tol: float) -> None:
         self.objective, self.point, self.tol = objective, point, tol
         self.certificate = plain_certificate(objective, tol)
         self.progress = 1.0  # the share of the value that the last step gained
+        self.margin = 0.0
+        self.variance = np.append(objective.variance, 0)
 
     def run(self, rough: bool, widen: Widen) -> Generator[Iterate, None, Proof | None]:
         """If `rough`, it ends early, with no proof. Iterates are given to `widen`."""
         objective, tol, hessians = self.objective, self.tol, None
-        if objective.basis is not AS_GIVEN:
-            return None
         violations, n_idle = list[float](), 0
-        while len(violations) < MOST_STEPS:
-            face = _Face(objective, self.point)
-            if (
-                rough
-                and violations
-                and (self.progress < tol or face.violation < violations[0] / 10)
-            ):
+        while objective.basis is AS_GIVEN and len(violations) < MOST_STEPS:
+            if self.progress > NEAR:
+                penalty_share = max(1 - self.point.loss / self.point.value, ROUNDING)
+                self.margin = min(LEVEL, tol / penalty_share) / 3
+            moving = _Moving(objective, self.point, objective.penalty.lasso * (1 - self.margin))
+            violation = moving.violation
+            if rough and violations and (self.progress < tol or violation < violations[0] / 10):
                 return NO_PROOF
-            # Without a ridge, the gap is about the violation itself.
-            surplus = face.violation / (LEVEL if objective.penalty.ridge else min(LEVEL, 2 * tol))
-            if surplus < 1:
+            bearable = math.inf if objective.penalty.ridge else tol + self.margin
+            if (surplus := violation / min(0.6 * LEVEL, bearable)) < 1:
                 proof = self._prove(settled=bool(violations))
-                surplus = relative(proof.gap, self.point.value) / tol
-                if surplus <= 1:
+                if (surplus := relative(proof.gap, self.point.value) / tol) <= 1:
                     return proof
             hessians = hessians or Hessians(objective)
             if violations:
                 yield Iterate(widen(self.point.theta), self.point.value)
-                if self.progress < 1e-5 and face.violation > 0.15 * violations[-1]:
+                if self.progress < NEAR and violation > 0.15 * violations[-1]:
                     hessians.improve()
             if self.progress < tol:
-                n_idle += face.violation > min(violations, default=math.inf) / 2
+                n_idle += violation > min(violations, default=math.inf) / 2
                 if n_idle > PATIENCE or self._is_past_proof():
-                    return None
-            violations.append(face.violation)
-            if not self._step(hessians, face, surplus):
-                return None
+                    break
+            violations.append(violation)
+            if not self._step(hessians, moving, surplus):
+                break
         return None
 
     def _prove(self, settled: bool) -> Proof:
-        if self.point.at.damping or not settled:
-            theta = settle(self.objective.penalty, self.point.theta.copy())
+        point = self.point
+        theta = point.theta if settled else settle(self.objective.penalty, point.theta.copy())
+        if point.at.damping or not (settled or np.array_equal(theta, point.theta)):
             self.point = self.objective.evaluate(theta)
         return self.certificate.prove(self.point)
 
     def _is_past_proof(self) -> bool:
         """Whether the slopes' rounding errors alone would cost more than tol."""
-        value, errors = self.point.value, self.certificate.sizes(self.point).errors
-        return self.objective.penalty.cost(errors[:-1], 0, 0, value) > self.tol * value
+        penalty, value = self.objective.penalty, self.point.value
+        errors = self.certificate.sizes(self.point).errors[:-1] - self.margin * penalty.lasso / 2
+        return penalty.cost(np.maximum(errors, 0), 0, 0, value) > self.tol * value
 
-    def _step(self, hessians: Hessians, face: _Face, surplus: float) -> bool:
+    def _step(self, hessians: Hessians, moving: _Moving, surplus: float) -> bool:
         """`surplus` is the factor by which the slopes must still fall. False if it fails."""
-        if (hessian := hessians.at(self.point, face.chosen, self.progress)) is None:
+        if (hessian := hessians.at(self.point, moving.chosen, self.progress)) is None:
             return False
+        usual = self.variance[moving.chosen.lines] * self.point.variances[moving.chosen.outputs]
+        ridges = self.objective.penalty.ridge * moving.penalised
+        ridges += CAUTION * min(self.progress, 1) * usual
         # Newton's error falls with the square of the step, so solve to match.
-        accuracy = max(min(0.1, math.sqrt(self.progress)), min(0.1 / surplus, 0.3), 1e-3)
+        accuracy = max(min(0.1, 3 * math.sqrt(self.progress)), min(0.1 / surplus, 0.3), 1e-3)
         end, solved, cost = lasso[hessians.dtype].minimise(
-            hessian, face.coef, face.slopes, lassos=face.lassos, ridges=face.ridges,
-            has_intercept=self.objective.fit_intercept, accuracy=accuracy,
-            most_products=MOST_PRODUCTS,
+            hessian, moving.coef, moving.slopes, lassos=moving.lassos, ridges=ridges,
+            has_intercept=self.objective.fit_intercept, most_products=MOST_PRODUCTS,
+            accuracy=accuracy if hessians.columns else accuracy / 10,  # a matrix's are cheap
         )  # fmt: skip
         hessians.charge(cost)
-        length = self._search(face, end)
+        length = self._search(moving, end)
         if length < 1:
             hessians.improve()
         return length > 0 and (solved or hessians.columns is not None)
 
-    def _search(self, face: _Face, end: np.ndarray) -> float:
+    def _search(self, moving: _Moving, end: np.ndarray) -> float:
         """Move towards the end for as far as lowers the value. Returns that share, or 0."""
-        objective, start, move = self.objective, self.point, end - face.coef
-        slope = dot(face.slopes, move) + dot(face.lassos, np.abs(end) - np.abs(face.coef))
+        objective, start, move = self.objective, self.point, end - moving.coef
+        growth = dot(moving.lassos, np.abs(end) - np.abs(moving.coef))
+        slope = dot(moving.slopes, move) + growth
         if not 0 < abs(slope) < math.inf:
             return 0
         progress, length = abs(slope) / 2 / start.value, 1.0
         wanted = min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 3e-3 else 0.0
+        allowed = 1e-4 * slope + growth * self.margin / (1 - self.margin)  # values have no margin
         while length > 1e-3:
             theta = start.theta.copy()
-            theta[face.where] = end + (length - 1) * move
+            theta.put(moving.entries, end + (length - 1) * move)
             damping = wanted if start.at.damping or length < 1 else 0.0
             point = objective.evaluate(settle(objective.penalty, theta), damping)
-            if point.value - start.value <= 1e-4 * length * slope + 10 * ROUNDING * start.value:
+            if point.value - start.value <= length * allowed + 10 * ROUNDING * start.value:
                 self.point, self.progress = point, progress
                 return length
             length /= 2

@@ -74,16 +74,16 @@ def _working_set(
 ) -> tuple[np.ndarray | None, bool]:
     """The features to solve for, or None for all; and whether more are likely to follow."""
     data = objective.data
-    if data.n_features < FIRST_FEATURES / 10:
+    if data.n_features < FIRST_FEATURES / 2:
         return None, False
     kept[objective.basis.features] = True  # whose slopes are not each a feature's own
     n_kept, n_wanted = np.count_nonzero(kept), np.count_nonzero((excess > 0) & ~kept)
     room = 2 * n_kept + FIRST_FEATURES * (5 if data.sparse else 1)
-    size, crowded = n_kept + min(2 * n_wanted + n_kept // 4 + 10, room), n_wanted > room / 2
+    size, crowded = n_kept + min(2 * n_wanted + room // 4, room), n_wanted > room / 2
     copy = 0 if data.sparse else size * data.n_rows * data.dtype.itemsize
     # Picking sparse columns costs several passes for one output, so it must be done only once.
     dear = crowded and data.sparse and objective.shape[1] == 1
-    if dear or size > data.n_features / 2 or copy > objective.budget / 4:
+    if dear or not n_kept + n_wanted or size > data.n_features / 2 or copy > objective.budget / 4:
         return None, False
     features = np.sort(np.argpartition(np.where(kept, -np.inf, -excess), size)[:size])
     return features, bool(crowded or 0 < n_kept < 5 * (n_wanted - 3))

@@ -11,7 +11,11 @@ import numpy as np
 from dask.base import get_scheduler
 from dask.delayed import Delayed
 
+from .._arrays.rows import Standard
+from .curvature_cache import Position
+from .sample import Chances, Sample
 from .shard import Args, Merge, Result, Shard, Task
+from .spread_sample import draw_spread
 
 FAN_IN = 16  # results added up in one place
 # Nanoseconds, on a local cluster. Tasks wait in the scheduler's batches of messages.
@@ -79,6 +83,10 @@ class DaskData:
             return None
         by_start = {start: result for answer in answers.values() for start, result in answer}
         return [by_start[s] for s in self.starts] if len(by_start) == len(self.starts) else None
+
+    def sample(self, at: Position, chances: Chances, standard: Standard | None) -> Sample | None:
+        # Without a cluster to hold them, the cells would be drawn again for every product.
+        return draw_spread(self, at, chances, standard) if self.client else None
 
     def map(self, task: Task[*Args, Shard], *args: *Args) -> "DaskData":
         return DaskData(self._calls(task, args), self.starts)

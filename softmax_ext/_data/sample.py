@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy import ndarray
@@ -29,8 +29,27 @@ class Move(NamedTuple):
     distance: float  # in the norm of the true Hessian
     reach: float  # the largest share that it takes of a probability
 
+    def merge(self, other: "Move") -> "Move":
+        distance = math.hypot(self.distance, other.distance)
+        return Move(self.slopes + other.slopes, distance, max(self.reach, other.reach))
 
-class Sample:
+
+class Sample(Protocol):
+    """Cells of one shard, or of many on other machines. `ShardSample` says what these mean."""
+
+    n_rows: int
+    n_cells: int
+
+    @property
+    def n_links(self) -> int: ...
+    @property
+    def usual_boost(self) -> float: ...
+    def move(self, direction: ndarray) -> Move: ...
+    def centroid_sums(self, dtype: np.dtype) -> ndarray: ...
+    def grams(self, pairs: ndarray, n_samples: float, dtype: np.dtype) -> ndarray: ...
+
+
+class ShardSample:
     """The rows in use, and any norms, are those of the cells."""
 
     def __init__(self, rows: Rows, cells: Cells, n_classes: int, norms: ndarray | None) -> None:

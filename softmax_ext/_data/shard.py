@@ -13,7 +13,7 @@ from .._compiled import FLOAT32, FLOAT64, INT64, algebra, linear
 from .._compiled.descriptors import Layer, Replaced, Targets, Totals
 from .curvature_cache import CurvatureCache, Position, cache_row_bytes, cached_part
 from .layout import as_layer
-from .sample import Chances, Sample, joined
+from .sample import Chances, Sample, ShardSample, joined
 
 Args = TypeVarTuple("Args")
 Result = TypeVar("Result")
@@ -50,6 +50,9 @@ class Data(Protocol):
 
     def map(self, task: Task[*Args, "Shard"], *args: *Args) -> Self:
         """The data that a task makes of every shard."""
+
+    def sample(self, at: Position, chances: Chances, standard: Standard | None) -> Sample | None:
+        """Cells to stand for the Hessian, unless there would be too many."""
 
 
 class Shard:
@@ -208,7 +211,9 @@ class Shard:
         assert cache is not None
         return cache
 
-    def sample(self, at: Position, chances: Chances, standard: Standard | None) -> Sample | None:
+    def sample(
+        self, at: Position, chances: Chances, standard: Standard | None
+    ) -> ShardSample | None:
         """Given `standard`, rows far out by it are likelier to be drawn."""
         norms, parts = self._row_norms(standard), []
         for block, rows, cache in self._cached_blocks(at):
@@ -221,7 +226,9 @@ class Shard:
             parts.append(cells._replace(rows=cells.rows + block.start) if block.start else cells)
         cells, chosen = joined(parts), self.rows.chosen
         rows = self.rows._replace(chosen=cells.rows if chosen is None else chosen[cells.rows])
-        return Sample(rows, cells, self.n_classes, None if norms is None else norms[cells.rows])
+        return ShardSample(
+            rows, cells, self.n_classes, None if norms is None else norms[cells.rows]
+        )
 
     def _row_norms(self, standard: Standard | None) -> ndarray | None:
         """About 1 for the usual row."""

@@ -29,6 +29,11 @@ def cell_cost(objective: Objective, dtype: np.dtype) -> float:
     return 7 + data.n_features * (reading + MOVE / 2 * dtype.itemsize)
 
 
+def sample_cost(objective: Objective, dtype: np.dtype, n_cells: int) -> float:
+    """Of one product with a sampled Hessian."""
+    return 2 * objective.data.latency + n_cells * cell_cost(objective, dtype)
+
+
 def fresh_pages(n_bytes: float) -> float:
     """An allocation over 32 MiB comes from the operating system, which has to clear it."""
     return 0.25 * n_bytes if n_bytes > 2**25 else 0

@@ -15,7 +15,7 @@ import numpy as np
 from .._compiled import FLOAT32, FLOAT64, algebra
 from .._data.sample import Sample
 from .basis import AS_GIVEN
-from .costs import MOVE, MULTIPLY_ADD, PICK, SMALL, cell_cost, fresh_pages, pass_cost
+from .costs import MOVE, MULTIPLY_ADD, PICK, SMALL, fresh_pages, pass_cost, sample_cost
 from .objective import Objective
 from .point import Point
 
@@ -310,7 +310,7 @@ class Ladder:
     def update(self, point: Point) -> None:
         cost = self.pass_cost
         if point.sample is not None:
-            cost = point.sample.n_cells * cell_cost(self.objective, self.dtype)
+            cost = sample_cost(self.objective, self.dtype, point.sample.n_cells)
         if cost < self.product_cost:  # what a better rung would save has fallen too
             self.main.spent *= cost / self.product_cost
         self.product_cost = cost

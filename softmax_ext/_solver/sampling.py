@@ -10,7 +10,6 @@ import numpy as np
 
 from .._compiled import FLOAT64
 from .._data.sample import Chances
-from .._data.shard import Shard
 from .costs import SMALL, cell_cost, pass_cost
 from .objective import Objective
 from .point import Point
@@ -27,8 +26,9 @@ CELL_BYTES = 64  # with the room for drawing it
 
 class Sampler:
     def __init__(self, objective: Objective, allowed: bool) -> None:
-        dense = isinstance(objective.data, Shard) and not objective.data.sparse
-        self.usable = allowed and dense and pass_cost(objective, FLOAT64) > SMALL
+        self.usable = (
+            allowed and not objective.data.sparse and pass_cost(objective, FLOAT64) > SMALL
+        )
         self.objective, self.growth, self.n_draws, self.last_gain = objective, 1.0, 0, math.inf
 
     def sampled(self, point: Point, dtype: np.dtype) -> Point:
@@ -40,7 +40,8 @@ class Sampler:
         variances = np.resize(point.variances, data.n_classes)
         curvatures = np.outer(variances, objective.variance)
         dimensions = 1 + (curvatures / (curvatures + objective.ridges)).sum(axis=1)
-        as_exact = pass_cost(objective, dtype) / cell_cost(objective, dtype)  # in cells
+        saved = pass_cost(objective, dtype) - 2 * data.latency  # a round is needed either way
+        as_exact = saved / cell_cost(objective, dtype)  # in cells
         most = min(WORTH * as_exact, objective.budget / CELL_BYTES)
         each = self.growth * max(USUAL, CHEAP * as_exact / dimensions.sum())
         # Where it is memory that is short, a smaller sample still beats the exact Hessian.
@@ -49,7 +50,7 @@ class Sampler:
             self.n_draws += 1
             rates, floor = each * dimensions / variances, FLOOR * each * dimensions.mean()
             chances = Chances(rates, min(floor / data.n_rows, 1), most / data.n_rows, self.n_draws)
-            if sample := data.gather(Shard.sample, point.at, chances, objective.standard):
+            if sample := data.sample(point.at, chances, objective.standard):
                 return point._replace(sample=sample)
             each /= 2
         return point

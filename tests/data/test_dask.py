@@ -14,6 +14,7 @@ from oracles import blobs, objective, word_counts
 from sklearn.metrics import accuracy_score, log_loss
 
 import softmax_ext as sx
+from softmax_ext._data.spread_sample import SpreadSample
 
 CHUNKS = ((200, 0, 7, 393), -1)
 
@@ -93,6 +94,23 @@ def test_a_worker_killed_in_mid_fit(client, data):
     model = sx.SoftmaxRegression().fit(da.from_array(X, CHUNKS), y, callback=kill_one)
     assert_same_optimum(model, X, y)
     assert set(client.run(os.getpid).values()) != before
+
+
+def test_sampled_hessians_stay_on_the_workers_and_can_be_drawn_again(client, monkeypatch):
+    X, y = blobs(40_000, 20, 3, spread=0.3)
+    lazy, move, moves = da.from_array(X, ((25_000, 1, 14_999), -1)), SpreadSample.move, []
+    monkeypatch.setattr(SpreadSample, "move", lambda *args: moves.append(1) or move(*args))
+    model = sx.SoftmaxRegression().fit(lazy, y)
+    assert moves
+    assert_same_optimum(model, X, y)
+
+    def forget():
+        from softmax_ext._data.spread_sample import _LAST_DRAWN
+
+        _LAST_DRAWN.clear()
+
+    monkeypatch.setattr(SpreadSample, "move", lambda *args: client.run(forget) and move(*args))
+    assert_array_equal(sx.SoftmaxRegression().fit(lazy, y).coef_, model.coef_)
 
 
 def test_other_shapes_of_dask_input(data):

@@ -153,7 +153,8 @@ class ProximalNewton:
         objective, start, move = self.objective, self.point, end - moving.coef
         growth = dot(moving.lassos, np.abs(end) - np.abs(moving.coef))
         slope = dot(moving.slopes, move) + growth
-        if not 0 < abs(slope) < math.inf:
+        # Only rounding can make it rise, unless the model's own search has diverged.
+        if slope == 0 or not -math.inf < slope < NEAR * start.value:
             return 0
         progress, length = abs(slope) / 2 / start.value, 1.0
         wanted = min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 3e-3 else 0.0

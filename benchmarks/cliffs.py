@@ -1,7 +1,7 @@
 """Looks for fits that cost far more than their neighbours: python benchmarks/cliffs.py [WORD...]
 
 Each line varies one thing. A figure is a fit's processor time on one thread, in passes. A pass is
-NumPy's time for one gradient on the same data, so a smooth line stays level or moves slowly.
+NumPy's time for one gradient in float64, so a smooth line stays level or moves slowly.
 """
 
 import environment  # noqa: F401
@@ -55,9 +55,12 @@ STARTS = {
     "table": TABLE,
     "two-class table": BINARY,
     "embeddings": EMBEDDINGS,
+    "weak embeddings": replace(EMBEDDINGS, C=1e4),
+    "wide table": replace(TABLE, rows=300, columns=1000),
     "text": TEXT,
     "two-class text": replace(TEXT, classes=2),
     "L1 table": replace(TABLE, l1_ratio=1),
+    "L1 embeddings": replace(EMBEDDINGS, rows=2000, classes=8, l1_ratio=1),
     "L1 text": replace(TEXT, classes=4, l1_ratio=1),
 }
 EVERYWHERE = {
@@ -79,8 +82,8 @@ def seconds_of(call: Callable[[], Any]) -> float:
 def measure(point: Point) -> tuple[float, str]:
     """Passes, and how to show them."""
     X, y = point.data()
-    plain = X if X.dtype == np.float32 else X.astype(np.float64)
-    coef = np.zeros((point.columns, point.classes), plain.dtype)
+    plain = replace(point, type="float64").data()[0] if point.type else X.astype(np.float64)
+    coef = np.zeros((point.columns, point.classes))
     one_pass = seconds_of(lambda: plain.T @ idioms.softmax(plain @ coef))
     model = sx.SoftmaxRegression(point.C, l1_ratio=point.l1_ratio)
 

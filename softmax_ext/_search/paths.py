@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +13,7 @@ from .._data.columns import class_masses
 from .._data.dense import combine, norm
 from .._data.layout import count_outputs
 from .._data.shard import Shard
-from .._solver import Problem, Solution
+from .._solver import Handover, Problem, Solution
 
 Solve = Callable[..., Solution]  # `Problem.solve`, with all but the problem, C and the start
 Shares = dict[float, float]  # the factor on each known C's model, in a guess at another's
@@ -70,6 +71,7 @@ class Paths:
     def __init__(
         self, data: Shard, trains: Sequence[ndarray], fit_intercept: bool, solve: Solve
     ) -> None:
+        solve = partial(solve, handover=Handover())
         self.whole = Path(data, fit_intercept, solve, True)
         # A fit takes half of the working memory. The folds may keep their copies in the rest.
         room = sklearn.get_config()["working_memory"] * 2**20 / 2

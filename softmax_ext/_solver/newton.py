@@ -12,7 +12,7 @@ from .._data.dense import combine
 from .costs import SMALL, pass_cost
 from .objective import Objective
 from .point import Point
-from .preconditioners import Ladder
+from .preconditioners import Handover, Ladder
 from .proof.certificate import NO_PROOF, Certificate, Proof, carried, relative
 from .sampling import Sampler
 from .steps import ROUGH_ROUNDING, ROUNDING, Step, conjugate_gradients, line_search
@@ -39,11 +39,12 @@ def minimise(
     tol: float,
     separable: Lookout | None = None,
     allowance: float = math.inf,
+    handover: Handover | None = None,
 ) -> Iterates:
     """Yield each new point, until one has a gap within tol or CG has cost the allowance."""
     # People quote unpenalised coefficients to many digits, which takes one more step.
     aim = tol if objective.penalty.strength else min(tol, 1e-10)
-    ladder = Ladder(objective, _precision(objective, point), allowance)
+    ladder = Ladder(objective, _precision(objective, point), allowance, handover)
     certificate, watch = Certificate(objective, tol), Stagnation()
     sampler = Sampler(objective, certificate.plain and not separable)
     while True:

@@ -8,7 +8,7 @@ as much as that would.
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ Inverse = Callable[[np.ndarray], np.ndarray]
 Features = np.ndarray | None  # None for all
 
 DOMINANT, MOST_DOMINANT = 1e4, 128  # times the median square; and how many such columns to take
+ALIKE = 2.2  # the factor within which another ridge's inverse is still of use; a round guess
 SAMPLES = 6  # rows drawn for each dimension of a block
 SAMPLING = 0.4  # of CG's cost, to spend on more rows; 0.3 to 0.6 do as well on narrow tables
 
@@ -234,6 +235,24 @@ def dominant_features(objective: Objective) -> np.ndarray:
     return objective.features_above(least, MOST_DOMINANT)
 
 
+class Foothold(NamedTuple):
+    """Where a climb stands, on a rung of matrices."""
+
+    form: tuple[object, ...]  # what another ladder must share to use it
+    ridge: float
+    n_above: int
+    n_samples: float
+    cost: float
+    spent: float
+    inverse: Inverse
+
+
+class Handover:
+    """Takes matrices from one fit to the next, for fits to nearly the same rows, such as folds."""
+
+    foothold: Foothold | None = None
+
+
 class Climb:
     """Rungs from the cheapest up, and what has been spent since one was last built."""
 
@@ -266,6 +285,21 @@ class Climb:
         self._inverse = self._inverse or self.rung.inverse(None)
         return self._inverse
 
+    def foothold(self, form: tuple[object, ...], ridge: float) -> Foothold | None:
+        rung, inverse = self.rung, self._inverse
+        if not isinstance(rung, Blocks) or inverse is None:
+            return None
+        return Foothold(
+            form, ridge, len(self.above), rung.n_samples, rung.cost, self.spent, inverse
+        )
+
+    def resume(self, foothold: Foothold) -> None:
+        """Start where another climb stood, with its inverse as a stale one of this climb's own."""
+        self.rung, *self.above = self.above[-1 - foothold.n_above :]
+        assert isinstance(self.rung, Blocks)
+        self.rung.n_samples, self.rung.cost = foothold.n_samples, foothold.cost
+        self.spent, self._inverse = foothold.spent, foothold.inverse
+
     @property
     def next_cost(self) -> float:
         """Of a better rung, or of bringing a stale one up to date."""
@@ -281,7 +315,13 @@ class Ladder:
     columns, or along one whose size is all in a few outliers, by any factor.
     """
 
-    def __init__(self, objective: Objective, dtype: np.dtype, allowance: float = math.inf) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        dtype: np.dtype,
+        allowance: float = math.inf,
+        handover: Handover | None = None,
+    ) -> None:
         self.allowance = allowance  # what CG may yet cost before the caller has a better way
         self.objective, self.dtype, self.pass_cost = objective, dtype, pass_cost(objective, dtype)
         rungs: list[Diagonal | Blocks] = [Whole(objective, dtype, exact=True)]
@@ -289,13 +329,24 @@ class Ladder:
             rungs = [Diagonal(objective, dtype, self.pass_cost / 2), *self._matrices(None)]
         self.product_cost = self.pass_cost
         self.main = Climb(rungs, self.pass_cost)
+        self.handover = handover if objective.basis is AS_GIVEN else None
+        self.form, left = (
+            (objective.shape, dtype, len(rungs)),
+            self.handover and self.handover.foothold,
+        )
+        if (
+            left
+            and left.form == self.form
+            and 1 / ALIKE < left.ridge / objective.penalty.ridge < ALIKE
+        ):
+            self.main.resume(left)
         self.dominant: Climb | None = None
         near = any(type(rung) is Whole and rung.cost < 30 * self.pass_cost for rung in rungs)
         if not near and len(features := dominant_features(objective)):
             self.dominant = Climb(self._matrices(features), self.pass_cost)
 
     def in_float64(self) -> "Ladder":
-        ladder = Ladder(self.objective, FLOAT64, self.allowance)
+        ladder = Ladder(self.objective, FLOAT64, self.allowance, self.handover)
         if isinstance(self.main.rung, Blocks):  # which then need not be earned again
             ladder.main.spent = 2 * self.main.rung.cost
         return ladder
@@ -314,6 +365,8 @@ class Ladder:
         if cost < self.product_cost:  # what a better rung would save has fallen too
             self.main.spent *= cost / self.product_cost
         self.product_cost = cost
+        if self.handover:
+            self.handover.foothold = None  # so that the old and the new are not both held
         self.main.update(point)
         if isinstance(self.main.rung, Whole):
             self.dominant = None
@@ -350,3 +403,5 @@ class Ladder:
         self.allowance -= self.product_cost
         for climb in self.climbs:
             climb.spent += self.product_cost
+        if self.handover:
+            self.handover.foothold = self.main.foothold(self.form, self.objective.penalty.ridge)

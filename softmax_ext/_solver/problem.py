@@ -19,6 +19,7 @@ from .newton import Iterate, Iterates, best_effort, minimise
 from .objective import Design, Objective
 from .penalty import Penalty
 from .point import Point
+from .preconditioners import Handover
 from .proof.certificate import relative
 from .row_span import minimise_l2
 from .separation.ridge_path import ridge_path
@@ -80,6 +81,7 @@ class Problem:
         max_iter: int,
         start: Model | None = None,
         observe: Callable[[Solution], bool] | None = None,
+        handover: Handover | None = None,
     ) -> Solution:
         """`observe` sees the start and every iterate, and ends the search by returning True."""
         objective = self.objective(self.scale * (1 - l1_ratio) / C, self.scale * l1_ratio / C)
@@ -88,7 +90,7 @@ class Problem:
         if objective.penalty.has_corner:
             iterates = minimise_l1(objective, point, tol)
         elif objective.penalty.strength:
-            iterates = minimise_l2(objective, point, tol)
+            iterates = minimise_l2(objective, point, tol, handover)
         else:
             iterates = self._minimise_loss(objective, point, tol, lookout)
 

@@ -15,12 +15,14 @@ from .costs import MULTIPLY_ADD
 from .newton import Iterate, Iterates, minimise
 from .objective import FIRST_LOOK, Objective
 from .point import Point
-from .preconditioners import dominant_features
+from .preconditioners import Handover, dominant_features
 
 BATCH = 32  # rows to orthogonalise against all earlier ones at once
 
 
-def minimise_l2(objective: Objective, point: Point, tol: float) -> Iterates:
+def minimise_l2(
+    objective: Objective, point: Point, tol: float, handover: Handover | None
+) -> Iterates:
     """`minimise`, moving to the rows' span once CG has cost as much as that would."""
     data = objective.design.data
     n_values = data.n_rows * data.n_features
@@ -39,7 +41,7 @@ def minimise_l2(objective: Objective, point: Point, tol: float) -> Iterates:
         point = objective.evaluate(theta)
         gap = max(point.value - floor, 0) + objective.value_error(point)
         yield Iterate(theta, point.value, gap)
-    yield from minimise(objective, point, tol)
+    yield from minimise(objective, point, tol, handover=handover)
 
 
 class RowSpan:

@@ -7,11 +7,19 @@ import pytest
 from numpy.testing import assert_allclose
 from oracles import blobs, word_counts
 from sklearn import metrics
+from sklearn.datasets import load_digits
 from sklearn.metrics import get_scorer, make_scorer
-from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, StratifiedKFold
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    ShuffleSplit,
+    StratifiedKFold,
+    cross_val_score,
+)
 from sklearn_names import logistic_regression
 
 import softmax_ext as sx
+from softmax_ext._solver.preconditioners import Climb
 
 
 @pytest.mark.parametrize("data", [blobs(200, 8, 2, spread=0.4), word_counts(200, 100, 3)])
@@ -40,6 +48,16 @@ def test_scores_match_scikit_learn_fold_by_fold(data, scoring, weighted):
     assert Cs[np.argmax(np.mean(expected, axis=0))] == model.C_
     assert_allclose(model.coef_path_, [fit(C, slice(None)).coef_ for C in Cs], atol=1e-4)
     assert_allclose(model.coef_, model.coef_path_[Cs.index(model.C_)])
+
+
+def test_folds_that_share_a_preconditioner_score_as_separate_fits(monkeypatch):
+    (X, y), resume, resumed = load_digits(return_X_y=True), Climb.resume, []
+    monkeypatch.setattr(Climb, "resume", lambda *args: resumed.append(resume(*args)))
+    model = sx.SoftmaxRegressionCV([0.1], cv=5, tol=1e-10).fit(X, y)
+    assert resumed
+    alone = sx.SoftmaxRegression(0.1, tol=1e-10)
+    expected = cross_val_score(alone, X, y, cv=5, scoring="neg_log_loss")
+    assert_allclose(model.scores_[:, 0], expected, rtol=1e-4)
 
 
 def test_a_count_of_Cs_and_ties():

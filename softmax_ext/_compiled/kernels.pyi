@@ -208,6 +208,7 @@ class Lasso(Protocol):
         *,
         lassos: ndarray,
         ridges: ndarray,
+        floors: ndarray,
         has_intercept: bool,
         accuracy: float,
         most_products: int,

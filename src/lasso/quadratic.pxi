@@ -32,7 +32,7 @@ cdef class Quadratic:
     cdef double free_size, held_size  # of `steepest`, squared, for coefficients off 0 and at 0
     cdef double curvature  # along the last step, or 0
 
-    cdef void centre(self, bint has_intercept) noexcept nogil:
+    cdef void centre(self, bint has_intercept, const double* floors) noexcept nogil:
         cdef const Py_ssize_t* starts = self.hessian.starts
         cdef double* sums = self.product
         cdef double* squares = self.cut_product
@@ -45,7 +45,7 @@ cdef class Quadratic:
                 if has_intercept and c < last and squares[last] > 0:
                     self.centres[c] = sums[c] / squares[last]
                 diagonal = max(squares[c] - self.centres[c] * sums[c], 10 * JITTER * squares[c])
-                self.ridges[c] += JITTER * diagonal
+                self.ridges[c] += max(JITTER * diagonal, floors[c] - diagonal - self.ridges[c])
                 self.inverse_diagonal[c] = 1 / max(diagonal + self.ridges[c], 1e-100)
         self.centre_slopes(self.slopes)
 
@@ -174,12 +174,14 @@ cdef double* own_copy(list owner, Py_ssize_t n, source=None) except NULL:
 
 def minimise(
     Curvature hessian not None, cnp.ndarray start, cnp.ndarray slopes, *, cnp.ndarray lassos,
-    cnp.ndarray ridges, bint has_intercept, double accuracy, Py_ssize_t most_products,
+    cnp.ndarray ridges, cnp.ndarray floors, bint has_intercept, double accuracy,
+    Py_ssize_t most_products,
 ):
     """The coefficients at which `accuracy` of the steepest slope is left; whether that was reached;
     and what it cost, in nanoseconds.
 
     All arrays are float64, with an entry for each coefficient. The slopes include the ridges'.
+    A diagonal entry that is below its floor is raised to that.
     """
     cdef list owner = []
     cdef Quadratic q = Quadratic()
@@ -192,8 +194,9 @@ def minimise(
     q.steepest, q.uncentred = own_copy(owner, n), own_copy(owner, n)
     q.search, q.product = own_copy(owner, n), own_copy(owner, n)
     q.cut, q.cut_product = own_copy(owner, n), own_copy(owner, n)
+    cdef const double* least = <double*>data_of(floors)
     with nogil:
-        q.centre(has_intercept)
+        q.centre(has_intercept, least)
     cdef double enough = accuracy * accuracy * q.measure()
     cdef bint going = enough > 0
     cdef Py_ssize_t stop

@@ -55,7 +55,7 @@ def test_a_step_minimises_the_quadratic_model(n_classes, form, has_intercept, dt
     start, penalised = theta[lines, outputs], 1.0 * (lines < n_features)
     slopes = matrix @ rng.standard_normal(len(start))
     end, solved, _ = lasso[np.dtype(dtype)].minimise(
-        hessian, start, slopes, lassos=3 * penalised, ridges=penalised / 2,
+        hessian, start, slopes, lassos=3 * penalised, ridges=penalised / 2, floors=0 * start,
         has_intercept=has_intercept, accuracy=1e-5, most_products=1000,
     )  # fmt: skip
     slopes = slopes + matrix @ (end - start) + penalised / 2 * (end - start)

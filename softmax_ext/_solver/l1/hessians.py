@@ -4,7 +4,7 @@ Costs are estimates from the shape, in nanoseconds on one core.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,10 +14,11 @@ from ..objective import Objective
 from ..point import Point
 from ..preconditioners import class_pairs, pass_cost
 
-# All were tuned on tables, embeddings and text, where half or twice as much does nearly as well.
+# Chosen on tables, embeddings and text.
 SMALL_PASS = 1e5  # a cost too small for float32 to save on
-MATRIX_PASSES = 4  # a matrix that costs no more than these is better than columns from the start
-EARLY = 1e-3  # the share of the value that a step must gain for a rough matrix to be enough
+CHEAP_MATRIX = 4  # passes over X, for one that is better than columns from the start
+DEAR_MATRIX = 50  # and for one that is worse than the barrier
+EARLY = 1e-3  # the share of the value that a step must gain for a small sample to be enough
 STALE = 1e-4  # and that steps may gain before a matrix is built again
 BLOCK_ROWS = 2048  # of sparse X, up to twice this: few enough for an output's logits to stay in L1
 
@@ -88,25 +89,36 @@ class ByMatrix:
         return lasso[self.dtype].from_matrix(self.upper, places, chosen.starts)
 
 
+def _precision(objective: Objective) -> np.dtype:
+    in_range = 1e-12 < objective.squares.max(initial=0) < 1e12
+    return FLOAT32 if in_range and pass_cost(objective, FLOAT64) > SMALL_PASS else FLOAT64
+
+
+def columns_fit(objective: Objective) -> bool:
+    """Whether X is in this process, with room for a copy that 32 bits can index."""
+    data = objective.data
+    copy = data.n_rows * (data.per_row + 1) * (_precision(objective).itemsize + 4 * data.sparse)
+    room = min(objective.budget / 2, 2**32 if data.sparse else math.inf)
+    return isinstance(data, Shard) and data.holds_cache and copy <= room
+
+
 class Hessians:
     """Uses columns, until one step's products have cost as much as the matrix would."""
 
     def __init__(self, objective: Objective) -> None:
-        data, a_pass = objective.data, pass_cost(objective, FLOAT64)
-        in_range = 1e-12 < objective.squares.max(initial=0) < 1e12
-        self.dtype = FLOAT32 if in_range and a_pass > SMALL_PASS else FLOAT64
+        self.dtype, passes = _precision(objective), math.inf
         self.matrix: ByMatrix | None = None
+        self.columns: ByColumns | None = None
         if math.prod(objective.shape) <= objective.largest_matrix:
             self.matrix = ByMatrix(objective, self.dtype)
-        self.columns: ByColumns | None = None
-        cheap = self.matrix is not None and self.matrix.cost < MATRIX_PASSES * a_pass
-        copy = data.n_rows * (data.per_row + 1) * (self.dtype.itemsize + 4 * data.sparse)
-        room = min(objective.budget / 2, 2**32 if data.sparse else math.inf)  # for 32-bit indices
-        if not cheap and isinstance(data, Shard) and data.holds_cache and copy <= room:
-            self.columns = ByColumns(data, self.dtype)
+            passes = self.matrix.cost / self.matrix.pass_cost
+        if passes > CHEAP_MATRIX and columns_fit(objective):
+            self.columns = ByColumns(cast(Shard, objective.data), self.dtype)
+        elif passes > DEAR_MATRIX:
+            self.matrix = None
 
     def at(self, point: Point, chosen: Chosen, progress: float) -> object | None:
-        """None if neither fits. `progress` is the share of the value that the last step gained."""
+        """None if neither can be had. `progress` is the share of the value last gained."""
         if self.columns is not None:
             return self.columns.at(point, chosen)
         return self.matrix and self.matrix.at(point, chosen, progress)

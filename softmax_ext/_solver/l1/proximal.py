@@ -16,15 +16,15 @@ from ..newton import Iterate
 from ..objective import Objective
 from ..point import Point
 from ..proof.certificate import INTERCEPT, NO_PROOF, Certificate, Proof, relative
-from ..steps import FIRST_DAMPING, ROUNDING
+from ..steps import ROUNDING, damping_for
 from .hessians import Chosen, Hessians
 from .optimum import LEVEL, Widen, settle
 
 FIRST_COEFFICIENTS = 200  # times √outputs may leave 0 in a step, besides as many as are in use
 NEAR = 1e-5  # the share of the value that a step gains once the quadratic model holds good
-# Times the last step's progress, the share of each feature's usual curvature that is added to its
-# own. A rare column that a sample has missed would have none. 0.003 to 0.1 do as well.
-CAUTION = 0.01
+# A column may have slope but no curvature, if a sample has missed its rows or they are far wrong.
+# It is given enough to keep it from moving a logit by more than this.
+STRIDE = 50
 # Signs of columns that are better left to the barrier. Ordinary fits need under half of each.
 MOST_STEPS, MOST_PRODUCTS = 50, 2000
 PATIENCE = 3  # steps at the optimum that do not halve the steepest slope
@@ -49,8 +49,9 @@ class _Moving:
         self.lassos = weight * self.penalised
         # One that is at 0 was chosen because its slope is the stronger.
         signs = np.sign(np.where(self.coef, self.coef, -self.slopes))
+        self.steepness = np.abs(self.slopes + self.lassos * signs)
         #: The steepest slope of the whole objective, as a share of the L1 term's.
-        self.violation = float(np.abs(self.slopes + self.lassos * signs).max(initial=0)) / weight
+        self.violation = float(self.steepness.max(initial=0)) / weight
 
 
 def _choose(objective: Objective, point: Point, weight: float) -> Chosen:
@@ -82,10 +83,11 @@ class ProximalNewton:
         self.certificate = plain_certificate(objective, tol)
         self.progress = 1.0  # the share of the value that the last step gained
         self.margin = 0.0
-        self.variance = np.append(objective.variance, 0)
+        extent = np.append(objective.columns.extent, 1)
+        self.strides = STRIDE / np.where(extent, extent, 1e30)
 
-    def run(self, rough: bool, widen: Widen) -> Generator[Iterate, None, Proof | None]:
-        """If `rough`, it ends early, with no proof. Iterates are given to `widen`."""
+    def run(self, provisional: bool, widen: Widen) -> Generator[Iterate, None, Proof | None]:
+        """If `provisional`, it ends early, with no proof. Iterates are given to `widen`."""
         objective, tol, hessians = self.objective, self.tol, None
         violations, n_idle = list[float](), 0
         while objective.basis is AS_GIVEN and len(violations) < MOST_STEPS:
@@ -94,7 +96,11 @@ class ProximalNewton:
                 self.margin = min(LEVEL, tol / penalty_share) / 3
             moving = _Moving(objective, self.point, objective.penalty.lasso * (1 - self.margin))
             violation = moving.violation
-            if rough and violations and (self.progress < tol or violation < violations[0] / 10):
+            if (
+                provisional
+                and violations
+                and (self.progress < tol or violation < violations[0] / 10)
+            ):
                 return NO_PROOF
             bearable = math.inf if objective.penalty.ridge else tol + self.margin
             if (surplus := violation / min(0.6 * LEVEL, bearable)) < 1:
@@ -108,7 +114,7 @@ class ProximalNewton:
                     hessians.improve()
             if self.progress < tol:
                 n_idle += violation > min(violations, default=math.inf) / 2
-                if n_idle > PATIENCE or self._is_past_proof():
+                if n_idle > PATIENCE or (violation < 1 and self._is_past_proof()):
                     break
             violations.append(violation)
             if not self._step(hessians, moving, surplus):
@@ -132,13 +138,12 @@ class ProximalNewton:
         """`surplus` is the factor by which the slopes must still fall. False if it fails."""
         if (hessian := hessians.at(self.point, moving.chosen, self.progress)) is None:
             return False
-        usual = self.variance[moving.chosen.lines] * self.point.variances[moving.chosen.outputs]
         ridges = self.objective.penalty.ridge * moving.penalised
-        ridges += CAUTION * min(self.progress, 1) * usual
+        floors = moving.steepness / (2 * np.abs(moving.coef) + self.strides[moving.chosen.lines])
         # Newton's error falls with the square of the step, so solve to match.
         accuracy = max(min(0.1, 3 * math.sqrt(self.progress)), min(0.1 / surplus, 0.3), 1e-3)
         end, solved, cost = lasso[hessians.dtype].minimise(
-            hessian, moving.coef, moving.slopes, lassos=moving.lassos, ridges=ridges,
+            hessian, moving.coef, moving.slopes, lassos=moving.lassos, ridges=ridges, floors=floors,
             has_intercept=self.objective.fit_intercept, most_products=MOST_PRODUCTS,
             accuracy=accuracy if hessians.columns else accuracy / 10,  # a matrix's are cheap
         )  # fmt: skip
@@ -157,12 +162,11 @@ class ProximalNewton:
         if slope == 0 or not -math.inf < slope < NEAR * start.value:
             return 0
         progress, length = abs(slope) / 2 / start.value, 1.0
-        wanted = min(FIRST_DAMPING, 0.5 * math.sqrt(progress)) if progress > 3e-3 else 0.0
         allowed = 1e-4 * slope + growth * self.margin / (1 - self.margin)  # values have no margin
         while length > 1e-3:
             theta = start.theta.copy()
             theta.put(moving.entries, end + (length - 1) * move)
-            damping = wanted if start.at.damping or length < 1 else 0.0
+            damping = damping_for(progress) if start.at.damping or length < 1 else 0.0
             point = objective.evaluate(settle(objective.penalty, theta), damping)
             if point.value - start.value <= length * allowed + 10 * ROUNDING * start.value:
                 self.point, self.progress = point, progress

@@ -55,19 +55,19 @@ class Sharpener:
         self.objective, self.point = objective, point
         self.ladder, self.certificate = Ladder(objective, FLOAT64), Certificate(objective, self.tol)
 
-    def run(self, rough: bool, widen: Widen) -> Search:
-        """If `rough`, it ends on a guess in place of a proof. Iterates are given to `widen`."""
+    def run(self, provisional: bool, widen: Widen) -> Search:
+        """If `provisional`, it ends on a guess, not a proof. Iterates are given to `widen`."""
         watch, n_polishes = Stagnation(), 0
         proven: tuple[Point, Proof] | None = None
         while True:
             step, gained, waiting = self._advance()
             waiting &= gained > 0
-            target = self.tol * self.point.value * (1 if rough else 0.3)
+            target = self.tol * self.point.value * (1 if provisional else 0.3)
             near = not waiting and max(self.per_width * self.width, step.gain) < target
             stuck = (near or gained <= 0) and watch.is_stuck(self.point.value, step)
             if near or stuck:
                 final = _with_zeros(self.objective, self.point, self.width)
-                if rough:
+                if provisional:
                     return final, NO_PROOF
                 n_polishes += proven is not None
                 if proven:

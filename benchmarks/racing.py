@@ -15,6 +15,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 LONG = 1.0  # seconds: a call that takes longer is timed once
+SLOW = 0.1  # one that takes longer is timed twice, in its only turn
 FAR_BEHIND = 2  # a peer this many times slower than another gets no second turn
 
 left_out: set[str] = set()
@@ -73,13 +74,13 @@ def time_turn(
             return first
         del result
         times, batch, deadline = [], 1, clock() + budget
-        while len(times) < (3 if first < 0.1 else 1) or clock() < deadline:
+        while len(times) < (3 if first < budget else 1) or clock() < deadline:
             start = clock()
             for _ in range(batch):
                 entrant.call()
             times.append((clock() - start) / batch)
             batch = math.ceil(2e-4 / times[-1])
-    return statistics.median(times)
+    return min(first, *times) if first > SLOW else statistics.median(times)
 
 
 def take_turns(
@@ -88,7 +89,7 @@ def take_turns(
     shown: dict[str, Entrant],
     error_of: Callable[[Any], float],
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """Each entrant's better turn of two, and its error. Those only `shown` get one, unchecked."""
+    """Each entrant's best turn, and its error. Those only `shown` get one, unchecked."""
     seconds: dict[str, float] = {}
     errors: dict[str, float] = {}
 
@@ -101,7 +102,7 @@ def take_turns(
     fastest = min((seconds[name] for name in peers), default=0)
     close = {name: peers[name] for name in peers if seconds[name] < FAR_BEHIND * fastest}
     for name, entrant in {"ours": ours, **close}.items():
-        if seconds[name] < LONG:
+        if seconds[name] < SLOW:
             settle()
             seconds[name] = min(seconds[name], time_turn(entrant))
     return seconds, errors

@@ -5,6 +5,7 @@ from functools import partial
 import datasets
 import numpy as np
 from hindsight import GAP
+from peers import ENOUGH, LARGEST_HESSIAN
 from problems import Model, Problem
 from racing import Entrant, cases
 from sklearn.linear_model import LogisticRegressionCV
@@ -33,17 +34,24 @@ def their_fold_models(search):
 
 
 def scikit_learn(solver, X, y, tol, n_threads):
-    options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "max_iter": 10**6}
+    options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "max_iter": ENOUGH}
     if LogisticRegressionCV().get_params().get("use_legacy_attributes") == "warn":  # 1.8 and 1.9
         options["use_legacy_attributes"] = False
-    search = LogisticRegressionCV(Cs=GRID, cv=5, solver=solver, tol=tol, **options)
+    search = LogisticRegressionCV(Cs=GRID, cv=5, solver=solver, tol=tol, random_state=0, **options)
     return Entrant(partial(search.fit, X, y), answer=their_fold_models)
 
 
 @cases(
     "data",
     quick=["iris", "wine", "2000x12x4"],
-    full=["breast_cancer", "20000x50x2", "digits, 5 classes", "embeddings 3000x64x5, float64"],
+    full=[
+        "breast_cancer",
+        "20000x50x2",
+        "digits, 5 classes",
+        "embeddings 3000x64x5, float64",
+        "10000x30x6",
+        "text 2000x3000x4",
+    ],
 )
 def test_grid(race_with_hindsight, data):
     X, y = datasets.load(data)
@@ -61,7 +69,8 @@ def test_grid(race_with_hindsight, data):
     assert worst_gap(models) <= GAP
     search = sx.SoftmaxRegressionCV(GRID, cv=5)
     ours = Entrant(partial(search.fit, X, y), answer=lambda _: models)
-    solvers = ["newton-cholesky", "newton-cg", "lbfgs"]
+    solvers = ["newton-cholesky"] * int(X.shape[1] * y.max() < LARGEST_HESSIAN)
+    solvers += ["newton-cg", "lbfgs", "sag"]
     peers = {solver: partial(scikit_learn, solver, X, y) for solver in solvers}
     race_with_hindsight("grid", data, ours, peers, worst_gap)
 

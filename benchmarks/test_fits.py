@@ -109,6 +109,7 @@ def race_a_peer_that_stops_short(race, name, case, problem, rivals, error_of):
     quick=["embeddings 2000x128x10"],
     full=[
         "embeddings 8000x384x40",
+        "embeddings 10000x256x20",
         "clinc150_minilm, 39 classes, float32",
         "clinc150",
         "20news, 6 classes",

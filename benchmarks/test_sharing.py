@@ -96,14 +96,16 @@ def test_dask(race, data):
 
 @cases("job", quick=[], full=list(cores.JOBS))
 def test_many_cores(tabulate, job):
-    bound = cores.bound(cores.JOBS[job](), CORES)
-    speed_up = bound.one_thread / bound.critical_path
-    missed = job.startswith("fit") and bound.one_thread > 1 and speed_up < CORES_TARGET
+    call = cores.JOBS[job]()
+    (alone, _), (cut_up, critical_path) = (cores.rehearse(call, n) for n in (1, CORES))
+    work = min(alone, cut_up)
+    speed_up = work / critical_path
+    missed = job.startswith("fit") and work > 1 and speed_up < CORES_TARGET
     tabulate(
         "many cores",
         {
             "Job": job,
-            "One thread": duration(bound.one_thread),
+            "One thread": duration(work),
             f"At most, on {CORES} cores": times(speed_up),
         },
         missed and f"{job}: at most {times(speed_up)} on {CORES} cores, of {CORES_TARGET} wanted.",

@@ -129,6 +129,6 @@ async def _on_held_chunks(
 
 
 def _add(a: Any, b: Any) -> Any:
-    if isinstance(a, tuple):
-        return tuple(map(_add, a, b))
-    return None if a is None or b is None else a + b
+    if a is None or b is None:
+        return None
+    return tuple(map(_add, a, b)) if isinstance(a, tuple) else a + b

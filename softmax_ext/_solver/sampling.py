@@ -26,9 +26,9 @@ CELL_BYTES = 64  # with the room for drawing it
 
 class Sampler:
     def __init__(self, objective: Objective, allowed: bool) -> None:
-        self.usable = (
-            allowed and not objective.data.sparse and pass_cost(objective, FLOAT64) > SMALL
-        )
+        # A draw takes a round of its own, which a small pass on a cluster would not repay.
+        large = pass_cost(objective, FLOAT64) > max(SMALL, 4 * objective.data.latency)
+        self.usable = allowed and large and not objective.data.sparse
         self.objective, self.growth, self.n_draws, self.last_gain = objective, 1.0, 0, math.inf
 
     def sampled(self, point: Point, dtype: np.dtype) -> Point:

@@ -14,7 +14,11 @@ from oracles import blobs, objective, word_counts
 from sklearn.metrics import accuracy_score, log_loss
 
 import softmax_ext as sx
+from softmax_ext._data import distributed
+from softmax_ext._data.curvature_cache import Position
+from softmax_ext._data.sample import Chances
 from softmax_ext._data.spread_sample import SpreadSample
+from softmax_ext._estimators.dask_inputs import distributed_training_set
 
 CHUNKS = ((200, 0, 7, 393), -1)
 
@@ -97,6 +101,7 @@ def test_a_worker_killed_in_mid_fit(client, data):
 
 
 def test_sampled_hessians_stay_on_the_workers_and_can_be_drawn_again(client, monkeypatch):
+    monkeypatch.setattr(distributed, "DIRECT_ROUND", 3e4)  # or so few rows would not be sampled
     X, y = blobs(40_000, 20, 3, spread=0.3)
     lazy, move, moves = da.from_array(X, ((25_000, 1, 14_999), -1)), SpreadSample.move, []
     monkeypatch.setattr(SpreadSample, "move", lambda *args: moves.append(1) or move(*args))
@@ -111,6 +116,15 @@ def test_sampled_hessians_stay_on_the_workers_and_can_be_drawn_again(client, mon
 
     monkeypatch.setattr(SpreadSample, "move", lambda *args: client.run(forget) and move(*args))
     assert_array_equal(sx.SoftmaxRegression().fit(lazy, y).coef_, model.coef_)
+
+
+def test_there_is_no_sample_if_any_chunk_would_have_too_many_cells(client):
+    X, y = blobs(200, 2, 3)
+    weights = np.where(np.arange(200) // 50 == 2, 1.0, 1e-9)
+    data, _ = distributed_training_set(da.from_array(X, (50, -1)), y, weights)
+    at, chances = Position(np.zeros((3, 3)), 1.0), Chances(np.full(3, 2.0), 1e-6, 0.5, 1)
+    assert data.sample(at, chances, None) is None
+    assert 20 < data.sample(at, chances._replace(most=10), None).n_rows <= 50
 
 
 def test_other_shapes_of_dask_input(data):

@@ -6,7 +6,7 @@
 
 cdef enum:
     MAX_COLUMN_TASKS = 64
-    AHEAD = 6  # sparse columns, which lie where the processor could not guess
+    AHEAD = 6  # sparse columns to prefetch, since they lie where the processor could not guess
 
 
 cdef enum Sought:
@@ -57,7 +57,6 @@ def copy_columns(Rows rows not None):
 cdef class ColumnCurvature(Curvature):
     cdef Columns columns
     cdef const Py_ssize_t* lines  # each coefficient's column
-    cdef SparseColumn* sparse  # (blocks, coefficients)
     cdef float* cache
     cdef Py_ssize_t n_classes, n_tasks, stride
     cdef int most_threads
@@ -66,7 +65,7 @@ cdef class ColumnCurvature(Curvature):
     cdef real* parts  # for each task, its rows' part of the result
 
     cdef inline SparseColumn column(self, Py_ssize_t block, Py_ssize_t c) noexcept nogil:
-        return self.sparse[block * self.n + c]
+        return self.columns.sparse_column(block, self.lines[c])
 
     cdef void times_used(self, double* out) noexcept nogil:
         self.sum_parts(PRODUCT, out)
@@ -181,10 +180,8 @@ def from_columns(Columns x not None, cnp.ndarray cache, cnp.ndarray lines, cnp.n
     if x.dense != NULL:
         h.cost += x.n_rows * h.n * (READ_COST if h.n_outputs == 1 else 4 * MULTIPLY_ADD_COST)
     else:
-        h.sparse = <SparseColumn*>allocate(h.owner, x.n_blocks * h.n * sizeof(SparseColumn))
         for block in range(x.n_blocks):
             for c in range(h.n):
-                h.sparse[block * h.n + c] = x.sparse_column(block, h.lines[c])
                 if h.lines[c] < x.n_features:
                     h.cost += ROW_COST + h.column(block, c).n * SCATTER_COST
     h.n_tasks = 1

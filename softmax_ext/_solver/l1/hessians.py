@@ -16,11 +16,12 @@ from ..preconditioners import class_pairs, pass_cost
 
 # Chosen on tables, embeddings and text.
 SMALL_PASS = 1e5  # a cost too small for float32 to save on
-CHEAP_MATRIX = 4  # passes over X, for one that is better than columns from the start
+CHEAP_MATRIX = 8  # passes over X, for one that is better than columns from the start
 DEAR_MATRIX = 50  # and for one that is worse than the barrier
 EARLY = 1e-3  # the share of the value that a step must gain for a small sample to be enough
-STALE = 1e-4  # and that steps may gain before a matrix is built again
+STALE = 1e-3  # and that steps may gain before a matrix is built again
 BLOCK_ROWS = 2048  # of sparse X, up to twice this: few enough for an output's logits to stay in L1
+MOST_BLOCKS = 32  # for the threads; more would cut rare columns into runs of one value
 
 
 class Chosen(NamedTuple):
@@ -39,7 +40,7 @@ class ByColumns:
         if rows.sparse:
             # Every block has a start for every column, so it should have as many values.
             least = max(BLOCK_ROWS, shard.n_features / (shard.per_row + 1))
-            n_blocks = 2 ** int(math.log2(max(shard.n_rows / least, 1)))
+            n_blocks = min(2 ** int(math.log2(max(shard.n_rows / least, 1))), MOST_BLOCKS)
             rows = rows.in_runs(16 * math.ceil(shard.n_rows / n_blocks / 16), dtype)
         self.columns = self.kernels.copy_columns(rows)
 

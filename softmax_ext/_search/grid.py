@@ -8,6 +8,7 @@ The constants were set on 280 problems, most of them generated, against grids of
 """
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -61,6 +62,7 @@ class AutoGrid:
         return next((place for choose in choices if (place := choose()) is not None), None)
 
     def _next_up(self) -> int | None:
+        """A place above all those tried, unless the score has turned or levelled off."""
         place, (first, *_, before, top) = max(self.tried), self.tried.values()
         fitted = top.solution.objectives[-1] <= PERFECT**2 * self.origin.loss
         if place >= LAST_PLACE or fitted or top.loss <= PERFECT * first.loss:
@@ -78,6 +80,7 @@ class AutoGrid:
             return place + LONGEST if held or self._left_to_gain() > SLIGHT else None
         if held:
             return onward if gain > SLIGHT / 3 else None
+        # A plateau ends the search only if all that is left could not make up for the lag.
         behind = top.loss / min(trial.loss for trial in self.trials) - 1
         return onward if gain > 3 * SLIGHT or self._left_to_gain() > behind + SLIGHT else None
 
@@ -144,23 +147,12 @@ class AutoGrid:
     def _next_between(self) -> int | None:
         """The place with the best hope of beating the best score, if any has enough."""
         places, heights = self._curve()
-        triples = [slice(i, i + 3) for i in range(len(places) - 2)]
-        bends = [
-            (_bend(places[t], heights[t]), (places[t][2] - places[t][0]) ** -1.5) for t in triples
-        ]
         best_hope, best_place = max(heights) + ENOUGH, None
         for i, (low, high) in enumerate(pairwise(places)):
             if (width := high - low) < 2:
                 continue
-            near, ends = bends[max(i - 1, 0) : i + 1], heights[i : i + 2]
-            bend = sum(bend * weight for bend, weight in near) / sum(weight for _, weight in near)
-            bend = max(bend * (1 + WARY * width / DECADE), 1e-300)
-            peak = min(max(_peak((low, high), ends, bend), low), high)
-            hope = ends[0] + (peak - low) * ((ends[1] - ends[0]) / width + bend * (high - peak))
-            hope += bend * (ASTRAY * width) ** 2 + max(self.wander * math.sqrt(width) - SLIGHT, 0)
-            if width > DECADE and max(ends) >= max(heights[max(i - 1, 0) : i + 3]):
-                # Beside a summit, points so far apart can hide a peak that no parabola shows.
-                hope = max(hope, max(ends) + abs(ends[1] - ends[0]) / 2)
+            hope, peak = _hope_between(places, heights, i)
+            hope += max(self.wander * math.sqrt(width) - SLIGHT, 0)
             if hope > best_hope:
                 margin = math.ceil(width / 5)  # a place beside an old one would show little
                 best_hope, best_place = hope, min(max(round(peak), low + margin), high - margin)
@@ -173,6 +165,24 @@ class AutoGrid:
             return places, [_height(-score) for score in scores]
         unit = abs(max(scores)) or 1.0
         return places, [score / unit for score in scores]
+
+
+def _hope_between(places: list[int], heights: list[float], i: int) -> tuple[float, float]:
+    """How high a smooth curve may rise between points i and i + 1, and where."""
+    (low, high), ends, width = places[i : i + 2], heights[i : i + 2], places[i + 1] - places[i]
+    # The point on each side shows a bend, and the nearer of them counts for more.
+    triples = [slice(j, j + 3) for j in (i - 1, i) if 0 <= j < len(places) - 2]
+    weights = [(places[t][2] - places[t][0]) ** -1.5 for t in triples]
+    bends = (_bend(places[t], heights[t]) for t in triples)
+    bend = sum(map(operator.mul, bends, weights)) / sum(weights)
+    bend = max(bend * (1 + WARY * width / DECADE), 1e-300)
+    peak = min(max(_peak((low, high), ends, bend), low), high)
+    hope = ends[0] + (peak - low) * ((ends[1] - ends[0]) / width + bend * (high - peak))
+    hope += bend * (ASTRAY * width) ** 2
+    if width > DECADE and max(ends) >= max(heights[max(i - 1, 0) : i + 3]):
+        # Beside a summit, points so far apart can hide a peak that no parabola shows.
+        hope = max(hope, max(ends) + abs(ends[1] - ends[0]) / 2)
+    return hope, peak
 
 
 def _height(loss: float) -> float:

@@ -75,18 +75,31 @@ cdef inline Py_ssize_t _transpose_narrow(
     return n_rows
 
 
+cdef inline real* _next_line(const real* line, Py_ssize_t stride) noexcept nogil:
+    """GCC would work out every line's address before the loops, which outlasts a small matrix."""
+    return <real*>keep_scalar(<Py_ssize_t>(line + stride))
+
+
 cdef inline void _transpose_square(
     const real* source, Py_ssize_t source_stride, Py_ssize_t n_rows, Py_ssize_t n_columns,
     real* out, Py_ssize_t stride,
 ) noexcept nogil:
     cdef vec v[LANES]
-    cdef int i
+    cdef vec dealt[LANES]
+    cdef int i, stage, half = LANES // 2
     for i in range(LANES):
-        v[i] = load_part(source + i * source_stride, n_columns, 0) if i < n_rows else splat(0)
-    _riffle(v, LANES, True)
+        v[i] = load_part(source, n_columns, 0) if i < n_rows else splat(0)
+        source = _next_line(source, source_stride)
+    for stage in range(LOG2_LANES):  # each trades a bit of the row for one of the column
+        for i in range(half):
+            dealt[i] = deal(v[2 * i], v[2 * i + 1], 0, stage)
+            dealt[half + i] = deal(v[2 * i], v[2 * i + 1], 1, stage)
+        for i in range(LANES):
+            v[i] = dealt[i]
     for i in range(LANES):
         if i < n_columns:
-            store_part(out + i * stride, v[i], n_rows)
+            store_part(out, v[i], n_rows)
+        out = _next_line(out, stride)
 
 
 cdef void transpose(
@@ -109,5 +122,7 @@ cdef void transpose(
             target = out + j * stride + i
             if i + LANES <= n_rows and j + LANES <= n_columns:
                 _transpose_square(square, source_stride, LANES, LANES, target, stride)
+            elif i + LANES <= n_rows:
+                _transpose_square(square, source_stride, LANES, n_columns - j, target, stride)
             else:
                 _transpose_square(square, source_stride, n_rows - i, n_columns - j, target, stride)

@@ -5,13 +5,13 @@ cdef inline real lane(const vec* v, Py_ssize_t i) noexcept nogil:
 
 
 cdef inline vec _fold(vec* v, bint take_max) noexcept nogil:
-    cdef int _stage, i, n = LANES
+    cdef int stage, i, n = LANES
     cdef vec even, odd
-    for _stage in range(LOG2_LANES):
+    for stage in range(LOG2_LANES):
         n //= 2
         for i in range(n):
-            even = unzip(v[2 * i], 0, v[2 * i + 1], 0)
-            odd = unzip(v[2 * i], 1, v[2 * i + 1], 1)
+            even = deal(v[2 * i], v[2 * i + 1], 0, stage)
+            odd = deal(v[2 * i], v[2 * i + 1], 1, stage)
             v[i] = larger(even, odd) if take_max else even + odd
     return v[0]
 

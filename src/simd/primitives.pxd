@@ -43,6 +43,7 @@ cdef extern from "simd/simd.h" nogil:
 
     vec zip_(vec a, int a_half, vec b, int b_half)
     vec unzip(vec a, int a_parity, vec b, int b_parity)
+    vec deal(vec a, vec b, int parity, int stage)
 
     vec vsqrt(vec a)
     void powers_of_two(vec* x, int count, vec rate, const vec* rate_error, vec lowest)

@@ -82,7 +82,8 @@ PRIMITIVE void store_floats(float *p, vec v) { *(floats *)p = __builtin_convertv
 PRIMITIVE void prefetch(size_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 PRIMITIVE void prefetch_near(size_t address) { __builtin_prefetch((const void *)address, 0, 3); }
 
-/* Its argument, hidden from the compiler, which then cannot vectorise the loop around it. */
+/* Its argument, hidden from the compiler, which then cannot vectorise or rearrange the loop
+ * around it. */
 PRIMITIVE ptrdiff_t keep_scalar(ptrdiff_t i) {
     __asm__("" : "+r"(i));
     return i;
@@ -111,7 +112,13 @@ typedef bits mask;
 PRIMITIVE mask equal(vec a, vec b) { return (mask)(a == b); }
 PRIMITIVE mask differ(vec a, vec b) { return (mask)(a != b); }
 PRIMITIVE mask less(vec a, vec b) { return (mask)(a < b); }
-PRIMITIVE vec choose(mask m, vec yes, vec no) { return (vec)((m & (bits)yes) | (~m & (bits)no)); }
+PRIMITIVE vec choose(mask m, vec yes, vec no) {
+#if VECTOR_BITS == 256
+    return X86(blendv)(no, yes, (vec)m);
+#else
+    return (vec)((m & (bits)yes) | (~m & (bits)no));
+#endif
+}
 PRIMITIVE vec only(mask m, vec a) { return (vec)(m & (bits)a); }
 PRIMITIVE vec add_where(mask m, vec a, vec b) { return a + only(m, b); }
 #endif
@@ -196,7 +203,7 @@ PRIMITIVE void store_part(real *p, vec v, ptrdiff_t n) {
 }
 
 /* zip interleaves one half (0 or 1) of a with one half of b. unzip joins the even (0) or
- * odd (1) lanes of a to those of b. Every transpose and horizontal sum is made of these. */
+ * odd (1) lanes of a to those of b. */
 #ifdef __clang__
 #define SHUFFLE(f, p, q) __builtin_shufflevector(a, b, EACH_LANE(f, p, q))
 #else
@@ -208,6 +215,17 @@ PRIMITIVE void store_part(real *p, vec v, ptrdiff_t n) {
 #define UNZIPPED(i, p, q) (2 * (i) + ((i) < LANES / 2 ? p : q))
 PRIMITIVE vec zip_(vec a, int p, vec b, int q) { return ANY_SHUFFLE(ZIPPED, p, q); }
 PRIMITIVE vec unzip(vec a, int p, vec b, int q) { return ANY_SHUFFLE(UNZIPPED, p, q); }
+
+/* An unzip for stage 0, 1, ... of a square transpose or of horizontal sums. The first stages
+ * unzip each 128-bit part by itself, and the rest unzip whole parts, since x86 has quicker
+ * shuffles for those two than for any other. */
+#define PART (128 / REAL_BITS)
+#define IN_PART(i, p, q) ((i) / PART * PART + 2 * (i) % PART + p + 2 * (i) / PART % 2 * LANES)
+#define OF_PARTS(i, p, q) (((i) / PART * 2 + p) * PART + (i) % PART)
+PRIMITIVE vec deal(vec a, vec b, int parity, int stage) {
+    if (1 << stage < PART) return parity ? SHUFFLE(IN_PART, 1, 0) : SHUFFLE(IN_PART, 0, 0);
+    return parity ? SHUFFLE(OF_PARTS, 1, 0) : SHUFFLE(OF_PARTS, 0, 0);
+}
 
 #define MANTISSA_BITS BY_TYPE(23, 52)
 #define EXPONENT_BIAS BY_TYPE(127, 1023)

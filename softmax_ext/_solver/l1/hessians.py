@@ -16,7 +16,7 @@ from ..preconditioners import class_pairs, pass_cost
 
 # Chosen on tables, embeddings and text.
 SMALL_PASS = 1e5  # a cost too small for float32 to save on
-CHEAP_MATRIX = 8  # passes over X, for one that is better than columns from the start
+CHEAP_MATRIX = 4  # passes over X, for one that is better than columns from the start
 DEAR_MATRIX = 50  # and for one that is worse than the barrier
 EARLY = 1e-3  # the share of the value that a step must gain for a small sample to be enough
 STALE = 1e-3  # and that steps may gain before a matrix is built again

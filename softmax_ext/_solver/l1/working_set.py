@@ -14,7 +14,8 @@ from .hessians import columns_fit
 from .proximal import ProximalNewton, plain_certificate
 from .sharpening import Sharpener
 
-FIRST_FEATURES = 300  # in the first working set; seven times as many if they are sparse
+FIRST_FEATURES = 400  # in the first working set; five times as many if they are sparse
+VALUES_EACH = 4  # of sparse X for each entry of theta, from which theta counts as small
 PROVISIONAL = 2e-3  # the tolerance for a working set that is likely to grow
 
 
@@ -65,13 +66,14 @@ def _working_set(
     data = objective.data
     kept[objective.basis.features] = True  # whose slopes are not each a feature's own
     n_kept, n_wanted = np.count_nonzero(kept), np.count_nonzero((excess > 0) & ~kept)
-    room = 2 * n_kept + FIRST_FEATURES * (7 if data.sparse else 1)
+    room = 2 * n_kept + FIRST_FEATURES * (5 if data.sparse else 1)
     size, crowded = n_kept + min(2 * n_wanted + room // 4, room), n_wanted > room / 2
     copy = 0 if data.sparse else size * data.n_rows * data.dtype.itemsize
     if not n_kept + n_wanted or size > data.n_features / 2 or copy > objective.budget / 4:
         return None, False
-    # With one output, picking sparse columns costs several passes, which only one round repays.
-    if crowded and data.sparse and objective.shape[1] == 1 and not hard and columns_fit(objective):
+    # Picking sparse columns costs passes over X, which only a single round or a large theta repays.
+    dear = data.sparse and data.n_rows * data.per_row > VALUES_EACH * math.prod(objective.shape)
+    if crowded and dear and not hard and columns_fit(objective):
         return None, False
     features = np.sort(np.argpartition(np.where(kept, -np.inf, -excess), size)[:size])
     return features, bool(crowded or 0 < n_kept < 5 * (n_wanted - 3))

@@ -80,13 +80,23 @@ cdef inline bint is_long(const Plan* plan, Py_ssize_t n_rows) noexcept:
     return n_rows * plan.row_nanoseconds > LONG_PASS
 
 
+cdef Py_ssize_t ideal_wave(const Plan* plan, const Inputs* given, Py_ssize_t n_rows) noexcept:
+    """Its rows, before they are rounded up to whole panels for every block."""
+    cdef Py_ssize_t count = <Py_ssize_t>(BETWEEN_SIGNALS / plan.row_nanoseconds)
+    if plan.summing == SCATTERED:
+        return min(count, MOST_RESIDUAL_BYTES // (plan.sparse_stride * REAL_SIZE))
+    if plan.summing == BY_TILE:
+        return min(count, MOST_HELD_BYTES // (given.n_outputs * REAL_SIZE))
+    return n_rows if plan.summing == BY_CLASS else count
+
+
 cdef bint too_many_blocks(const Plan* plan, const Inputs* given, Py_ssize_t n_rows) noexcept:
     cdef double rows_each = <double>n_rows / plan.n_blocks
     if plan.n_blocks * given.n_classes > MOST_CLASS_SUMS:
         return True
     if plan.n_blocks > ENOUGH_BLOCKS:  # more are taken only where they cost next to nothing
         rows_each /= 2
-        if rows_each < TALLEST_PANEL:
+        if min(rows_each, ideal_wave(plan, given, n_rows) // plan.n_blocks) < TALLEST_PANEL:
             return True
     elif is_long(plan, n_rows) and given.n_outputs < MANY_CLASSES and not given.x.sparse:
         rows_each *= 2  # such a pass has no other way to use many cores
@@ -112,16 +122,9 @@ cdef void cut_blocks(Plan* plan, const Inputs* given, Py_ssize_t n_rows) noexcep
 
 
 cdef Py_ssize_t rows_in_wave(const Plan* plan, const Inputs* given, Py_ssize_t n_rows) noexcept:
-    cdef Py_ssize_t count = <Py_ssize_t>(BETWEEN_SIGNALS / plan.row_nanoseconds)
     if plan.summing == BY_COLUMN:
         return given.by_column.n_features
-    if plan.summing == SCATTERED:
-        count = min(count, MOST_RESIDUAL_BYTES // (plan.sparse_stride * REAL_SIZE))
-    elif plan.summing == BY_TILE:
-        count = min(count, MOST_HELD_BYTES // (given.n_outputs * REAL_SIZE))
-    elif plan.summing == BY_CLASS:
-        count = n_rows
-    return round_up(count + 1, plan.n_blocks * TALLEST_PANEL)
+    return round_up(ideal_wave(plan, given, n_rows) + 1, plan.n_blocks * TALLEST_PANEL)
 
 
 cdef Py_ssize_t rows_in_panel(const Inputs* given) noexcept:

@@ -38,6 +38,7 @@ class Diagonal:
     exact = False
     memory = 0.0
     diagonal: np.ndarray | None
+    centred_at: np.ndarray | None = None  # the classes' curvatures when the centroids were found
 
     def __init__(self, objective: Objective, dtype: np.dtype, cost: float) -> None:
         self.objective, self.dtype, self.cost = objective, dtype, cost
@@ -54,7 +55,11 @@ class Diagonal:
 
     def build(self, point: Point) -> None:
         self.point, self.diagonal = point, None
-        self.centroids = self.objective.centroids(point, self.dtype)
+        # The centroids cost half a pass, and move only if the classes' curvatures do.
+        moved = self.centred_at is None or np.abs(point.variances / self.centred_at - 1).max() > 0.2
+        if moved or self.objective.penalty.has_corner:
+            self.centroids = self.objective.centroids(point, self.dtype)
+            self.centred_at = point.variances
 
     def inverse(self, ridges: np.ndarray | None) -> Inverse:
         objective, kernel, diagonal = self.objective, algebra[self.dtype].solve_diagonal, None

@@ -46,6 +46,24 @@ cdef void diagonal_task(void* shared, Py_ssize_t part, int thread) noexcept nogi
             store_part(s.out + j * n + k, load(z + k) - total, n - k)
 
 
+cdef void one_column_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:
+    """The same with the vectors along the features."""
+    cdef Diagonal s = (<Diagonal*>shared)[0]
+    cdef Py_ssize_t j, stop = share(s.n_features, part + 1, s.n_parts)
+    cdef vec value, centroid, diagonal, moved = splat(0)
+    for j from share(s.n_features, part, s.n_parts) <= j < stop by LANES:
+        if s.diagonal != NULL:
+            diagonal = load_part(s.diagonal + j, stop - j, 1)
+        else:
+            diagonal = load_part(s.variance + j, stop - j, 0) * splat(s.curvature[0])
+            diagonal = diagonal + load_part(s.ridges + j, stop - j, 1)
+        centroid = load_part(s.centroids + j, stop - j, 0)
+        value = load_part(s.right + j, stop - j, 0) - centroid * splat(s.right[s.n_features])
+        store_part(s.out + j, value / diagonal, stop - j)
+        moved = moved + centroid * (value / diagonal)
+    s.moved[part * 16] = sum_lanes(moved)
+
+
 def solve_diagonal(right, *, centroids, variance, curvature, ridges, diagonal, bint centred):
     """Solve with `diagonal`, or else curvature[k] * variance[j] + ridges[j], about the centroids.
 
@@ -64,7 +82,10 @@ def solve_diagonal(right, *, centroids, variance, curvature, ridges, diagonal, b
     s.right, s.out = <real*>data_of(right), <real*>data_of(out)
     s.moved = <real*>allocate_zeros(owner, 2 * s.n_parts * round_up(n, 16) * REAL_SIZE)
     with nogil:
-        run_tasks(diagonal_task, &s, s.n_parts, d * (SHORT_ROW_COST + DIVIDE_COST * n))
+        if n == 1:
+            run_tasks(one_column_task, &s, s.n_parts, d * DIVIDE_COST)
+        else:
+            run_tasks(diagonal_task, &s, s.n_parts, d * (SHORT_ROW_COST + DIVIDE_COST * n))
     for k in range(n):
         s.out[d * n + k] = s.right[d * n + k] / s.curvature[k]
         for part in range(s.n_parts):

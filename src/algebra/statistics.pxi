@@ -23,6 +23,7 @@ cdef struct Survey:
     const real* centre
     const real* scale
     real* out
+    real* merged  # (4, features)
     real* scratch
     Py_ssize_t first, n_rows, n_parts, stride
 
@@ -61,26 +62,43 @@ cdef void column_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:
             store(out.high + j, high)
 
 
+cdef struct ColumnTally:
+    # Sparse rows visit columns at random, so each one's sums share a cache line.
+    real total, squares, low, high
+
+
+cdef inline void tally_value(ColumnTally* tally, real value, real weight) noexcept nogil:
+    tally[0] = ColumnTally(
+        tally.total + weight * value, tally.squares + weight * value * value,
+        min(tally.low, value), max(tally.high, value),
+    )
+
+
 cdef void sparse_column_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:
     cdef const Survey* s = <Survey*>shared
-    cdef PartSums out = sums_of(s, part)
+    cdef CRows x = s.x
+    cdef ColumnTally* tallies = <ColumnTally*>sums_of(s, part).total
     cdef real* row = s.scratch + thread * s.stride  # all zeros between rows
-    cdef Py_ssize_t i, j, p, start, stop
-    cdef real weight, value
+    cdef Py_ssize_t i, j, p, start, stop, n_rises
+    cdef real weight
     for i in range(share(s.n_rows, part, s.n_parts), share(s.n_rows, part + 1, s.n_parts)):
-        weight = 1 if s.weights == NULL else <real>s.weights[row_at(s.x.index, s.first + i)]
+        weight = 1 if s.weights == NULL else <real>s.weights[row_at(x.index, s.first + i)]
         if weight == 0:
             continue
-        start, stop = stored_range(&s.x, s.first + i)
+        start, stop = stored_range(&x, s.first + i)
+        n_rises = 0
+        for p in range(start + 1, stop):
+            n_rises += column_at(&x, p - 1) < column_at(&x, p)
+        if n_rises == stop - start - 1:
+            for p in range(start, stop):
+                tally_value(tallies + column_at(&x, p), value_at(&x, p), weight)
+            continue
         for p in range(start, stop):  # repeated columns add up
-            row[column_at(&s.x, p)] += value_at(&s.x, p)
+            row[column_at(&x, p)] += value_at(&x, p)
         for p in range(start, stop):
-            j = column_at(&s.x, p)
-            value, row[j] = row[j], 0
-            out.total[j] += weight * value
-            out.squares[j] += weight * value * value
-            out.low[j] = min(out.low[j], value)
-            out.high[j] = max(out.high[j], value)
+            j = column_at(&x, p)
+            tally_value(tallies + j, row[j], weight)
+            row[j] = 0
 
 
 cdef int run_survey(Survey* s, Task task, Py_ssize_t scratch_rows, list owner) except -1:
@@ -111,17 +129,26 @@ cdef Survey start_survey(Rows rows, list owner) except *:
     return s
 
 
-cdef void merge_parts(const Survey* s) noexcept nogil:
-    """Leave the whole survey's sums in the first part's."""
-    cdef PartSums whole = sums_of(s, 0), other
-    cdef Py_ssize_t part, j
-    for part in range(1, s.n_parts):
-        other = sums_of(s, part)
-        for j in range(s.x.n_features):
-            whole.total[j] += other.total[j]
-            whole.squares[j] += other.squares[j]
-            whole.low[j] = min(whole.low[j], other.low[j])
-            whole.high[j] = max(whole.high[j], other.high[j])
+cdef void merge_task(void* shared, Py_ssize_t strip, int thread) noexcept nogil:
+    """Add up the parts' sums for some columns."""
+    cdef const Survey* s = <Survey*>shared
+    cdef Py_ssize_t part, j, d = s.x.n_features
+    cdef ColumnTally whole, other
+    cdef PartSums sums
+    for j in range(share(d, strip, s.n_parts), share(d, strip + 1, s.n_parts)):
+        whole = ColumnTally(0, 0, 0, 0)
+        for part in range(s.n_parts):
+            sums = sums_of(s, part)
+            if s.x.sparse:
+                other = (<ColumnTally*>sums.total)[j]
+            else:
+                other = ColumnTally(sums.total[j], sums.squares[j], sums.low[j], sums.high[j])
+            whole = ColumnTally(
+                whole.total + other.total, whole.squares + other.squares,
+                min(whole.low, other.low), max(whole.high, other.high),
+            )
+        s.merged[j], s.merged[d + j] = whole.total, whole.squares
+        s.merged[2 * d + j], s.merged[3 * d + j] = whole.low, whole.high
 
 
 def column_sums(Rows rows not None, weights, origin):
@@ -131,16 +158,18 @@ def column_sums(Rows rows not None, weights, origin):
     """
     cdef list owner = []
     cdef Survey s = start_survey(rows, owner)
-    cdef cnp.npy_intp[3] shape = [s.n_parts, 4, s.stride]
-    out = cnp.PyArray_ZEROS(3, shape, REAL_TYPE, 0)
+    cdef cnp.npy_intp[2] shape = [4, s.x.n_features]
+    out = cnp.PyArray_EMPTY(2, shape, REAL_TYPE, 0)
     s.weights, s.centre = <double*>data_of(weights), as_reals(origin, owner)
-    s.out = <real*>data_of(out)
+    s.out = <real*>allocate_zeros(owner, 4 * s.n_parts * s.stride * REAL_SIZE)
+    s.merged = <real*>data_of(out)
     if s.x.sparse:
         run_survey(&s, sparse_column_task, 1, owner)
     else:
         run_survey(&s, column_task, READ_ROWS, owner)
-    merge_parts(&s)
-    total, squares, low, high = out[0, :, :s.x.n_features]
+    with nogil:
+        run_tasks(merge_task, &s, s.n_parts, 4 * s.n_parts * s.stride * COPY_COST)
+    total, squares, low, high = out
     return ColumnSums(total=total, squares=squares, low=low, high=high)
 
 

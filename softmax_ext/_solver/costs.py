@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .objective import Objective
+from .._data.layout import count_outputs
+from .objective import Design, Objective
 
 # Nanoseconds on one core, for each byte of the type in use.
 MULTIPLY_ADD, MOVE = 0.0025, 0.05
@@ -11,9 +12,10 @@ PICK = 3  # nanoseconds to copy one value of a chosen column out of X
 SMALL = 4e5  # a cost too small to save on
 
 
-def pass_cost(objective: Objective, dtype: np.dtype) -> float:
+def pass_cost(objective: Objective | Design, dtype: np.dtype) -> float:
     """Of one product with the exact Hessian, and about that of one evaluation."""
-    data, (size, n_outputs) = objective.data, objective.shape
+    data = objective.data
+    size, n_outputs = data.n_features + 1, count_outputs(data.n_classes)
     per_value = READ * data.dtype.itemsize + dtype.itemsize * MULTIPLY_ADD * 2 * n_outputs
     if data.sparse:
         per_value = dtype.itemsize * MULTIPLY_ADD * (10 * n_outputs + 30)

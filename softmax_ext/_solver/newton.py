@@ -24,6 +24,10 @@ class Iterate(NamedTuple):
     theta: np.ndarray
     value: float
     gap: float = math.inf  # proven: value is at most this far above the least
+    expand: Callable[[np.ndarray], np.ndarray] | None = None  # if theta is in other terms
+
+    def whole_theta(self) -> np.ndarray:
+        return self.theta if self.expand is None else self.expand(self.theta)
 
 
 Iterates = Iterator[Iterate]
@@ -76,7 +80,7 @@ def minimise(
         sampler.judge(point, step, moved, tried)
         point = moved or objective.evaluate(point.theta)
         if moved is not None:
-            gap = _gap_by_gradient(certificate, point, aim * point.value)
+            gap = gap_by_gradient(certificate, point, aim * point.value)
             yield Iterate(point.theta, point.value, gap)
             if relative(gap, point.value) <= tol:
                 return
@@ -174,7 +178,7 @@ def prove_relaxed(certificate: Certificate, point: Point, prove: Callable[[Point
     return NO_PROOF
 
 
-def _gap_by_gradient(certificate: Certificate, point: Point, target: float) -> float:
+def gap_by_gradient(certificate: Certificate, point: Point, target: float) -> float:
     """Often the ridge alone proves a point, which saves finding a step."""
     least = certificate.objective.penalty.cost(point.gradient, 0, 0, point.value)
     if certificate.plain and least < target / 2:

@@ -24,6 +24,7 @@ Features = np.ndarray | None  # None for all
 
 DOMINANT, MOST_DOMINANT = 1e4, 128  # times the median square; and how many such columns to take
 ALIKE = 2.2  # the factor within which another ridge's inverse is still of use; a round guess
+EVENNESS = 30  # a column is scaled if its variance is over this many rows' share of the total
 SAMPLES = 6  # rows drawn for each dimension of a block
 SAMPLING = 0.4  # of CG's cost, to spend on more rows; 0.3 to 0.6 do as well on narrow tables
 
@@ -51,7 +52,7 @@ class Diagonal:
         variance = self.objective.variance
         usual = np.median(variance[variance > 0]) if variance.any() else 1.0
         total = max(np.minimum(variance, 1000 * usual).sum(), usual)
-        return (variance + 30 * total / self.objective.data.n_rows).astype(self.dtype)
+        return (variance + EVENNESS * total / self.objective.data.n_rows).astype(self.dtype)
 
     def build(self, point: Point) -> None:
         self.point, self.diagonal = point, None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import sklearn
@@ -12,6 +12,7 @@ from .._data.columns import recentre
 from .._data.curvature_cache import cache_row_bytes
 from .._data.dense import EPSILON, norm
 from .._data.layout import count_outputs
+from .._data.row_gram import RowGram
 from .._data.shard import Data, Shard
 from .head_start import head_start
 from .l1.working_set import minimise_l1
@@ -21,6 +22,7 @@ from .penalty import Penalty
 from .point import Point
 from .preconditioners import Handover
 from .proof.certificate import relative
+from .row_mixtures import row_gram, search_mixtures, suits_mixtures
 from .row_span import minimise_l2
 from .separation.ridge_path import ridge_path
 from .separation.search import Lookout, Separation, simplest
@@ -86,17 +88,22 @@ class Problem:
         """`observe` sees the start and every iterate, and ends the search by returning True."""
         objective = self.objective(self.scale * (1 - l1_ratio) / C, self.scale * l1_ratio / C)
         objective, lookout = objective.untangled(), Lookout()
-        point = self._start(objective, start)
-        if objective.penalty.has_corner:
-            iterates = minimise_l1(objective, point, tol)
-        elif objective.penalty.strength:
-            iterates = minimise_l2(objective, point, tol, handover)
+        best, warm = Iterate(self._origin(), self.featureless_loss), self._warm(objective, start)
+        if warm is not None:
+            best = Iterate(warm.theta, warm.value)
+        if objective.penalty.strength and not objective.penalty.has_corner:
+            iterates = self._minimise_ridged(objective, warm, tol, handover)
         else:
-            iterates = self._minimise_loss(objective, point, tol, lookout)
+            point = warm or objective.evaluate(best.theta, FIRST_DAMPING)
+            best = Iterate(point.theta, point.value)
+            if objective.penalty.has_corner:
+                iterates = minimise_l1(objective, point, tol)
+            else:
+                iterates = self._minimise_loss(objective, point, tol, lookout)
 
-        best, values, outcome = Iterate(point.theta, point.value), list[float](), None
+        values, outcome = list[float](), None
         while outcome is None:
-            model = partial(self.to_model, best.theta)
+            model = partial(self._model_of, best)
             if observe and observe(Solution(model, values[:], separation=lookout.found)):
                 outcome = Outcome.STOPPED
             elif relative(best.gap, best.value) <= tol:
@@ -121,6 +128,7 @@ class Problem:
         self, objective: Objective, best: Iterate, values: list[float], outcome: Outcome, tol: float
     ) -> Solution:
         """The model as the user gets it, and what is proven of that."""
+        best = Iterate(best.whole_theta(), best.value, best.gap)
         model, gap = self.to_model(best.theta), best.gap
         if relative(gap, best.value) > tol:
             best = best_effort(objective, best.theta, tol)
@@ -137,6 +145,26 @@ class Problem:
             outcome = Outcome.PROVEN if gap <= tol else Outcome.ROUNDED
         return Solution(lambda: model, values, gap, outcome)
 
+    def _model_of(self, iterate: Iterate) -> Model:
+        return self.to_model(iterate.whole_theta())
+
+    @cached_property
+    def _row_gram(self) -> RowGram | None:
+        return row_gram(self.design)
+
+    def _minimise_ridged(
+        self, objective: Objective, warm: Point | None, tol: float, handover: Handover | None
+    ) -> Iterates:
+        point, origin = warm, self._origin()
+        # A search among mixtures cannot start warm, but is still quicker unless little is left.
+        far = (
+            warm is None or objective.penalty.cost(warm.gradient, 0, 0, 0) > 100 * tol * warm.value
+        )
+        if far and self._row_gram is not None and suits_mixtures(objective):
+            point = yield from search_mixtures(objective, self._row_gram, origin[-1], tol)
+        point = point or head_start(objective, origin, self.masses, self.featureless_loss)
+        yield from minimise_l2(objective, point, tol, handover)
+
     def _minimise_loss(
         self, objective: Objective, point: Point, tol: float, lookout: Lookout
     ) -> Iterates:
@@ -151,15 +179,12 @@ class Problem:
         theta[-1] = shares[1] - shares[0] if self.design.n_outputs == 1 else shares - shares.mean()
         return theta
 
-    def _start(self, objective: Objective, model: Model | None) -> Point:
-        """The best model without features, unless the one given is better."""
-        if model is not None:
-            point = objective.evaluate(self.to_theta(model, objective.sums_to_zero))
-            if point.value <= self.featureless_loss:
-                return point
-        if objective.penalty.strength and not objective.penalty.has_corner:
-            return head_start(objective, self._origin(), self.masses, self.featureless_loss)
-        return objective.evaluate(self._origin(), FIRST_DAMPING)
+    def _warm(self, objective: Objective, model: Model | None) -> Point | None:
+        """The model's point, unless it is worse than having no features."""
+        if model is None:
+            return None
+        point = objective.evaluate(self.to_theta(model, objective.sums_to_zero))
+        return point if point.value <= self.featureless_loss else None
 
     def _in_users_terms(self, found: Separation) -> Separation:
         features = found.features if self.features is None else self.features[found.features]

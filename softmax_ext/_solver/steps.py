@@ -10,7 +10,7 @@ from .._compiled import FLOAT64
 from .._data.dense import combine, dot
 from .basis import Basis
 from .point import Point
-from .preconditioners import Inverse, Ladder
+from .preconditioners import Inverse
 
 ROUNDING = 4e-15  # the objective's own relative error, where nothing cancels
 ROUGH_ROUNDING = 3e-7  # the same in float32
@@ -47,10 +47,21 @@ class Smooth(Protocol):
     def value_error(self, point: Point) -> float: ...
 
 
+class Effort(Protocol):
+    """What CG needs of a `Ladder`."""
+
+    dtype: np.dtype
+
+    @property
+    def exact(self) -> bool: ...
+    def patience(self) -> int: ...
+    def charge(self) -> None: ...
+
+
 def conjugate_gradients(
     objective: Smooth,
     point: Point,
-    ladder: Ladder,
+    ladder: Effort,
     inverse: Inverse,
     enough: float,
     shortfall: Shortfall,

@@ -48,8 +48,11 @@ cdef void add_gram(
     cdef CRows x = g.x
     cdef Py_ssize_t i, j, stride = padded(g.size), width = REGISTER_COLUMNS
     cdef Product p = Product(rows, 1, stride, NULL, stride, NULL, g.size, n, True, NULL)
-    x.index = index
-    copy_rows(&x, 0, n, rows, stride)
+    if x.index == NULL and index[n - 1] - index[0] == n - 1:  # a run, which may lie by columns
+        copy_rows(&x, index[0], n, rows, stride)
+    else:
+        x.index = index
+        copy_rows(&x, 0, n, rows, stride)
     for i in range(n):
         for j from 0 <= j < x.n_features by LANES:
             store(rows + i * stride + j, load(rows + i * stride + j) * splat(roots[i]))

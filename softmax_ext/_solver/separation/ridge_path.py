@@ -34,7 +34,7 @@ def ridge_path(
         objective, start = ridged(ridge).untangled(), theta
         point = objective.evaluate(theta, 0 if stage else FIRST_DAMPING)
         value, penalty = point.value, point.value - point.loss
-        for theta, lower, _ in islice(minimise(objective, point, min(1e-6, 1e-4 / value)), 25):
+        for theta, lower, *_ in islice(minimise(objective, point, min(1e-6, 1e-4 / value)), 25):
             fall, value, penalty = value - lower, lower, objective.penalty.value(theta[:-1])
             yield Iterate(theta, value - penalty)
             if fall < max(penalty, NEGLIGIBLE) / 30:

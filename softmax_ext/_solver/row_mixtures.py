@@ -1,0 +1,191 @@
+"""An L2 penalty on fewer rows than columns, searched among the mixtures of the rows.
+
+The optimum is Xᵀ A for some *shares* A, one line for each row. Its logits are Z = X Xᵀ A and its
+penalty is ridge / 2 * A·Z. So the search keeps A and Z, which are far smaller than the
+coefficients, and only its preconditioner touches X. The proof is made on X itself.
+"""
+
+import math
+from collections.abc import Generator
+from functools import partial
+
+import numpy as np
+
+from .._arrays.rows import Rows
+from .._compiled import FLOAT64, algebra
+from .._data.curvature_cache import Position
+from .._data.dense import combine, dot
+from .._data.row_gram import DenseRowGram, RowGram, SparseRowGram
+from .._data.shard import Shard
+from .basis import AS_GIVEN
+from .costs import MULTIPLY_ADD, SMALL, pass_cost
+from .newton import Iterate, gap_by_gradient
+from .objective import Design, Objective
+from .point import Point
+from .preconditioners import EVENNESS, Inverse, dominant_features
+from .proof.certificate import Certificate
+from .steps import FIRST_DAMPING, conjugate_gradients, line_search, never_enough
+
+USUAL_PASSES = 60  # that a fit of wide dense data would otherwise take
+WIDE = 3  # columns for each row, from which it was seen to pay
+MOST_PRODUCTS = 1500  # past which the columns' own preconditioners must take over
+COPIES = 32  # of the shares, in float64, that a search holds at once
+
+
+def row_gram(design: Design) -> RowGram | None:
+    """If a search among the mixtures would be quicker, and there is room for it."""
+    data = design.data
+    if not isinstance(data, Shard) or WIDE * data.n_rows > data.n_features:
+        return None
+    n_rows, room = data.n_rows, design.budget - COPIES * 8 * data.n_rows * design.n_outputs
+    one_pass = pass_cost(design, FLOAT64)
+    if one_pass < SMALL:
+        return None
+    if data.sparse:
+        # The search cannot scale the columns, so none may stand far above the rest.
+        variance = design.columns.variance
+        if (
+            data.rows.by_column
+            and room > 0
+            and variance.max() < 10 * EVENNESS * variance.sum() / n_rows
+        ):
+            return SparseRowGram(data.rows)
+    elif (
+        4 * MULTIPLY_ADD * n_rows** 2 * data.n_features < USUAL_PASSES * one_pass
+        and room > 8 * n_rows * (data.n_features + 3 * n_rows)
+    ):
+        return DenseRowGram(data.rows)
+    return None
+
+
+def suits_mixtures(objective: Objective) -> bool:
+    """X Xᵀ loses the small columns' digits to any that dwarf them."""
+    return objective.basis is AS_GIVEN and not len(dominant_features(objective))
+
+
+def search_mixtures(
+    objective: Objective, gram: RowGram, intercept: np.ndarray, tol: float
+) -> Generator[Iterate, None, Point]:
+    """From the model with only an intercept. It ends on X itself, usually with a proof."""
+    mixtures = Mixtures(objective, gram)
+    start = np.zeros((2 * mixtures.n_rows + 1, len(intercept)))
+    start[-1] = intercept
+    point, aim = mixtures.evaluate(start, FIRST_DAMPING), max(tol, 1e-9) / 4
+    while mixtures.patience() > 0:
+        inverse, stiffness = mixtures.inverse(point)
+        enough = aim * point.value / stiffness
+        step = conjugate_gradients(mixtures, point, mixtures, inverse, enough, _half_size)
+        if (moved := line_search(mixtures, point, step, 16)) is None:
+            break
+        # What the quadratic model misses is of the order of the gain's square.
+        missed = step.gain**2 / point.value
+        point, settled = moved, not point.at.damping and step.complete and missed < enough / 10
+        if settled:
+            break
+        yield Iterate(point.theta, point.value, expand=mixtures.expand)
+    point = objective.evaluate(mixtures.expand(mixtures.with_best_intercept(point)))
+    gap = gap_by_gradient(Certificate(objective, tol), point, tol * point.value)
+    yield Iterate(point.theta, point.value, gap)
+    return point
+
+
+def _half_size(residual: np.ndarray, size: float) -> float:
+    return size / 2
+
+
+class Mixtures:
+    """The objective of [A; Z; intercept]. Its slopes are along Z alone, since A follows from that.
+
+    It also stands in for the ladder: X Xᵀ is its one preconditioner.
+    """
+
+    basis, exact = AS_GIVEN, False
+
+    def __init__(self, objective: Objective, gram: RowGram) -> None:
+        data = objective.data
+        assert isinstance(data, Shard)
+        self.objective, self.gram, self.n_rows = objective, gram, data.n_rows
+        self.ridge, self.n_products = objective.penalty.ridge, 0
+        self.dtype = objective.step_precision(0, 0) if data.sparse else FLOAT64
+        # To the kernels, Z is the coefficients of one column of 1 for each row.
+        places = np.arange(2 * self.n_rows + 1)
+        ones = Rows(
+            np.ones(self.n_rows), 2 * self.n_rows, places[self.n_rows : -1],
+            places[: self.n_rows + 1], sparse=True,
+        )  # fmt: skip
+        targets = data.targets.of_rows(data.rows.positions)
+        self.logits = Shard(ones, targets, data.n_classes, math.inf)
+
+    def _split(self, stacked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return stacked[: self.n_rows], stacked[self.n_rows : -1]
+
+    def evaluate(self, theta: np.ndarray, damping: float, rough: bool = False) -> Point:
+        at = Position(theta, self.objective.scale, damping)
+        loss, gradient, variances = self.logits.evaluate(at)
+        value = loss + self.ridge / 2 * dot(*self._split(theta))
+        variances = np.maximum(variances[-theta.shape[1] :], 1e-30)
+        return Point(theta, at, value, loss, self._with_ridge(gradient, theta), variances)
+
+    def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray:
+        return self._with_ridge(self.logits.curvature(point.at, direction).product, direction)
+
+    def _with_ridge(self, derivative: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        slopes = self._split(derivative)[1]
+        combine(1, slopes, self.ridge, self._split(theta)[0], slopes)
+        if not self.objective.fit_intercept:
+            derivative[-1] = 0
+        return derivative
+
+    def value_error(self, point: Point) -> float:
+        return float(np.finfo(self.dtype).eps) * point.value
+
+    def patience(self) -> int:
+        return MOST_PRODUCTS - self.n_products
+
+    def charge(self) -> None:
+        self.n_products += 1
+
+    def inverse(self, point: Point) -> tuple[Inverse, float]:
+        """As the `Diagonal` rung with even columns; and its diagonal, in units of the ridge."""
+        objective, n_rows, dtype = self.objective, self.n_rows, self.dtype
+        curvatures = point.variances.astype(dtype)
+        centroids = self._split(self.logits.centroid_sums(point.at, dtype))[1] / curvatures
+        centroids *= objective.fit_intercept
+        spread = EVENNESS * objective.variance.sum() / n_rows
+        diagonal = self.ridge + spread * point.variances.mean()
+        scale = partial(
+            algebra[dtype].solve_diagonal, centroids=centroids, variance=np.zeros(n_rows, dtype),
+            curvature=curvatures, ridges=np.full(n_rows, diagonal, dtype), diagonal=None,
+            centred=objective.sums_to_zero,
+        )  # fmt: skip
+
+        def inverse(residual: np.ndarray) -> np.ndarray:
+            out = np.empty_like(residual)
+            shares, logits = self._split(out)
+            shares[:] = scale(residual[n_rows:])[:-1]
+            logits[:] = self.gram.times(shares)
+            moved = np.einsum("ik,ik->k", centroids, logits)
+            out[-1] = self._centred(residual[-1] / curvatures - moved)
+            return out
+
+        return inverse, diagonal / self.ridge
+
+    def with_best_intercept(self, point: Point) -> np.ndarray:
+        """The intercept's slope has no ridge to bound it, but costs no product to remove."""
+
+        def inverse(residual: np.ndarray) -> np.ndarray:
+            out = np.zeros_like(residual)
+            out[-1] = self._centred(self._centred(residual[-1]) / point.variances)
+            return out
+
+        self.n_products = MOST_PRODUCTS - 30
+        step = conjugate_gradients(self, point, self, inverse, 0, never_enough, accuracy=1e-6)
+        return point.theta + step.direction if step.gain < 1e-3 * point.value else point.theta
+
+    def expand(self, stacked: np.ndarray) -> np.ndarray:
+        """The theta that [A; Z; intercept] stands for."""
+        return np.r_[self.gram.mixture(self._split(stacked)[0]), stacked[-1:]]
+
+    def _centred(self, line: np.ndarray) -> np.ndarray:
+        """Moving all classes at once has no curvature."""
+        return line - line.sum() / len(line) if self.objective.sums_to_zero else line

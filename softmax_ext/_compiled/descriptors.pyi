@@ -83,6 +83,7 @@ class ColumnSums(Descriptor):
     squares: ndarray
     low: ndarray
     high: ndarray
+    longest: float
 
 @dataclass(frozen=True)
 class Cells(Descriptor):

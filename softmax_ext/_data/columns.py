@@ -24,12 +24,19 @@ class Columns(NamedTuple):
     variance: ndarray
     low: ndarray
     high: ndarray
+    longest: float = math.inf  # a bound on any row's square length
 
     def shifted(self, shift: ndarray) -> "Columns":
         return Columns(self.mean - shift, self.variance, self.low - shift, self.high - shift)
 
     def select(self, features: ndarray) -> "Columns":
-        return Columns(*(field[features] for field in self))
+        return Columns(
+            self.mean[features],
+            self.variance[features],
+            self.low[features],
+            self.high[features],
+            self.longest,
+        )
 
     @property
     def extent(self) -> ndarray:
@@ -66,7 +73,8 @@ def _survey_shard(shard: Shard) -> Survey:
         if not math.isfinite((variance + origin**2).sum() * max(mass, 1)):
             refuse_non_finite(shard.rows)
             raise ValueError("X has values so large that their squares overflow; scale it")
-    return Survey(mass, Columns(origin + mean, variance, origin + sums.low, origin + sums.high))
+    low, high = origin + sums.low, origin + sums.high
+    return Survey(mass, Columns(origin + mean, variance, low, high, sums.longest))
 
 
 def merge_surveys(a: Survey, b: Survey) -> Survey:
@@ -76,7 +84,8 @@ def merge_surveys(a: Survey, b: Survey) -> Survey:
     share, gap = mass_b / (mass_a + mass_b), second.mean - first.mean
     variance = (1 - share) * (first.variance + share * gap**2) + share * second.variance
     low, high = np.minimum(first.low, second.low), np.maximum(first.high, second.high)
-    return Survey(mass_a + mass_b, Columns(first.mean + share * gap, variance, low, high))
+    longest = max(first.longest, second.longest)
+    return Survey(mass_a + mass_b, Columns(first.mean + share * gap, variance, low, high, longest))
 
 
 def gram_matrix(shard: Shard, standard: Standard | None = None, share: float = 1) -> ndarray:

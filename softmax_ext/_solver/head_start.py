@@ -53,14 +53,23 @@ def _descend(few: Objective, start: Point, noise: float) -> tuple[np.ndarray, fl
 def _few_rows(shard: Shard, share: float, masses: np.ndarray) -> Shard:
     """About this share of the rows, drawn by their weight, and weighted to stand for all."""
     labels, given = shard.in_use(shard.targets.labels), shard.targets.sample_weight
-    chances = np.broadcast_to(share, shard.n_rows)
-    if shard.row_weights is not None:
-        chances = shard.weights_in_use * (share * shard.n_rows / masses.sum())
+    rates = (
+        None if shard.row_weights is None else shard.weights_in_use * (shard.n_rows / masses.sum())
+    )
     if labels is not None and masses.min() < RARE * masses.mean():
-        chances = chances * np.maximum(RARE * masses.mean() / masses.clip(1e-300), 1)[labels]
-    [drawn] = (np.random.default_rng(SEED).random(shard.n_rows, np.float32) < chances).nonzero()
+        boosts = np.maximum(RARE * masses.mean() / masses.clip(1e-300), 1)[labels]
+        rates = boosts if rates is None else rates * boosts
+    rng = np.random.default_rng(SEED)
+    if rates is None:  # one row from each run, which takes no pass over them all
+        run = round(1 / share)
+        drawn = np.arange(0, shard.n_rows - run, run)
+        drawn += rng.integers(run, size=len(drawn))
+        chances = np.full(len(drawn), len(drawn) / shard.n_rows)
+    else:
+        [drawn] = (rng.random(shard.n_rows) < share * rates).nonzero()
+        chances = (share * rates[drawn]).clip(max=1)
     stored = drawn if shard.rows.chosen is None else shard.rows.chosen[drawn]
     weights = np.zeros(shard.rows.n_stored)
-    weights[stored] = (1 if given is None else given[stored]) / chances[drawn].clip(max=1)
+    weights[stored] = (1 if given is None else given[stored]) / chances
     rows = shard.rows._replace(chosen=stored, by_column=None)
     return Shard(rows, shard.targets._replace(sample_weight=weights), shard.n_classes, shard.budget)

@@ -59,7 +59,7 @@ def minimise(
         target = aim * point.value / point.boost
         # After an exact step the gradient alone usually gives a proof, so it needs no checking.
         hasty = ladder.exact and point.sample is None and certificate.plain and watch.is_early
-        step = _newton_step(certificate, ladder, point, 0 if hasty else target / 2)
+        step = _newton_step(certificate, ladder, point, 0 if hasty else target / 2, laxity=watch.laxity)
         near = step.gain <= 0.45 * target and point.at.provable
         watch.n_near += near
         tried, proof = near and not hasty, NO_PROOF
@@ -100,12 +100,17 @@ class Stagnation:
     def __init__(self) -> None:
         self.n_steps = self.n_idle = self.n_near = 0
         self.least_value, self.least_gain, self.next_look = math.inf, math.inf, 4
+        self.last_gain, self.laxity = math.inf, 1.0
 
     @property
     def is_early(self) -> bool:
         return self.n_steps < 20 and not self.n_near
 
     def is_stuck(self, value: float, step: Step) -> bool:
+        # A step that gains more than the last shows that the last was not solved closely enough.
+        if step.gain > self.last_gain:
+            self.laxity = max(self.laxity / 5, 1e-2)
+        self.last_gain = step.gain
         # An outlier's row can hold everything else back, for steps that gain next to nothing.
         # But each then gains a fraction of what the last did.
         moving = min(self.least_value - value, step.gain) > 10 * ROUNDING * value
@@ -133,13 +138,14 @@ def _newton_step(
     point: Point,
     enough: float,
     accuracy: float | None = None,
+    laxity: float = 1.0,
 ) -> Step:
     objective, shortfall = certificate.objective, certificate.shortfall(point)
     if objective.sums_to_zero and not certificate.plain:
         # What the classes' slopes share is rounding, which no step can lower but CG would chase.
         point = point._replace(gradient=point.gradient - point.gradient.mean(axis=1, keepdims=True))
     inverse = ladder.inverse()
-    return conjugate_gradients(objective, point, ladder, inverse, enough, shortfall, accuracy)
+    return conjugate_gradients(objective, point, ladder, inverse, enough, shortfall, accuracy, laxity)
 
 
 def _prove_by_step(

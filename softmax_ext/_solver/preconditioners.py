@@ -309,8 +309,8 @@ class Climb:
     @property
     def next_cost(self) -> float:
         """Of a better rung, or of bringing a stale one up to date."""
-        stale = [] if self.fresh or self.rung is None else [self.rung]
-        return min((rung.cost for rung in stale + self.above), default=math.inf)
+        renewal = math.inf if self.fresh or self.rung is None else self.rung.cost
+        return min(renewal, *(rung.cost for rung in self.above), math.inf)
 
 
 class Ladder:

@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from .._compiled import FLOAT64
 from .._data.columns import Columns, survey
 from .._data.curvature_cache import Position
 from .._data.dense import EPSILON, dot, row_norms
@@ -34,6 +32,7 @@ class Rounding:
         # A sum of n terms is taken to be right to √n ε times the sum of their sizes.
         self.unit = EPSILON * math.sqrt(data.n_rows + data.n_features)
         self._crude_sizes = _heft_and_extent(mass, columns)
+        self._longest_row = columns.longest * (1 + self.unit)
         self._sized: dict[bool, tuple[Position, Sizes]] = {}
 
     def at(self, point: Point, measured: bool) -> Sizes:
@@ -61,14 +60,9 @@ class Rounding:
 
         The Hessian is at most twice its blocks for each class, and those at most their traces.
         """
-        trace = dot(springs, springs)
-        if self.data.sparse:  # whose rows are far shorter than the columns' extents suggest
-            trace = min(trace, point.variances.max() * self._longest_row)
+        # Sparse rows are far shorter than the columns' extents suggest.
+        trace = min(dot(springs, springs), point.variances.max() * self._longest_row)
         return math.sqrt(trace * min(len(point.variances), 2))
-
-    @cached_property
-    def _longest_row(self) -> float:
-        return self.data.gather(_longest_square, merge=max)
 
     def value_error(self, point: Point) -> float:
         """What rounding in the logits can do to the value, to first order."""
@@ -84,14 +78,6 @@ def _heft_and_extent(mass: float, columns: Columns) -> tuple[np.ndarray, np.ndar
     squares, extent = np.ones((2, len(columns.mean) + 1))
     squares[:-1], extent[:-1] = columns.variance + columns.mean**2, columns.extent
     return np.sqrt(mass * squares), extent
-
-
-def _longest_square(shard: Shard) -> float:
-    """The largest square length of a sparse row; or inf, if an entry might be stored in parts."""
-    if not shard.rows.matrix().has_canonical_format:
-        return math.inf
-    unchanged = np.zeros(shard.n_features), np.ones(shard.n_features)
-    return float(shard.rows.norms(unchanged, FLOAT64).max()) - 1 + EPSILON
 
 
 def _total_sizes(shard: Shard, features: np.ndarray) -> np.ndarray:

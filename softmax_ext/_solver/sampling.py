@@ -59,9 +59,11 @@ class Sampler:
         """After each step."""
         if point.sample is None:
             return
-        # With hardly a boost, a step that falls short is Newton's own fault.
-        short = moved is None or (point.value - moved.value < 0.6 * step.gain and point.boost > 2)
+        kept = 0 if moved is None else (point.value - moved.value) / step.gain
+        # With hardly a boost, a step falls a little short by Newton's own fault. If it falls far
+        # short, it has woken cells whose chances were next to nothing.
+        short = kept < (0.6 if point.boost > 2 else 0.3)
         slow = self.last_gain / 4 < step.gain < 1e-4 * point.value
         if poor := short or slow or proof_failed:
-            self.growth *= GROWTH
+            self.growth *= GROWTH**2 if kept < 0.2 else GROWTH
         self.last_gain = math.inf if poor or point.at.damping else step.gain

@@ -66,10 +66,12 @@ def conjugate_gradients(
     enough: float,
     shortfall: Shortfall,
     accuracy: float | None = None,
+    laxity: float = 1.0,
 ) -> Step:
     """Minimise the quadratic model, as closely as this far from the optimum deserves.
 
-    A gap of `enough` may be left. `accuracy` fixes the share of the residual to leave.
+    A gap of `enough` may be left. `accuracy` fixes the share of the residual to leave, and
+    `laxity` scales the usual one.
     """
     residual = point.gradient.astype(ladder.dtype)
     search = inverse(residual)
@@ -85,7 +87,7 @@ def conjugate_gradients(
         if gain > 2 * enough:
             if accuracy is not None and size <= accuracy * first_size:
                 break
-            if accuracy is None and size <= _tolerable_share(point, gain) * first_size:
+            if accuracy is None and size <= laxity * _tolerable_share(point, gain) * first_size:
                 # The next direction is free, and its length much like the earlier ones'.
                 combine(1, x, -0.8 * shortest, search, x)
                 gain += 0.4 * shortest * size

@@ -3,14 +3,14 @@
 # A pair (k, m) of classes names a row's weight: its mass times p[k] p[m]; or for m = k,
 # p[k] (1 - p[k]).
 #
-# Needs: common, rows, products, cache, statistics.
+# Needs: common, rows, products, cache, parts, statistics.
 
 cdef enum:
     GRAM_ROWS = 128  # in one product: enough to repay loading and storing the matrix
     # Limits on cutting the rows into parts.
-    MAX_GRAM_TASKS = 16
-    PART_ROWS = 1024
-    MOST_PART_ENTRIES = 1 << 20
+    MAX_GRAM_TASKS = 32
+    PART_ROWS = 512
+    MOST_PART_ENTRIES = 1 << 22
 
 
 cdef struct Grams:
@@ -139,7 +139,15 @@ cdef object sum_grams(Grams* g, const int64_t* pairs, Py_ssize_t n_pairs, norms,
         n_tasks = min(wave, n_pairs - first) * g.n_parts
         with nogil:
             team.run(gram_task, g, n_tasks, n_threads, n_tasks * each / g.n_parts)
-    return out[:, 0] if g.n_parts == 1 else out.sum(axis=1)
+    if g.n_parts == 1:
+        return out[:, 0]
+    shape[1] = n_pairs
+    total = cnp.PyArray_EMPTY(3, &shape[1], REAL_TYPE, 0)
+    cdef Parts parts = Parts(<real*>data_of(out), g.n_parts, area, area, <real*>data_of(total))
+    for _ in range(n_pairs):
+        add_parts(&parts)
+        parts.sums, parts.out = parts.sums + g.n_parts * area, parts.out + area
+    return total
 
 
 def grams(

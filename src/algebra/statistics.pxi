@@ -3,10 +3,10 @@
 
 cdef enum:
     READ_ROWS = 32  # whose sums stay in registers
-    MAX_PARTS = 16
+    MAX_PARTS = 32
     # A part must repay a thread, and its own sums for every column.
     PART_VALUES = 30000
-    DENSE_VALUES_PER_COLUMN = 64
+    DENSE_VALUES_PER_COLUMN = 32
     SPARSE_VALUES_PER_COLUMN = 6
 
 
@@ -24,6 +24,7 @@ cdef struct Survey:
     const real* scale
     real* out
     real* merged  # (4, features)
+    real* longest  # for each part, the largest square length of a sparse row
     real* scratch
     Py_ssize_t first, n_rows, n_parts, stride
 
@@ -80,25 +81,28 @@ cdef void sparse_column_task(void* shared, Py_ssize_t part, int thread) noexcept
     cdef ColumnTally* tallies = <ColumnTally*>sums_of(s, part).total
     cdef real* row = s.scratch + thread * s.stride  # all zeros between rows
     cdef Py_ssize_t i, j, p, start, stop, n_rises
-    cdef real weight
+    cdef bint may_repeat
+    cdef real weight, value, square, longest = s.longest[part]
     for i in range(share(s.n_rows, part, s.n_parts), share(s.n_rows, part + 1, s.n_parts)):
         weight = 1 if s.weights == NULL else <real>s.weights[row_at(x.index, s.first + i)]
         if weight == 0:
             continue
         start, stop = stored_range(&x, s.first + i)
-        n_rises = 0
+        n_rises, square = 0, 0
         for p in range(start + 1, stop):
             n_rises += column_at(&x, p - 1) < column_at(&x, p)
-        if n_rises == stop - start - 1:
+        may_repeat = n_rises < stop - start - 1
+        if may_repeat:  # and then the values add up
             for p in range(start, stop):
-                tally_value(tallies + column_at(&x, p), value_at(&x, p), weight)
-            continue
-        for p in range(start, stop):  # repeated columns add up
-            row[column_at(&x, p)] += value_at(&x, p)
+                row[column_at(&x, p)] += value_at(&x, p)
         for p in range(start, stop):
-            j = column_at(&x, p)
-            tally_value(tallies + j, row[j], weight)
-            row[j] = 0
+            j, value = column_at(&x, p), value_at(&x, p)
+            if may_repeat:
+                value, row[j] = row[j], 0
+            tally_value(tallies + j, value, weight)
+            square += value * value
+        longest = max(longest, square)
+    s.longest[part] = longest
 
 
 cdef int run_survey(Survey* s, Task task, Py_ssize_t scratch_rows, list owner) except -1:
@@ -162,7 +166,7 @@ def column_sums(Rows rows not None, weights, origin):
     out = cnp.PyArray_EMPTY(2, shape, REAL_TYPE, 0)
     s.weights, s.centre = <double*>data_of(weights), as_reals(origin, owner)
     s.out = <real*>allocate_zeros(owner, 4 * s.n_parts * s.stride * REAL_SIZE)
-    s.merged = <real*>data_of(out)
+    s.merged, s.longest = <real*>data_of(out), <real*>allocate_zeros(owner, s.n_parts * REAL_SIZE)
     if s.x.sparse:
         run_survey(&s, sparse_column_task, 1, owner)
     else:
@@ -170,7 +174,8 @@ def column_sums(Rows rows not None, weights, origin):
     with nogil:
         run_tasks(merge_task, &s, s.n_parts, 4 * s.n_parts * s.stride * COPY_COST)
     total, squares, low, high = out
-    return ColumnSums(total=total, squares=squares, low=low, high=high)
+    longest = max([s.longest[part] for part in range(s.n_parts)]) if s.x.sparse else INFINITY
+    return ColumnSums(total=total, squares=squares, low=low, high=high, longest=longest)
 
 
 cdef void norm_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:

@@ -81,6 +81,7 @@ cdef class Totals(Descriptor):
 
 cdef class ColumnSums(Descriptor):
     cdef readonly object total, squares, low, high
+    cdef readonly double longest  # the largest square length of a sparse row; inf for dense ones
 
 
 cdef class Cells(Descriptor):

@@ -15,7 +15,7 @@ from .point import Point
 from .preconditioners import Handover, Ladder
 from .proof.certificate import NO_PROOF, Certificate, Proof, carried, relative
 from .sampling import Sampler
-from .steps import ROUGH_ROUNDING, ROUNDING, Step, conjugate_gradients, line_search
+from .steps import ROUGH_ROUNDING, ROUNDING, Step, conjugate_gradients, line_search, next_tether
 
 PATIENCE = 6  # steps in a row that gain nothing, and prove nothing better, before giving up
 
@@ -51,16 +51,17 @@ def minimise(
     ladder = Ladder(objective, _precision(objective, point), allowance, handover)
     certificate, watch = Certificate(objective, tol), Stagnation()
     sampler = Sampler(objective, certificate.plain and not separable)
+    tether = 0.0
     while True:
         if ladder.dtype is FLOAT32 and _precision(objective, point) is FLOAT64:
             ladder = ladder.in_float64()
-        point = sampler.sampled(point, ladder.dtype)
+        point = sampler.sampled(point._replace(tether=tether) if tether else point, ladder.dtype)
         ladder.update(point)
         target = aim * point.value / point.boost
         # After an exact step the gradient alone usually gives a proof, so it needs no checking.
         hasty = ladder.exact and point.sample is None and certificate.plain and watch.is_early
         step = _newton_step(certificate, ladder, point, 0 if hasty else target / 2, laxity=watch.laxity)
-        near = step.gain <= 0.45 * target and point.at.provable
+        near = step.gain <= 0.45 * target and point.at.provable and not tether
         watch.n_near += near
         tried, proof = near and not hasty, NO_PROOF
         if tried:
@@ -77,6 +78,8 @@ def minimise(
         far = step.gain > max(100 * target, 30 * ROUGH_ROUNDING * point.value)
         rough = far and objective.may_be_rough(ladder.dtype)
         moved = line_search(objective, point, step, 2 if separable else 16, rough)
+        if certificate.plain and objective.penalty.ridge:
+            tether = next_tether(point, step, moved, objective.penalty.ridge)
         sampler.judge(point, step, moved, tried)
         point = moved or objective.evaluate(point.theta)
         if moved is not None:
@@ -92,6 +95,7 @@ def minimise(
             objective, point = other, other.evaluate(point.theta)
             ladder, certificate = Ladder(other, FLOAT64, ladder.allowance), Certificate(other, tol)
             sampler = Sampler(other, False)
+            tether = 0.0
 
 
 class Stagnation:
@@ -144,7 +148,11 @@ def _newton_step(
     if objective.sums_to_zero and not certificate.plain:
         # What the classes' slopes share is rounding, which no step can lower but CG would chase.
         point = point._replace(gradient=point.gradient - point.gradient.mean(axis=1, keepdims=True))
-    inverse = ladder.inverse()
+    ridges = None
+    if point.tether:
+        ridges = np.zeros(objective.shape)
+        ridges[:-1] = point.tether
+    inverse = ladder.inverse(ridges)
     return conjugate_gradients(objective, point, ladder, inverse, enough, shortfall, accuracy, laxity)
 
 

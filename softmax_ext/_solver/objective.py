@@ -10,7 +10,7 @@ from .._arrays.rows import Standard
 from .._compiled import FLOAT32, FLOAT64
 from .._data.columns import Columns, survey
 from .._data.curvature_cache import Position
-from .._data.dense import dot
+from .._data.dense import combine, dot
 from .._data.sample import Move
 from .._data.shard import Data, Response, Shard
 from .basis import AS_GIVEN, Basis, find_repeats, find_shears, in_basis
@@ -139,6 +139,8 @@ class Objective:
             product = self.response(point, direction).product
         else:
             product = point.sample.move(direction).slopes
+        if point.tether:
+            combine(1, product[:-1], point.tether, direction[:-1], product[:-1])
         return self._with_ridge(product, self.basis.as_move(direction))
 
     def move(self, point: Point, step: np.ndarray) -> Move:

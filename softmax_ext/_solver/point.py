@@ -17,6 +17,7 @@ class Point(NamedTuple):
     variances: np.ndarray  # each output's sum of weight * p (1 - p)
     exact: "Point | None" = None  # the true one, if this is of a rounded objective
     sample: Sample | None = None  # to use in place of the loss's Hessian
+    tether: float = 0.0  # a further ridge, on the step alone
 
     @property
     def boost(self) -> float:

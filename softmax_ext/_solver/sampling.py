@@ -59,7 +59,7 @@ class Sampler:
         """After each step."""
         if point.sample is None:
             return
-        kept = 0 if moved is None else (point.value - moved.value) / step.gain
+        kept = step.kept(point, moved)
         # With hardly a boost, a step falls a little short by Newton's own fault. If it falls far
         # short, it has woken cells whose chances were next to nothing.
         short = kept < (0.6 if point.boost > 2 else 0.3)

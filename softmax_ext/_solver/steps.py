@@ -36,6 +36,10 @@ class Step(NamedTuple):
     gain: float  # what the quadratic model gains
     complete: bool  # whether the shortfall is at most `enough`
 
+    def kept(self, start: Point, end: Point | None) -> float:
+        """The share of its gain that the search along it has realised."""
+        return (start.value - end.value) / self.gain if end is not None and self.gain > 0 else 0
+
 
 class Smooth(Protocol):
     """What Newton's method needs of an objective."""
@@ -76,7 +80,7 @@ def conjugate_gradients(
     residual = point.gradient.astype(ladder.dtype)
     search = inverse(residual)
     size = first_size = dot(residual, search)
-    if ladder.exact and size > 100 * enough:
+    if ladder.exact and not point.tether and size > 100 * enough:
         return Step(np.negative(search, dtype=FLOAT64), -size, size / 2, False)
     x, gain, shortest, complete = np.zeros_like(residual), 0.0, math.inf, False
     for _ in range(ladder.patience()):
@@ -113,6 +117,21 @@ def _tolerable_share(point: Point, gain: float) -> float:
     """Of the first residual. Newton's own error falls with the square of the gain."""
     share = min(LOOSEST, 60 * gain / point.value)
     return share if point.sample is None else max(share, SAMPLING_ERROR)
+
+
+def next_tether(start: Point, step: Step, end: Point | None, ridge: float) -> float:
+    """Levenberg's rule, for a weak penalty on classes that are all but separable.
+
+    There a long step wakes rows that had no curvature, and only a sliver of it can be taken.
+    """
+    kept, tether, coef = step.kept(start, end), start.tether, step.direction[:-1]
+    if end is None or step.gain < 1e-5 * start.value:
+        return 0.0
+    if kept < 0.5:  # add the step's own curvature, which would about halve it
+        tether = max(2 * tether, -step.slope / (dot(coef, coef) or math.inf))
+    elif kept > 0.8:
+        tether /= 2
+    return tether if tether > ridge / 2 else 0.0
 
 
 def damping_for(progress: float) -> float:

@@ -57,7 +57,7 @@ class Certificate:
         # The mean square of the largest column whose slopes can be left to the penalty.
         tolerable = penalty.tolerable(1e-3 * tol, objective.mass)
         self.bearable = min(
-            (tolerable / (objective.rounding.unit * objective.mass)) ** 2,
+            min(tolerable / (objective.rounding.unit * objective.mass), 1e150) ** 2,
             STIFFEST * penalty.strength / objective.mass,
         )
         self.most = objective.largest_matrix // objective.shape[1] - 1

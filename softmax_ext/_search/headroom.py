@@ -19,7 +19,7 @@ class Headroom:
     def __init__(self, problem: Problem, l1_ratio: float, model: Model | None = None) -> None:
         self.problem, self.l1_ratio, objective = problem, l1_ratio, problem.objective(0.0)
         self.theta = (
-            problem._origin() if model is None else problem.to_theta(model, objective.sums_to_zero)
+            problem.origin() if model is None else problem.to_theta(model, objective.sums_to_zero)
         )
         point = objective.evaluate(self.theta)
         self.loss = point.loss / problem.scale

@@ -60,7 +60,9 @@ def minimise(
         target = aim * point.value / point.boost
         # After an exact step the gradient alone usually gives a proof, so it needs no checking.
         hasty = ladder.exact and point.sample is None and certificate.plain and watch.is_early
-        step = _newton_step(certificate, ladder, point, 0 if hasty else target / 2, laxity=watch.laxity)
+        step = _newton_step(
+            certificate, ladder, point, 0 if hasty else target / 2, laxity=watch.laxity
+        )
         near = step.gain <= 0.45 * target and point.at.provable and not tether
         watch.n_near += near
         tried, proof = near and not hasty, NO_PROOF
@@ -153,7 +155,9 @@ def _newton_step(
         ridges = np.zeros(objective.shape)
         ridges[:-1] = point.tether
     inverse = ladder.inverse(ridges)
-    return conjugate_gradients(objective, point, ladder, inverse, enough, shortfall, accuracy, laxity)
+    return conjugate_gradients(
+        objective, point, ladder, inverse, enough, shortfall, accuracy, laxity
+    )
 
 
 def _prove_by_step(

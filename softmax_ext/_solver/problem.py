@@ -88,7 +88,7 @@ class Problem:
         """`observe` sees the start and every iterate, and ends the search by returning True."""
         objective = self.objective(self.scale * (1 - l1_ratio) / C, self.scale * l1_ratio / C)
         objective, lookout = objective.untangled(), Lookout()
-        best, warm = Iterate(self._origin(), self.featureless_loss), self._warm(objective, start)
+        best, warm = Iterate(self.origin(), self.featureless_loss), self._warm(objective, start)
         if warm is not None:
             best = Iterate(warm.theta, warm.value)
         if objective.penalty.strength and not objective.penalty.has_corner:
@@ -155,7 +155,7 @@ class Problem:
     def _minimise_ridged(
         self, objective: Objective, warm: Point | None, tol: float, handover: Handover | None
     ) -> Iterates:
-        point, origin = warm, self._origin()
+        point, origin = warm, self.origin()
         # A search among mixtures cannot start warm, but is still quicker unless little is left.
         far = (
             warm is None or objective.penalty.cost(warm.gradient, 0, 0, 0) > 100 * tol * warm.value
@@ -171,9 +171,9 @@ class Problem:
         yield from minimise(objective, point, tol, lookout)
         if lookout.found:
             lookout.found = self._in_users_terms(simplest(objective, lookout.found))
-            yield from ridge_path(self.objective, objective, self._origin())
+            yield from ridge_path(self.objective, objective, self.origin())
 
-    def _origin(self) -> np.ndarray:
+    def origin(self) -> np.ndarray:
         """The best model without features."""
         theta, shares = np.zeros((self.data.n_features + 1, self.design.n_outputs)), self.log_shares
         theta[-1] = shares[1] - shares[0] if self.design.n_outputs == 1 else shares - shares.mean()

@@ -50,7 +50,7 @@ def class_links(cnp.ndarray cache, Py_ssize_t n_classes):
     s.sums = allocate_reals(owner, s.n_parts * s.stride)
     cdef cnp.npy_intp[2] shape = [n_classes, n_classes]
     out = cnp.PyArray_EMPTY(2, shape, REAL_TYPE, 0)
-    cdef Parts parts = Parts(s.sums, s.n_parts, s.stride, n_classes * n_classes, <real*>data_of(out))
+    cdef Parts parts = Parts(s.sums, s.n_parts, s.stride, out.size, <real*>data_of(out))
     with nogil:
         run_tasks(link_task, &s, s.n_parts, nanoseconds)
         add_parts(&parts)

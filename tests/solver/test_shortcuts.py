@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import scipy.sparse
 import sklearn
+from hard_problems import Referee
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import blobs, objective
 from scipy.special import softmax, xlogy
+from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
@@ -16,6 +18,7 @@ from softmax_ext._arrays.rows import rows_of
 from softmax_ext._compiled.descriptors import Targets
 from softmax_ext._data.curvature_cache import Position
 from softmax_ext._data.layout import by_class, count_outputs
+from softmax_ext._data.row_gram import SparseRowGram
 from softmax_ext._data.sample import Chances
 from softmax_ext._data.shard import Shard
 
@@ -115,3 +118,53 @@ def test_a_fit_that_stops_at_a_rough_point_reports_its_true_objective():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         model = sx.SoftmaxRegression(max_iter=2).fit(X, y)
     assert model.history_["objective"][-1] == pytest.approx(objective(model, X, y), rel=1e-13)
+
+
+def assert_within_its_gap(model, X, y, weights=None):
+    referee = Referee(model, X, y, weights)
+    assert referee.gap() <= model.gap_ + referee.noise <= model.tol
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(("C", "fit_intercept"), [(1e-3, True), (1, False), (1e5, True)])
+def test_wide_dense_rows_are_mixed(n_classes, C, fit_intercept, monkeypatch):
+    X, y = blobs(24, 64_000, n_classes, spread=0.02)
+    X[1], weights = X[0], np.random.default_rng(0).integers(3, size=len(y))
+    monkeypatch.setattr("softmax_ext._solver.problem.head_start", None)  # the other way in
+    model = sx.SoftmaxRegression(C, fit_intercept=fit_intercept).fit(X, y, weights)
+    assert_within_its_gap(model, X, y, weights)
+
+
+@pytest.mark.every_tier
+@pytest.mark.parametrize("n_outputs", [3, 37])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("run", [64, 1000])
+def test_sparse_rows_inner_products(n_outputs, dtype, run):
+    X = scipy.sparse.random_array((201, 3000), density=0.03, format="csr", random_state=0)
+    shares = np.random.default_rng(0).standard_normal((201, n_outputs)).astype(dtype)
+    gram = SparseRowGram(rows_of(X).in_runs(run, X.dtype))
+    assert_allclose(gram.mixture(shares), X.T @ shares, atol=1e3 * np.finfo(dtype).eps)
+    assert_allclose(gram.times(shares), X @ (X.T @ shares), atol=1e3 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("C", [1, 1e4])
+def test_wide_sparse_rows_are_mixed_and_every_step_has_its_model(C, monkeypatch):
+    X = scipy.sparse.random_array((900, 6000), density=0.05, format="csr", random_state=0) / 10
+    y, seen = np.arange(900) % 5, []
+    monkeypatch.setattr("softmax_ext._solver.problem.head_start", None)
+    model = sx.SoftmaxRegression(C).fit(X, y, callback=lambda m: seen.append(objective(m, X, y)))
+    assert_allclose(seen, model.history_["objective"], rtol=1e-5)
+    # The objective is strongly convex in coef, so the gradient bounds its distance to the least.
+    residuals = softmax(X @ model.coef_.T + model.intercept_, axis=1) - np.eye(5)[y]
+    bound = C / 2 * ((X.T @ residuals + model.coef_.T / C) ** 2).sum()
+    assert bound / objective(model, X, y) <= model.gap_ <= 1e-6
+    assert_allclose(residuals.sum(axis=0), 0, atol=1e-3 * abs(residuals).mean())
+
+
+def test_a_weak_penalty_on_separable_classes_takes_few_steps():
+    X, y = load_digits(return_X_y=True)
+    assert sx.SoftmaxRegression(1e6).fit(X, y).n_iter_ < 30
+
+
+def test_a_penalty_near_the_largest_float_is_solved():
+    assert_allclose(sx.SoftmaxRegression(1e-300).fit(*blobs()).coef_, 0, atol=1e-290)

@@ -37,5 +37,8 @@ def sample_cost(objective: Objective, dtype: np.dtype, n_cells: int) -> float:
 
 
 def fresh_pages(n_bytes: float) -> float:
-    """An allocation over 32 MiB comes from the operating system, which has to clear it."""
-    return 0.25 * n_bytes if n_bytes > 2**25 else 0
+    """An allocation over 32 MiB comes from the operating system, which has to clear it.
+
+    That took about a nanosecond a byte on a virtual machine.
+    """
+    return n_bytes if n_bytes > 2**25 else 0

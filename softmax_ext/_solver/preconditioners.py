@@ -264,12 +264,15 @@ class Climb:
 
     def __init__(self, rungs: Sequence[Diagonal | Blocks], pass_cost: float) -> None:
         self.rung: Diagonal | Blocks | None = None
-        self.above, self.least_allowance = list(rungs), max(2 * pass_cost, SMALL)
+        self.rungs = self.above = list(rungs)
+        self.least_allowance = max(2 * pass_cost, SMALL)
         self.spent, self.fresh = 0.0, False
         self._inverse: Inverse | None = None
 
     def update(self, point: Point) -> None:
         allowance = max(self.spent, self.least_allowance)
+        if point.sample is None and isinstance(self.rung, Whole) and self.rung.sample_size:
+            self.rung, self.above = None, self.rungs  # which only a sample had made affordable
         for rung in self.rung, *self.above:
             if isinstance(rung, Blocks):
                 rung.price(point.sample)

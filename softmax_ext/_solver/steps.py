@@ -131,6 +131,8 @@ def next_tether(start: Point, step: Step, end: Point | None, ridge: float) -> fl
         tether = max(2 * tether, -step.slope / (dot(coef, coef) or math.inf))
     elif kept > 0.8:
         tether /= 2
+    # It may not hold the steps to a small share of coef, as outliers would have it do.
+    tether = min(tether, 10 * step.gain / (dot(start.theta[:-1], start.theta[:-1]) or 1))
     return tether if tether > ridge / 2 else 0.0
 
 

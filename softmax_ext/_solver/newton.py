@@ -56,8 +56,8 @@ def minimise(
         if ladder.dtype is FLOAT32 and _precision(objective, point) is FLOAT64:
             ladder = ladder.in_float64()
         point = sampler.sampled(point._replace(tether=tether) if tether else point, ladder.dtype)
-        ladder.update(point)
         target = aim * point.value / point.boost
+        ladder.update(point, ending=watch.is_early and watch.last_gain < 200 * target)
         # After an exact step the gradient alone usually gives a proof, so it needs no checking.
         hasty = ladder.exact and point.sample is None and certificate.plain and watch.is_early
         step = _newton_step(

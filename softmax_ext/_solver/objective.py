@@ -226,8 +226,9 @@ class Objective:
         return FLOAT32 if in_range and curvature * length < most * ridge else FLOAT64
 
     def may_be_rough(self, step_precision: np.dtype) -> bool:
-        """Whether to evaluate in float32. For sparse X, converting the gradient costs more."""
-        return step_precision is FLOAT32 and not self.data.sparse
+        """Whether to evaluate in float32. Converting the gradient of wide text costs more."""
+        wide_text = self.data.sparse and self.data.n_features > self.data.n_rows
+        return step_precision is FLOAT32 and not wide_text
 
 
 def _features_above(squares: np.ndarray, least: float, most: int) -> np.ndarray:

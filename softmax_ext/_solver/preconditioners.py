@@ -117,7 +117,7 @@ class Blocks:
 
     def price(self, sample: Sample | None) -> None:
         """Bring the cost up to date, for matrices from this sample or from all cells."""
-        if self.features is None and self.cost < math.inf and (sample or self.sample_size):
+        if self.features is None and self.cost < math.inf:
             self.sample_size = (sample.n_rows, self._count_terms(sample)) if sample else None
             self.cost = self._gram_cost() + self.factor_cost
 
@@ -266,16 +266,13 @@ class Climb:
         self.rung: Diagonal | Blocks | None = None
         self.rungs = self.above = list(rungs)
         self.least_allowance = max(2 * pass_cost, SMALL)
-        self.spent, self.fresh = 0.0, False
+        self.spent, self.fresh, self.sampled = 0.0, False, False
         self._inverse: Inverse | None = None
 
     def update(self, point: Point) -> None:
         allowance = max(self.spent, self.least_allowance)
-        if point.sample is None and isinstance(self.rung, Whole) and self.rung.sample_size:
-            self.rung, self.above = None, self.rungs  # which only a sample had made affordable
-        for rung in self.rung, *self.above:
-            if isinstance(rung, Blocks):
-                rung.price(point.sample)
+        if point.sample or self.sampled:
+            self._price(point.sample)
         if affordable := [i for i, rung in enumerate(self.above) if rung.cost <= allowance]:
             self.rung, self.above = self.above[affordable[-1]], self.above[affordable[-1] + 1 :]
         self.fresh = self.rung is not None and self.rung.cost <= allowance
@@ -293,6 +290,14 @@ class Climb:
             return self.rung.inverse(ridges)
         self._inverse = self._inverse or self.rung.inverse(None)
         return self._inverse
+
+    def _price(self, sample: Sample | None) -> None:
+        self.sampled = sample is not None
+        if not self.sampled and isinstance(self.rung, Whole):  # which a sample made affordable
+            self.rung, self.above = None, self.rungs
+        for rung in self.rungs:
+            if isinstance(rung, Blocks):
+                rung.price(sample)
 
     def foothold(self, form: tuple[object, ...], ridge: float) -> Foothold | None:
         rung, inverse = self.rung, self._inverse
@@ -336,7 +341,7 @@ class Ladder:
         rungs: list[Diagonal | Blocks] = [Whole(objective, dtype, exact=True)]
         if rungs[0].cost > SMALL:
             rungs = [Diagonal(objective, dtype, self.pass_cost / 2), *self._matrices(None)]
-        self.product_cost = self.pass_cost
+        self.product_cost, self.n_products = self.pass_cost, 0  # since the last update
         self.main = Climb(rungs, self.pass_cost)
         self.handover = handover if objective.basis is AS_GIVEN else None
         self.form, left = (
@@ -367,13 +372,16 @@ class Ladder:
         budget = max(objective.budget, 2**20 if features is None else 2**25)
         return [rung for rung in rungs if rung.memory <= budget]
 
-    def update(self, point: Point) -> None:
+    def update(self, point: Point, ending: bool = False) -> None:
+        """If `ending`, only a step or two are left to repay a new rung."""
         cost = self.pass_cost
         if point.sample is not None:
             cost = sample_cost(self.objective, self.dtype, point.sample.n_cells)
         if cost < self.product_cost:  # what a better rung would save has fallen too
             self.main.spent *= cost / self.product_cost
-        self.product_cost = cost
+        if ending:
+            self.main.spent = min(self.main.spent, 2 * self.n_products * cost)
+        self.product_cost, self.n_products = cost, 0
         if self.handover:
             self.handover.foothold = None  # so that the old and the new are not both held
         self.main.update(point)
@@ -410,6 +418,7 @@ class Ladder:
     def charge(self) -> None:
         """For one product with the Hessian."""
         self.allowance -= self.product_cost
+        self.n_products += 1
         for climb in self.climbs:
             climb.spent += self.product_cost
         if self.handover:

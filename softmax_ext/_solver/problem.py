@@ -88,13 +88,12 @@ class Problem:
         """`observe` sees the start and every iterate, and ends the search by returning True."""
         objective = self.objective(self.scale * (1 - l1_ratio) / C, self.scale * l1_ratio / C)
         objective, lookout = objective.untangled(), Lookout()
-        best, warm = Iterate(self.origin(), self.featureless_loss), self._warm(objective, start)
-        if warm is not None:
-            best = Iterate(warm.theta, warm.value)
+        origin, warm = self.origin(), self._warm(objective, start)
+        best = Iterate(warm.theta, warm.value) if warm else Iterate(origin, self.featureless_loss)
         if objective.penalty.strength and not objective.penalty.has_corner:
-            iterates = self._minimise_ridged(objective, warm, tol, handover)
+            iterates = self._minimise_ridged(objective, origin, warm, tol, handover)
         else:
-            point = warm or objective.evaluate(best.theta, FIRST_DAMPING)
+            point = warm or objective.evaluate(origin, FIRST_DAMPING)
             best = Iterate(point.theta, point.value)
             if objective.penalty.has_corner:
                 iterates = minimise_l1(objective, point, tol)
@@ -153,9 +152,14 @@ class Problem:
         return row_gram(self.design)
 
     def _minimise_ridged(
-        self, objective: Objective, warm: Point | None, tol: float, handover: Handover | None
+        self,
+        objective: Objective,
+        origin: np.ndarray,
+        warm: Point | None,
+        tol: float,
+        handover: Handover | None,
     ) -> Iterates:
-        point, origin = warm, self.origin()
+        point = warm
         # A search among mixtures cannot start warm, but is still quicker unless little is left.
         far = (
             warm is None or objective.penalty.cost(warm.gradient, 0, 0, 0) > 100 * tol * warm.value
@@ -176,7 +180,11 @@ class Problem:
     def origin(self) -> np.ndarray:
         """The best model without features."""
         theta, shares = np.zeros((self.data.n_features + 1, self.design.n_outputs)), self.log_shares
-        theta[-1] = shares[1] - shares[0] if self.design.n_outputs == 1 else shares - shares.mean()
+        theta[-1] = (
+            shares[1] - shares[0]
+            if self.design.n_outputs == 1
+            else shares - shares.sum() / len(shares)
+        )
         return theta
 
     def _warm(self, objective: Objective, model: Model | None) -> Point | None:

@@ -125,7 +125,7 @@ def next_tether(start: Point, step: Step, end: Point | None, ridge: float) -> fl
     There a long step wakes rows that had no curvature, and only a sliver of it can be taken.
     """
     kept, tether, coef = step.kept(start, end), start.tether, step.direction[:-1]
-    if end is None or step.gain < 1e-5 * start.value:
+    if end is None or step.gain < 1e-5 * start.value or (kept >= 0.5 and not tether):
         return 0.0
     if kept < 0.5:  # add the step's own curvature, which would about halve it
         tether = max(2 * tether, -step.slope / (dot(coef, coef) or math.inf))

@@ -10,7 +10,10 @@ cdef enum:
     SHORTEST_STALL = 300_000
     FORGIVEN = 7_000_000
     LONGEST_REST = 1_000_000_000
-    REST_PER_LOSS = 25  # how many times longer
+    # How many times longer. A lone stall is more often fresh memory than a busy machine.
+    REST_PER_LOSS = 25
+    FIRST_REST_PER_LOSS = 2
+    SOON = 150_000_000  # after the last rest
 
 cdef double lost = 0, lost_at = 0  # to stalls since the last rest, less gains; and as of when
 cdef double rest_until = 0
@@ -31,11 +34,13 @@ cdef void judge_region(
     Either may be far out, so a loss or a gain counts only as far as both agree.
     """
     global lost, lost_at, rest_until, resting_threads
+    cdef int factor
     cdef double stall = now - start - max(estimate, 2 * own_time)
     cdef double gain = max(min(estimate, 2 * own_time) - (now - start), 0.0)
     lost, lost_at = max(lost - gain - (now - lost_at) / <double>REST_PER_LOSS, 0.0), now
     if stall > SHORTEST_STALL:
         lost += stall
     if lost > FORGIVEN:
-        rest_until = now + min(REST_PER_LOSS * lost, <double>LONGEST_REST)
+        factor = REST_PER_LOSS if now - lost - rest_until < SOON else FIRST_REST_PER_LOSS
+        rest_until = now + min(factor * lost, <double>LONGEST_REST)
         resting_threads, lost = n_threads // 2, 0

@@ -23,7 +23,6 @@ from typing import Any
 
 import datasets
 import numpy as np
-import scipy.sparse
 from racing import Entrant, time_turn
 from report import duration, machine
 from threadpoolctl import threadpool_limits
@@ -91,20 +90,6 @@ def dense(n_rows: int, n_features: int, n_classes: int, dtype: str = "f8") -> tu
     return X.astype(dtype, copy=False), y
 
 
-def text(n_rows: int, n_words: int, n_classes: int) -> tuple[Any, Any]:
-    """Rows of 80 words by Zipf's law, of which the first four come from the class's own 400."""
-    rng = np.random.default_rng(0)
-    y = rng.integers(n_classes, size=n_rows)
-    frequency = 1 / np.arange(10, n_words + 10)
-    words = rng.choice(n_words, (n_rows, 80), p=frequency / frequency.sum())
-    topics = rng.integers(n_words, size=(n_classes, 400))
-    words[:, :4] = topics[y[:, None], rng.integers(400, size=(n_rows, 4))]
-    parts = np.full(words.size, 80**-0.5), words.ravel(), np.arange(0, words.size + 1, 80)
-    X = scipy.sparse.csr_array(parts, (n_rows, n_words))
-    X.sum_duplicates()
-    return X, y
-
-
 def softmax(*shape: int) -> Call:
     x = np.random.default_rng(0).standard_normal(shape, "f4")
     return partial(sx.softmax, x, out=np.empty_like(x))
@@ -139,16 +124,16 @@ JOBS: dict[str, Callable[[], Call]] = {
     "train, defaults, 60000 x 784 x 10": lambda: train(dense(60_000, 784, 10, "f4")),
     "train, defaults, 15000 x 384 x 150": lambda: train(dense(15_000, 384, 150, "f4")),
     "predict_proba, 200000 x 100 x 10": lambda: predict(dense(200_000, 100, 10)),
-    "predict_proba, text 50000 x 100000 x 20": lambda: predict(text(50_000, 100_000, 20)),
+    "predict_proba, text 50000 x 100000 x 20": lambda: predict(datasets.text(50_000, 100_000, 20)),
     "fit, tall, 1000000 x 50 x 7": lambda: fit(dense(10**6, 50, 7)),
     "fit, images, 60000 x 784 x 10": lambda: fit(dense(60_000, 784, 10), 0.01),
     "fit, wide, 2000 x 20000 x 10": lambda: fit(dense(2000, 20_000, 10)),
-    "fit, text 50000 x 100000 x 20": lambda: fit(text(50_000, 100_000, 20)),
+    "fit, text 50000 x 100000 x 20": lambda: fit(datasets.text(50_000, 100_000, 20)),
     "fit, many classes, 15000 x 384 x 150": lambda: fit(dense(15_000, 384, 150, "f4"), 0.01),
     "fit, two classes, 2000000 x 100": lambda: fit(dense(2 * 10**6, 100, 2, "f4")),
-    "fit, two classes, text 400000 x 200000": lambda: fit(text(400_000, 200_000, 2)),
+    "fit, two classes, text 400000 x 200000": lambda: fit(datasets.text(400_000, 200_000, 2)),
     "fit, L1, 20000 x 200 x 10": lambda: fit(dense(20_000, 200, 10), 0.01, l1_ratio=1),
-    "fit, L1, text 20000 x 50000 x 10": lambda: fit(text(20_000, 50_000, 10), l1_ratio=1),
+    "fit, L1, text 20000 x 50000 x 10": lambda: fit(datasets.text(20_000, 50_000, 10), l1_ratio=1),
 }
 
 

@@ -1,6 +1,6 @@
 """Finds the optimum of penalised softmax regression, and proves how near it is."""
 
-from .preconditioners import Handover
+from .ladder import Handover
 from .problem import Problem
 from .solution import Model, Outcome, Solution, describe, trouble
 

@@ -10,9 +10,9 @@ import numpy as np
 from .._compiled import FLOAT32, FLOAT64
 from .._data.dense import combine
 from .costs import SMALL, pass_cost
+from .ladder import Handover, Ladder
 from .objective import Objective
 from .point import Point
-from .preconditioners import Handover, Ladder
 from .proof.certificate import NO_PROOF, Certificate, Proof, carried, relative
 from .sampling import Sampler
 from .steps import ROUGH_ROUNDING, ROUNDING, Step, conjugate_gradients, line_search, next_tether

@@ -1,32 +1,23 @@
-"""Approximate inverses of the Hessian, from the cheapest to the exact one.
-
-No rule can tell beforehand how hard a problem is, so the `Ladder` starts low and pays for a
-better or fresher approximation whenever the conjugate gradients since the last one have cost
-as much as that would.
-"""
+"""Approximate inverses of the Hessian, from the cheapest to the exact one: the ladder's rungs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .._compiled import FLOAT32, FLOAT64, algebra
+from .._compiled import FLOAT32, algebra
 from .._data.sample import Sample
-from .basis import AS_GIVEN
-from .costs import MOVE, MULTIPLY_ADD, PICK, SMALL, fresh_pages, pass_cost, sample_cost
+from .costs import MOVE, MULTIPLY_ADD, PICK, fresh_pages
 from .objective import Objective
 from .point import Point
 
 Inverse = Callable[[np.ndarray], np.ndarray]
 Features = np.ndarray | None  # None for all
 
-DOMINANT, MOST_DOMINANT = 1e4, 128  # times the median square; and how many such columns to take
-ALIKE = 2.2  # the factor within which another ridge's inverse is still of use; a round guess
 EVENNESS = 30  # a column is scaled if its variance is over this many rows' share of the total
 SAMPLES = 6  # rows drawn for each dimension of a block
-SAMPLING = 0.4  # of CG's cost, to spend on more rows; 0.3 to 0.6 do as well on narrow tables
 
 
 class Diagonal:
@@ -231,195 +222,3 @@ class Whole(Blocks):
 @lru_cache(maxsize=8)
 def class_pairs(n_classes: int) -> np.ndarray:
     return np.stack(np.triu_indices(n_classes, 1), axis=1).astype(np.int64, order="C")
-
-
-def dominant_features(objective: Objective) -> np.ndarray:
-    """Those that dwarf both the usual column and the penalty."""
-    least = 1e5 * objective.penalty.strength / objective.mass
-    if objective.squares.max() > least:
-        least = max(least, DOMINANT * np.median(objective.squares[objective.squares > 0]))
-    return objective.features_above(least, MOST_DOMINANT)
-
-
-class Foothold(NamedTuple):
-    """Where a climb stands, on a rung of matrices."""
-
-    form: tuple[object, ...]  # what another ladder must share to use it
-    ridge: float
-    n_above: int
-    n_samples: float
-    cost: float
-    spent: float
-    inverse: Inverse
-
-
-class Handover:
-    """Takes matrices from one fit to the next, for fits to nearly the same rows, such as folds."""
-
-    foothold: Foothold | None = None
-
-
-class Climb:
-    """Rungs from the cheapest up, and what has been spent since one was last built."""
-
-    def __init__(self, rungs: Sequence[Diagonal | Blocks], pass_cost: float) -> None:
-        self.rung: Diagonal | Blocks | None = None
-        self.rungs = self.above = list(rungs)
-        self.least_allowance = max(2 * pass_cost, SMALL)
-        self.spent, self.fresh, self.sampled = 0.0, False, False
-        self._inverse: Inverse | None = None
-
-    def update(self, point: Point) -> None:
-        allowance = max(self.spent, self.least_allowance)
-        if point.sample or self.sampled:
-            self._price(point.sample)
-        if affordable := [i for i, rung in enumerate(self.above) if rung.cost <= allowance]:
-            self.rung, self.above = self.above[affordable[-1]], self.above[affordable[-1] + 1 :]
-        self.fresh = self.rung is not None and self.rung.cost <= allowance
-        if self.rung is not None and self.fresh:
-            self._inverse = None
-            if isinstance(self.rung, Blocks):
-                self.rung.enlarge(SAMPLING * self.spent)
-            self.rung.build(point)
-            if not isinstance(self.rung, Diagonal):
-                self.spent = 0.0
-
-    def inverse(self, ridges: np.ndarray | None) -> Inverse:
-        assert self.rung is not None
-        if ridges is not None:
-            return self.rung.inverse(ridges)
-        self._inverse = self._inverse or self.rung.inverse(None)
-        return self._inverse
-
-    def _price(self, sample: Sample | None) -> None:
-        self.sampled = sample is not None
-        if not self.sampled and isinstance(self.rung, Whole):  # which a sample made affordable
-            self.rung, self.above = None, self.rungs
-        for rung in self.rungs:
-            if isinstance(rung, Blocks):
-                rung.price(sample)
-
-    def foothold(self, form: tuple[object, ...], ridge: float) -> Foothold | None:
-        rung, inverse = self.rung, self._inverse
-        if not isinstance(rung, Blocks) or inverse is None:
-            return None
-        return Foothold(
-            form, ridge, len(self.above), rung.n_samples, rung.cost, self.spent, inverse
-        )
-
-    def resume(self, foothold: Foothold) -> None:
-        """Start where another climb stood, with its inverse as a stale one of this climb's own."""
-        self.rung, *self.above = self.above[-1 - foothold.n_above :]
-        assert isinstance(self.rung, Blocks)
-        self.rung.n_samples, self.rung.cost = foothold.n_samples, foothold.cost
-        self.spent, self._inverse = foothold.spent, foothold.inverse
-
-    @property
-    def next_cost(self) -> float:
-        """Of a better rung, or of bringing a stale one up to date."""
-        renewal = math.inf if self.fresh or self.rung is None else self.rung.cost
-        return min(renewal, *(rung.cost for rung in self.above), math.inf)
-
-
-class Ladder:
-    """Chooses the preconditioner for each Newton step.
-
-    Where the whole Hessian is far out of reach, a few columns that dwarf the rest climb a ladder
-    of their own, and its inverse is added. The lower rungs overstate the curvature between such
-    columns, or along one whose size is all in a few outliers, by any factor.
-    """
-
-    def __init__(
-        self,
-        objective: Objective,
-        dtype: np.dtype,
-        allowance: float = math.inf,
-        handover: Handover | None = None,
-    ) -> None:
-        self.allowance = allowance  # what CG may yet cost before the caller has a better way
-        self.objective, self.dtype, self.pass_cost = objective, dtype, pass_cost(objective, dtype)
-        rungs: list[Diagonal | Blocks] = [Whole(objective, dtype, exact=True)]
-        if rungs[0].cost > SMALL:
-            rungs = [Diagonal(objective, dtype, self.pass_cost / 2), *self._matrices(None)]
-        self.product_cost, self.n_products = self.pass_cost, 0  # since the last update
-        self.main = Climb(rungs, self.pass_cost)
-        self.handover = handover if objective.basis is AS_GIVEN else None
-        self.form, left = (
-            (objective.shape, dtype, len(rungs)),
-            self.handover and self.handover.foothold,
-        )
-        if (
-            left
-            and left.form == self.form
-            and 1 / ALIKE < left.ridge / objective.penalty.ridge < ALIKE
-        ):
-            self.main.resume(left)
-        self.dominant: Climb | None = None
-        near = any(type(rung) is Whole and rung.cost < 30 * self.pass_cost for rung in rungs)
-        if not near and len(features := dominant_features(objective)):
-            self.dominant = Climb(self._matrices(features), self.pass_cost)
-
-    def in_float64(self) -> "Ladder":
-        ladder = Ladder(self.objective, FLOAT64, self.allowance, self.handover)
-        if isinstance(self.main.rung, Blocks):  # which then need not be earned again
-            ladder.main.spent = 2 * self.main.rung.cost
-        return ladder
-
-    def _matrices(self, features: Features) -> list[Blocks]:
-        objective, dtype = self.objective, self.dtype
-        rungs = [Blocks(objective, dtype, features)] if objective.shape[1] > 1 else []
-        rungs += [Whole(objective, dtype, exact, features) for exact in (False, True)]
-        budget = max(objective.budget, 2**20 if features is None else 2**25)
-        return [rung for rung in rungs if rung.memory <= budget]
-
-    def update(self, point: Point, ending: bool = False) -> None:
-        """If `ending`, only a step or two are left to repay a new rung."""
-        cost = self.pass_cost
-        if point.sample is not None:
-            cost = sample_cost(self.objective, self.dtype, point.sample.n_cells)
-        if cost < self.product_cost:  # what a better rung would save has fallen too
-            self.main.spent *= cost / self.product_cost
-        if ending:
-            self.main.spent = min(self.main.spent, 2 * self.n_products * cost)
-        self.product_cost, self.n_products = cost, 0
-        if self.handover:
-            self.handover.foothold = None  # so that the old and the new are not both held
-        self.main.update(point)
-        if isinstance(self.main.rung, Whole):
-            self.dominant = None
-        if self.dominant is not None:
-            self.dominant.update(point)
-
-    @property
-    def exact(self) -> bool:
-        """Whether the inverse gives Newton's step itself."""
-        rung = self.main.rung
-        return (
-            rung is not None and rung.exact and self.main.fresh and self.objective.basis is AS_GIVEN
-        )
-
-    def inverse(self, ridges: np.ndarray | None = None) -> Inverse:
-        """The preconditioner, for the Hessian plus any further ridge on each coefficient."""
-        inverse = self.main.inverse(ridges)
-        if self.dominant is None or self.dominant.rung is None:
-            return inverse
-        extra = self.dominant.inverse(ridges)
-        return lambda right: inverse(right) + extra(right)
-
-    @property
-    def climbs(self) -> list[Climb]:
-        return [self.main] if self.dominant is None else [self.main, self.dominant]
-
-    def patience(self) -> int:
-        """The products to allow one solve before it is better to stop and climb."""
-        cost = min(self.allowance, *(climb.next_cost for climb in self.climbs))
-        return int(min(1000, 10 + max(cost, 0) / self.product_cost))
-
-    def charge(self) -> None:
-        """For one product with the Hessian."""
-        self.allowance -= self.product_cost
-        self.n_products += 1
-        for climb in self.climbs:
-            climb.spent += self.product_cost
-        if self.handover:
-            self.handover.foothold = self.main.foothold(self.form, self.objective.penalty.ridge)

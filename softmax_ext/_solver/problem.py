@@ -14,16 +14,16 @@ from .._data.dense import EPSILON, norm
 from .._data.layout import count_outputs
 from .._data.row_gram import RowGram
 from .._data.shard import Data, Shard
-from .head_start import head_start
 from .l1.working_set import minimise_l1
+from .l2.head_start import head_start
+from .l2.row_mixtures import row_gram, search_mixtures, suits_mixtures
+from .l2.row_span import minimise_l2
+from .ladder import Handover
 from .newton import Iterate, Iterates, best_effort, minimise
 from .objective import Design, Objective
 from .penalty import Penalty
 from .point import Point
-from .preconditioners import Handover
 from .proof.certificate import relative
-from .row_mixtures import row_gram, search_mixtures, suits_mixtures
-from .row_span import minimise_l2
 from .separation.ridge_path import ridge_path
 from .separation.search import Lookout, Separation, simplest
 from .solution import Model, Outcome, Solution

@@ -19,7 +19,7 @@ from sklearn.model_selection import (
 from sklearn_names import logistic_regression
 
 import softmax_ext as sx
-from softmax_ext._solver.preconditioners import Climb
+from softmax_ext._solver.ladder import Climb
 
 
 @pytest.mark.parametrize("data", [blobs(200, 8, 2, spread=0.4), word_counts(200, 100, 3)])

@@ -15,12 +15,16 @@ from threadpoolctl import threadpool_limits
 
 import softmax_ext as sx
 from softmax_ext._arrays.rows import rows_of
+from softmax_ext._compiled import FLOAT64
 from softmax_ext._compiled.descriptors import Targets
+from softmax_ext._data.columns import class_masses
 from softmax_ext._data.curvature_cache import Position
 from softmax_ext._data.layout import by_class, count_outputs
 from softmax_ext._data.row_gram import SparseRowGram
 from softmax_ext._data.sample import Chances
 from softmax_ext._data.shard import Shard
+from softmax_ext._solver import Problem
+from softmax_ext._solver.ladder import Handover, Ladder
 
 
 def shard_at_a_point(n_classes, n_features, budget=np.inf, hold=np.asarray):
@@ -168,3 +172,20 @@ def test_a_weak_penalty_on_separable_classes_takes_few_steps():
 
 def test_a_penalty_near_the_largest_float_is_solved():
     assert_allclose(sx.SoftmaxRegression(1e-300).fit(*blobs()).coef_, 0, atol=1e-290)
+
+
+def test_a_ladder_that_borrows_an_inverse_can_still_add_a_tether():
+    shard, *_ = shard_at_a_point(8, 100)
+    problem, handover = Problem(shard, class_masses(shard), True), Handover()
+    fitted = problem.objective(1.0)
+    point = fitted.evaluate(problem.origin())
+    lender = Ladder(fitted, FLOAT64, handover=handover)
+    lender.main.spent = lender.main.above[1].cost
+    lender.update(point)
+    lent = lender.inverse()
+    lender.charge()
+    borrower = Ladder(fitted, FLOAT64, handover=handover)
+    assert borrower.inverse() is lent
+    borrower.update(point._replace(tether=1e9))
+    step = borrower.inverse(np.full(fitted.shape, 1e9))(point.gradient)
+    assert_allclose(1e9 * step, point.gradient, atol=1e-4 * abs(point.gradient).max())

@@ -10,9 +10,10 @@ steps whole as the width shrinks.
 import numpy as np
 
 from ..._data.dense import dot
+from ..ladder import Ladder
 from ..objective import Objective
 from ..point import Point
-from ..preconditioners import Inverse, Ladder
+from ..preconditioners import Inverse
 from ..steps import Shortfall, Step, conjugate_gradients
 
 

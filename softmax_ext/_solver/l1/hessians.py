@@ -10,9 +10,10 @@ import numpy as np
 
 from ..._compiled import FLOAT32, FLOAT64, algebra, lasso
 from ..._data.shard import Shard
+from ..costs import pass_cost
 from ..objective import Objective
 from ..point import Point
-from ..preconditioners import class_pairs, pass_cost
+from ..preconditioners import class_pairs
 
 # Chosen on tables, embeddings and text.
 SMALL_PASS = 1e5  # a cost too small for float32 to save on

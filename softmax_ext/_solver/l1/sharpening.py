@@ -10,10 +10,11 @@ from functools import partial
 import numpy as np
 
 from ..._compiled import FLOAT64
+from ..ladder import Ladder
 from ..newton import Iterate, Stagnation, prove_relaxed
 from ..objective import Objective
 from ..point import Point
-from ..preconditioners import Inverse, Ladder
+from ..preconditioners import Inverse
 from ..proof.certificate import MOST_REACH, NO_PROOF, Certificate, Proof, carried, relative
 from ..steps import ROUNDING, Step, line_search, never_enough
 from .barrier import Barrier

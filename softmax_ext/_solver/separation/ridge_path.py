@@ -13,9 +13,9 @@ import numpy as np
 from ..._compiled import FLOAT64
 from ..._data.shard import Shard
 from ..._functions.softmax import softmax
+from ..ladder import Ladder
 from ..newton import Iterate, minimise
 from ..objective import Objective
-from ..preconditioners import Ladder
 from ..steps import FIRST_DAMPING, conjugate_gradients, never_enough
 from .margins import scored_blocks
 

@@ -7,7 +7,8 @@ import numpy as np
 from ..._compiled import FLOAT64
 from ..._data.dense import EPSILON, dot
 from ..._data.shard import Data, Shard
-from ..preconditioners import Inverse, Ladder
+from ..ladder import Ladder
+from ..preconditioners import Inverse
 from ..steps import conjugate_gradients
 from .margins import Judge, Trial, loss_of, margin_blocks
 

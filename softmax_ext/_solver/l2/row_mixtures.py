@@ -11,20 +11,21 @@ from functools import partial
 
 import numpy as np
 
-from .._arrays.rows import Rows
-from .._compiled import FLOAT64, algebra
-from .._data.curvature_cache import Position
-from .._data.dense import combine, dot
-from .._data.row_gram import DenseRowGram, RowGram, SparseRowGram
-from .._data.shard import Shard
-from .basis import AS_GIVEN
-from .costs import MULTIPLY_ADD, SMALL, pass_cost
-from .newton import Iterate, gap_by_gradient
-from .objective import Design, Objective
-from .point import Point
-from .preconditioners import EVENNESS, Inverse, dominant_features
-from .proof.certificate import Certificate
-from .steps import FIRST_DAMPING, conjugate_gradients, line_search, never_enough
+from ..._arrays.rows import Rows
+from ..._compiled import FLOAT64, algebra
+from ..._data.curvature_cache import Position
+from ..._data.dense import combine, dot
+from ..._data.row_gram import DenseRowGram, RowGram, SparseRowGram
+from ..._data.shard import Shard
+from ..basis import AS_GIVEN
+from ..costs import MULTIPLY_ADD, SMALL, pass_cost
+from ..ladder import dominant_features
+from ..newton import Iterate, gap_by_gradient
+from ..objective import Design, Objective
+from ..point import Point
+from ..preconditioners import EVENNESS, Inverse
+from ..proof.certificate import Certificate
+from ..steps import FIRST_DAMPING, conjugate_gradients, line_search, never_enough
 
 USUAL_PASSES = 60  # that a fit of wide dense data would otherwise take
 WIDE = 3  # columns for each row, from which it was seen to pay

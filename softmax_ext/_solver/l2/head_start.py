@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from .._compiled import FLOAT64
-from .._data.shard import Shard
-from .costs import SMALL, pass_cost
-from .newton import minimise
-from .objective import Objective
-from .point import Point
-from .steps import FIRST_DAMPING, damping_for
+from ..._compiled import FLOAT64
+from ..._data.shard import Shard
+from ..costs import SMALL, pass_cost
+from ..newton import minimise
+from ..objective import Objective
+from ..point import Point
+from ..steps import FIRST_DAMPING, damping_for
 
 FEWEST, ENOUGH = 3, 16  # rows for each coefficient
 LEAST_SHARE, MOST_SHARE = 1 / 16, 1 / 6  # at which six steps cost as much as one on all rows

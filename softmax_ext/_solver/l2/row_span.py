@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from .._arrays.rows import rows_of
-from .._data.dense import EPSILON, norm, product, row_norms
-from .._data.shard import Shard
-from .costs import MULTIPLY_ADD
-from .newton import Iterate, Iterates, minimise
-from .objective import FIRST_LOOK, Objective
-from .point import Point
-from .preconditioners import Handover, dominant_features
+from ..._arrays.rows import rows_of
+from ..._data.dense import EPSILON, norm, product, row_norms
+from ..._data.shard import Shard
+from ..costs import MULTIPLY_ADD
+from ..ladder import Handover, dominant_features
+from ..newton import Iterate, Iterates, minimise
+from ..objective import FIRST_LOOK, Objective
+from ..point import Point
 
 BATCH = 32  # rows to orthogonalise against all earlier ones at once
 

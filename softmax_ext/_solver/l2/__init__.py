@@ -1,0 +1,1 @@
+"""The searches that only an L2 penalty allows."""

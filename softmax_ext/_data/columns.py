@@ -38,6 +38,9 @@ class Columns(NamedTuple):
             self.longest,
         )
 
+    def as_table(self) -> ndarray:
+        return np.array([self.mean, self.variance, self.low, self.high], FLOAT64)
+
     @property
     def extent(self) -> ndarray:
         return np.maximum(-self.low, self.high)

@@ -33,7 +33,7 @@ STREAM_ROUNDS = 3  # of the power iteration
 def standardise(columns: Columns, settings: Settings, sparse: bool) -> Metric:
     """Scale each column by the curvature that it can have in one batch."""
     centred, decay = settings.fit_intercept and not sparse, settings.rule.weight_decay
-    scale = algebra[FLOAT64].column_scales(np.array(columns, FLOAT64), centred, decay)
+    scale = algebra[FLOAT64].column_scales(columns.as_table(), centred, decay)
     return Metric(columns.mean if centred else np.zeros_like(scale), scale)
 
 

@@ -68,9 +68,10 @@ def test_the_program_itself():
 
 
 # Each of the later seeds needs a safeguard that the earlier ones do not.
-@pytest.mark.parametrize(
-    "seed", [*range(10 * len(KINDS)), 289, 402, 1345, 1871, 2207, 2300, 2325, 2400, 3928, 4349]
-)
+LATER_SEEDS = [289, 402, 1345, 1871, 2207, 2300, 2325, 2400, 3928, 4349, 51011]
+
+
+@pytest.mark.parametrize("seed", [*range(10 * len(KINDS)), *LATER_SEEDS])
 def test_agrees_with_a_linear_program(seed):
     case = separation_problem(seed)
     check(case.is_separated(), case.X, case.y, case.weights, fit_intercept=case.fit_intercept)

@@ -32,6 +32,7 @@ from .margins import (
 
 FEW = 5  # columns or classes that are worth naming
 LARGE = 2000  # coefficients
+CRAWLING = 30  # steps, which few fits need
 
 
 class Separation(NamedTuple):
@@ -84,16 +85,20 @@ class Lookout:
         return found
 
     def _by_surest_class(self, objective: Objective, point: Point) -> Separation | None:
-        """One class against the rest, which is a far smaller problem than a large one."""
-        surest = int(point.variances.argmin())
-        if objective.shape[1] == 1 or point.theta.size < LARGE or surest in self.tried_alone:
+        """One class against the rest, which is far easier than a large or a crawling problem."""
+        classes = point.variances.argsort(kind="stable").tolist()
+        if len(self.values) < CRAWLING:
+            classes = classes[:1] if point.theta.size >= LARGE else []
+        surest = next((k for k in classes if k not in self.tried_alone), None)
+        if objective.shape[1] == 1 or surest is None:
             return None
         self.tried_alone.add(surest)
         found = _search(_unweighted(objective, surest))
         if found is None:
             return None
         # A flag on a row of any other class would part this one too, so ask which is to blame.
-        if len(found.features) <= 2 * FEW and (whole := _search_in(objective, found.features)):
+        fewer = len(found.features) <= min(2 * FEW, objective.data.n_features - 1)
+        if fewer and (whole := _search_in(objective, found.features)):
             return whole
         return found._replace(classes=np.array([surest]))
 

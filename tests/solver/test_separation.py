@@ -12,8 +12,8 @@ from scipy.special import log_softmax
 from separation_problems import KINDS, is_separated, rare_classes, separation_problem
 from sklearn.datasets import load_digits, load_iris
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
+from sklearn_names import logistic_regression
 
 import softmax_ext as sx
 from softmax_ext._arrays.rows import rows_of
@@ -241,7 +241,7 @@ def test_predicts_new_digits_as_well_as_scikit_learn():
     model, _ = check(True, X, y)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        theirs = LogisticRegression(C=1e300).fit(X, y)
+        theirs = logistic_regression(C=1e300).fit(X, y)
     assert model.score(X, y) == 1
     assert model.score(X_test, y_test) >= theirs.score(X_test, y_test) - 0.005
 
@@ -252,7 +252,7 @@ def test_the_finite_part_is_that_of_the_rows_in_doubt(scales, n_rows):
     X, y = overlapping(n_rows)
     flag = first_rows(y, 1)
     model, _ = check(True, np.c_[X, flag] * scales, y)
-    rest = LogisticRegression(C=1e300, solver="newton-cg", tol=1e-10)
+    rest = logistic_regression(C=1e300, solver="newton-cg", tol=1e-10)
     rest.fit(X[flag == 0], y[flag == 0])
     assert_allclose((model.coef_ * scales)[:, :3], rest.coef_, atol=0.003)
     assert model.predict_proba(np.c_[X, flag][flag == 1] * scales)[0, 1] > 0.95

@@ -10,7 +10,10 @@ from numpy import ndarray
 from .._arrays.rows import Rows
 from .._compiled import FLOAT32, algebra
 from .._compiled.descriptors import Cells
+from .curvature_cache import cache_row_bytes
 from .layout import count_outputs
+
+BLOCK_BYTES = 2**25  # of probabilities, for the Gram matrices
 
 
 class Chances(NamedTuple):
@@ -72,9 +75,20 @@ class ShardSample:
         return out
 
     def grams(self, pairs: ndarray, n_samples: float, dtype: np.dtype) -> ndarray:
-        cache = algebra[FLOAT32].cache_of_cells(self.cells, self.n_classes)
-        share = n_samples / self.n_rows
-        return algebra[dtype].grams(self.rows, cache, pairs, norms=self.norms, row_share=share)
+        """The kernel reads a probability for every class, so the rows go a block at a time."""
+        cells, share, total = self.cells, n_samples / max(self.n_rows, 1), None
+        step = max(BLOCK_BYTES // cache_row_bytes(self.n_classes), 1)
+        for start in range(0, max(self.n_rows, 1), step):
+            block = slice(start, start + step)
+            some = cells._replace(rows=cells.rows[block], starts=cells.starts[start:])
+            part = algebra[dtype].grams(
+                self.rows._replace(chosen=self.rows.positions[block]),
+                algebra[FLOAT32].cache_of_cells(some, self.n_classes), pairs,
+                norms=None if self.norms is None else self.norms[block], row_share=share,
+            )  # fmt: skip
+            total = part if total is None else np.add(total, part, out=total)
+        assert total is not None
+        return total
 
     @cached_property
     def n_links(self) -> int:

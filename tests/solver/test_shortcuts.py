@@ -1,5 +1,7 @@
 """Sampled Hessians, rough evaluations and head starts change a fit's time, and not its proof."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -72,6 +74,20 @@ def test_samples_average_to_the_hessian(n_classes):
     exact = shard.curvature(at, step).product
     assert np.linalg.norm(mean - exact) < 0.1 * np.linalg.norm(exact)
     assert shard.sample(at, chances[0]._replace(most=0.01), None) is None
+
+
+def test_a_samples_grams_need_no_room_for_all_of_its_probabilities(monkeypatch):
+    shard, at, *_ = shard_at_a_point(400, 3)
+    sample = shard.sample(at, Chances(np.full(400, 10.0), 0.001, 400, 1), None)
+    pairs = np.array([[0, 0], [1, 2]], np.int64)
+    whole = sample.grams(pairs, np.inf, FLOAT64)
+    monkeypatch.setattr("softmax_ext._data.sample.BLOCK_BYTES", 50_000)
+    tracemalloc.start()
+    in_blocks = sample.grams(pairs, np.inf, FLOAT64)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert whole[0].any() and peak < 400 * sample.n_rows
+    assert_allclose(in_blocks, whole, atol=1e-12 * whole.max())
 
 
 def tall_problem(kind, n_classes):

@@ -37,6 +37,7 @@ def test_docstring_examples(name, tmp_path, monkeypatch):
         "docs/functions.md",
         "docs/estimators.md",
         "docs/modelling.md",
+        "docs/inference.md",
         "docs/large-data.md",
     ],
 )

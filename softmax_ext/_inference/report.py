@@ -71,12 +71,21 @@ class Summary:
         margin = -scipy.special.ndtri(alpha / 2) * self.std_err
         return np.stack([self.coef - margin, self.coef + margin], axis=-1)
 
-    def to_frame(self, alpha: float = 0.05) -> "pd.DataFrame":
-        """A pandas frame with a row for each class and term."""
+    def to_frame(self, alpha: float = 0.05, *, exponentiate: bool = False) -> "pd.DataFrame":
+        """A pandas frame with a row for each class and term.
+
+        With `exponentiate`, its first column is "ratio": the odds ratio of two classes, or the
+        relative-risk ratio of more. `std_err`, `lower` and `upper` are then the ratio's.
+        """
         import pandas as pd
 
+        columns = self._columns(alpha)
+        if exponentiate:
+            ratio = np.exp(columns.pop("coef"))
+            columns = {"ratio": ratio} | columns | {"std_err": ratio * self.std_err}
+            columns |= {end: np.exp(columns[end]) for end in ("lower", "upper")}
         index = pd.MultiIndex.from_product([self.classes, self.terms], names=["class", "term"])
-        return pd.DataFrame({name: a.ravel() for name, a in self._columns(alpha).items()}, index)
+        return pd.DataFrame({name: a.ravel() for name, a in columns.items()}, index)
 
     def _columns(self, alpha: float) -> dict[str, np.ndarray]:
         lower, upper = np.moveaxis(self.conf_int(alpha), -1, 0)

@@ -49,7 +49,8 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         scikit-learn's ``SelectFromModel`` reads it, to keep the features in use and not only
         those above the mean.
         """
-        return "l1" if getattr(self, "l1_ratio", 0) else "l2"
+        l1_ratio = getattr(self, "l1_ratio_", getattr(self, "l1_ratio", 0))
+        return "l1" if np.any(l1_ratio) else "l2"
 
     def decision_function(self, X: Matrix) -> ndarray:
         """The logits: (samples, classes), or (samples,) for the second of two classes."""

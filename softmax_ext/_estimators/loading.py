@@ -51,6 +51,8 @@ def _build(saved: archive.Contents) -> SoftmaxClassifier:
     model, state = ESTIMATORS[saved.estimator](**saved.parameters), saved.state
     if isinstance(model, NewtonClassifier):
         state.setdefault("gap_", math.inf)  # nothing is proven about a fit saved without one
+    if isinstance(model, SoftmaxRegressionCV):
+        state.setdefault("l1_ratio_", model.l1_ratio)  # which was then a single number
     if "optimizer" in state:
         model._progression = Progression(**state["optimizer"])
     if "columns" in state:

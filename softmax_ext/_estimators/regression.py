@@ -25,12 +25,11 @@ class NewtonClassifier(SoftmaxClassifier):
     gap_: float
 
     def _solver(self, callback: object) -> partial[Solution]:
-        """`Problem.solve`, with the parameters checked and filled in."""
+        """`Problem.solve`, with `tol` and `max_iter` checked and filled in."""
         self._check_before_fit(callback)
-        l1_ratio = check_fraction(self.l1_ratio, "l1_ratio")
         tol = check_number(self.tol, "tol", positive=True)
         max_iter = check_integer(self.max_iter, "max_iter", 1)
-        return partial(Problem.solve, l1_ratio=l1_ratio, tol=tol, max_iter=max_iter)
+        return partial(Problem.solve, tol=tol, max_iter=max_iter)
 
     def _attributes_of(self, solution: Solution) -> dict[str, object]:
         coef, intercept = solution.model()
@@ -134,6 +133,7 @@ class SoftmaxRegression(NewtonClassifier):
             Called with the model after each step. A true result stops the fit.
         """
         C, solve = check_C(self.C, "C"), self._solver(callback)
+        l1_ratio = check_fraction(self.l1_ratio, "l1_ratio")
         data: Data
         if is_dask(X):
             from .dask_inputs import distributed_training_set
@@ -163,7 +163,7 @@ class SoftmaxRegression(NewtonClassifier):
 
         try:
             with Progress(self, "step") as progress:
-                latest = solve(problem, C, start=start, observe=observe)
+                latest = solve(problem, C, l1_ratio, start=start, observe=observe)
         except KeyboardInterrupt:
             publish()
             raise

@@ -1,31 +1,28 @@
 """Choosing C by cross-validation along a warm-started path."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, Self
+from itertools import chain
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
-from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
-from .._arrays.frames import Matrix, is_missing
-from .._arrays.rows import lasting_rows, refuse_non_finite
-from .._compiled.checks import check_integer
-from .._data.shard import Shard
-from .._search.folds import Split, deal_folds, likeliest_classes
+from .._arrays.frames import Matrix
+from .._compiled.checks import check_fraction, check_integer
 from .._search.grid import AutoGrid
 from .._search.headroom import Headroom
 from .._search.paths import Paths
-from .._search.trials import Trial, best_of, improving_end
+from .._search.trials import Sweep, Trial, best_of, improving_end, within_one_error
 from .._solver import Outcome, trouble
 from .base import Callback
 from .fold_scoring import FoldScorer, Scorer
-from .inputs import describe_features, rows_like, training_set, weigh_classes
-from .labels import check_y, make_targets
+from .inputs import describe_features, training_set, weigh_classes
 from .progress import Progress
 from .regression import NewtonClassifier, SoftmaxRegression, check_C
+from .splits import split_rows, validation_set
 
 
 class SoftmaxRegressionCV(NewtonClassifier):
@@ -43,13 +40,20 @@ class SoftmaxRegressionCV(NewtonClassifier):
     scoring : str or callable, default "neg_log_loss"
         Any scikit-learn scorer. It is given the sample weights if it takes them, but never the
         class weights.
-    l1_ratio, fit_intercept, class_weight, tol, max_iter, verbose
+    select : {"best", "1se"}, default "best"
+        "best" takes the C with the best mean score; of equals, the smallest. "1se" takes the
+        smallest C whose mean is within one standard error of that one's, for a simpler model.
+        The error comes from the spread of the folds, so it needs at least two.
+    l1_ratio : float or list of floats, default 0.0
+        The penalty's L1 share. Each of a list is searched on the same folds. The one that reaches
+        the best mean score is kept (of equals, the first), and `select` chooses among its Cs.
+    fit_intercept, class_weight, tol, max_iter, verbose
         As for `SoftmaxRegression`.
 
     Attributes
     ----------
-    C_ : float
-        The value with the best mean score; of equals, the smallest.
+    C_, l1_ratio_ : float
+        The values chosen. The next three attributes are those of `l1_ratio_`.
     Cs_ : ndarray
         The values given, or those that "auto" tried, in ascending order.
     scores_ : ndarray of shape (folds, Cs)
@@ -68,6 +72,7 @@ class SoftmaxRegressionCV(NewtonClassifier):
     """
 
     C_: float
+    l1_ratio_: float
     Cs_: ndarray
     scores_: ndarray
     coef_path_: ndarray
@@ -78,7 +83,8 @@ class SoftmaxRegressionCV(NewtonClassifier):
         *,
         cv: Any = "auto",
         scoring: str | Scorer | None = "neg_log_loss",
-        l1_ratio: float = 0.0,
+        select: Literal["best", "1se"] = "best",
+        l1_ratio: float | ArrayLike = 0.0,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         tol: float = 1e-6,
@@ -88,6 +94,7 @@ class SoftmaxRegressionCV(NewtonClassifier):
         self.Cs = Cs
         self.cv = cv
         self.scoring = scoring
+        self.select = select
         self.l1_ratio = l1_ratio
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
@@ -106,7 +113,7 @@ class SoftmaxRegressionCV(NewtonClassifier):
         y_val: ArrayLike | None = None,
         callback: Callback | None = None,
     ) -> Self:
-        """Score each C on every fold, and keep the best.
+        """Score each C on every fold, and choose one.
 
         Parameters
         ----------
@@ -117,50 +124,67 @@ class SoftmaxRegressionCV(NewtonClassifier):
         X_val, y_val : optional
             Rows to score on in place of folds. The model is the fit to X.
         callback : callable, optional
-            Called with the best model so far after each C. A true result stops the search. Given
-            values are tried from the smallest up, and the rest get NaN in `scores_` and
+            Called after each C with the model chosen so far. A true result stops the whole search.
+            Given values are tried from the smallest up, and the rest get NaN in `scores_` and
             `coef_path_`.
         """
         solve, given = self._solver(callback), _check_Cs(self.Cs)
+        l1_ratios = _check_l1_ratios(self.l1_ratio)
         plain, classes = training_set(X, y, sample_weight, callback)
         features = describe_features(X, plain.n_features)
         names = features.get("feature_names_in_")
         data, _ = weigh_classes(plain, classes, self.class_weight)
         if X_val is None and y_val is None:
-            trains, tests = zip(*self._split(X, plain, classes, groups), strict=True)
+            trains, tests = zip(*split_rows(self.cv, X, plain, classes, groups), strict=True)
             scorer = FoldScorer(self.scoring, plain, classes, None if names is None else X)
         else:
-            held_out = _validation_set(X_val, y_val, classes, features, callback)
+            held_out = validation_set(X_val, y_val, classes, features, callback)
             trains, tests = (), (np.arange(held_out.n_rows),)
             scorer = FoldScorer(self.scoring, held_out, classes, None if names is None else X_val)
-
-        paths, trials = Paths(data, trains, self.fit_intercept, solve), list[Trial]()
+        one_error = _check_select(self.select, len(tests)) == "1se"
         troubles: dict[Outcome, str] = {}
+        cut_short: dict[float, str | None] = {}  # by l1_ratio
 
-        def attempt(C: float) -> Trial:
+        def attempt(paths: Paths, C: float, l1_ratio: float) -> Trial:
             solutions = paths.fit(C)
+            where = f"C={C:g}" + (f" and l1_ratio={l1_ratio:g}" if len(l1_ratios) > 1 else "")
             for solution in solutions:
                 if cause := trouble(solution, names, classes):
-                    troubles.setdefault(solution.outcome, f"at C={C:g}, {cause}")
+                    troubles.setdefault(solution.outcome, f"at {where}, {cause}")
             models = [solution.model() for solution in solutions[-len(tests) :]]
-            as_estimator = partial(self._fold_model, C, features)
+            as_estimator = partial(self._fold_model, C, l1_ratio, features)
             return Trial(C, solutions[0], *scorer.over_folds(C, models, tests, as_estimator))
 
-        def publish() -> None:
-            if trials:
-                self._publish(features, classes_=classes, **self._findings(trials, given))
+        def search(l1_ratio: float) -> Iterator[Sweep]:
+            """Yields the trials so far after each C."""
+            paths = Paths(data, trains, self.fit_intercept, partial(solve, l1_ratio=l1_ratio))
+            trials: list[Trial] = []
+            Cs: Iterable[float]
+            if given is None:
+                n_tested, by_loss = sum(map(len, tests)), self.scoring == "neg_log_loss"
+                Cs = AutoGrid(paths.whole, l1_ratio, trials, n_tested, by_loss, one_error)
+            else:
+                Cs = np.unique(given).tolist()
+            for C in Cs:
+                trials.append(attempt(paths, C, l1_ratio))
+                yield Sweep(l1_ratio, trials)
+            if given is not None:
+                cut_short[l1_ratio] = _why_cut_short(trials, paths, l1_ratio)
 
-        Cs: Iterable[float]
-        if given is None:
-            n_tested, by_loss = sum(map(len, tests)), self.scoring == "neg_log_loss"
-            Cs = AutoGrid(paths.whole, float(self.l1_ratio), trials, n_tested, by_loss)
-        else:
-            Cs = np.unique(given).tolist()
+        leader: Sweep | None = None
+
+        def publish() -> None:
+            if leader is not None:
+                chosen = (within_one_error if one_error else best_of)(leader.trials)
+                fitted = _findings(leader, chosen, given) | self._attributes_of(chosen.solution)
+                self._publish(features, classes_=classes, **fitted)
+
+        total = None if given is None else len(l1_ratios) * len(np.unique(given))
         try:
-            with Progress(self, "C", len(Cs) if isinstance(Cs, list) else None) as progress:
-                for C in Cs:
-                    trials.append(attempt(C))
-                    progress.show(len(trials), score=max(trial.score for trial in trials))
+            with Progress(self, "C", total) as progress:
+                for done, sweep in enumerate(chain.from_iterable(map(search, l1_ratios)), 1):
+                    leader = sweep if leader is None or sweep.beats(leader) else leader
+                    progress.show(done, score=best_of(leader.trials).score)
                     if callback is not None:
                         publish()
                         if callback(self):
@@ -171,90 +195,63 @@ class SoftmaxRegressionCV(NewtonClassifier):
         publish()
         for cause in troubles.values():
             self._warn_short_of_optimum(cause)
-        if isinstance(Cs, list) and len(trials) == len(Cs):
-            self._warn_if_cut_short(trials, paths)
+        if message := cut_short.get(self.l1_ratio_):
+            warnings.warn(message, stacklevel=2)
         return self
 
-    def _findings(self, trials: list[Trial], given: ndarray | None) -> dict[str, object]:
-        """The fitted attributes. A given C that has not been tried gets NaN."""
-        by_C, best = {trial.C: trial for trial in trials}, best_of(trials)
-        Cs = np.array(sorted(by_C)) if given is None else given
-        scores = np.full((len(best.scores), len(Cs)), np.nan)
-        coef_path = np.full((len(Cs), *best.solution.model()[0].shape), np.nan)
-        for i, C in enumerate(Cs):
-            if trial := by_C.get(C):
-                scores[:, i], coef_path[i] = trial.scores, trial.solution.model()[0]
-        search = {"C_": best.C, "Cs_": Cs, "scores_": scores, "coef_path_": coef_path}
-        return search | self._attributes_of(best.solution)
-
-    def _warn_if_cut_short(self, trials: list[Trial], paths: Paths) -> None:
-        """Warn if the best of a given grid is at one end, and there is more to gain beyond it."""
-        end, C = improving_end(trials), best_of(trials).C
-        if end is None:
-            return
-        if end == "smallest" and Headroom(paths.whole.problem, self.l1_ratio).first_C() >= C:
-            return  # there is no model left to shrink
-        warnings.warn(
-            f"The best score is at the {end} of Cs, C={C:g}, and is still improving there. "
-            'Extend Cs at that end, or use Cs="auto".',
-            stacklevel=3,
-        )
-
-    def _split(self, X: Matrix, data: Shard, classes: ndarray, groups: object) -> list[Split]:
-        cv = self.cv
-        if isinstance(cv, str):
-            if cv != "auto":
-                raise ValueError(f'cv must be "auto", a count, a splitter or splits, not {cv!r}')
-            return deal_folds(data, None if groups is None else _number_groups(groups, data.n_rows))
-        numbers = likeliest_classes(data)
-        if hasattr(cv, "__index__"):
-            cv = check_integer(cv, "cv", 2)
-            if groups is not None:
-                cv = StratifiedGroupKFold(cv)
-        splitter = check_cv(cv, numbers, classifier=True)
-        # Splitters cannot stratify every kind of label, but some look at the ones they can.
-        y = classes[numbers] if classes.dtype.kind in "biuU" else numbers
-        rows = np.arange(data.n_rows)
-        splits = splitter.split(X if hasattr(X, "shape") else rows, y, groups)
-        folds = [(rows[train], rows[test]) for train, test in splits]
-        if not folds or not all(len(train) and len(test) for train, test in folds):
-            raise ValueError(
-                "cv must give at least one split, each with rows to fit and rows to test"
-            )
-        return folds
-
-    def _fold_model(self, C: float, features: dict[str, Any], **fitted: object) -> NewtonClassifier:
-        model = SoftmaxRegression(C, l1_ratio=self.l1_ratio, fit_intercept=self.fit_intercept)
+    def _fold_model(
+        self, C: float, l1_ratio: float, features: dict[str, Any], **fitted: object
+    ) -> NewtonClassifier:
+        model = SoftmaxRegression(C, l1_ratio=l1_ratio, fit_intercept=self.fit_intercept)
         model._publish(features, **fitted)
         return model
 
 
-def _validation_set(
-    X: Matrix, y: Matrix, classes: ndarray, features: dict[str, Any], callback: object
-) -> Shard:
-    if X is None or y is None:
-        raise ValueError("X_val and y_val must be given together")
-    probe = SoftmaxRegressionCV()
-    probe.__dict__.update(features)
-    rows = rows_like(probe, X, features["n_features_in_"], "X_val")
-    refuse_non_finite(rows, "X_val")
-    targets = make_targets(y, check_y(y, rows.n_rows, "y_val"), classes, None, "y_val")
-    if targets.table is not None:
-        if not targets.table.any():
-            raise ValueError("y_val is a table of zeros, with nothing to score")
-        targets = targets._replace(table=targets.table.copy())  # a callback may alter the original
-    return Shard(lasting_rows(rows, copy_sparse=callback is not None), targets, len(classes))
+def _findings(sweep: Sweep, chosen: Trial, given: ndarray | None) -> dict[str, object]:
+    """The search's own fitted attributes. A given C that has not been tried gets NaN."""
+    by_C = {trial.C: trial for trial in sweep.trials}
+    Cs = np.array(sorted(by_C)) if given is None else given
+    scores = np.full((len(chosen.scores), len(Cs)), np.nan)
+    coef_path = np.full((len(Cs), *chosen.solution.model()[0].shape), np.nan)
+    for i, C in enumerate(Cs):
+        if trial := by_C.get(C):
+            scores[:, i], coef_path[i] = trial.scores, trial.solution.model()[0]
+    path = {"Cs_": Cs, "scores_": scores, "coef_path_": coef_path}
+    return {"C_": chosen.C, "l1_ratio_": sweep.l1_ratio, **path}
 
 
-def _number_groups(groups: Any, n_rows: int) -> ndarray:
-    groups = np.asarray(groups)
-    if groups.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"groups must have a label for each of {n_rows} rows, not {groups.shape}")
-    numbers: dict[object, int] = {}
-    numbered = [numbers.setdefault(label, len(numbers)) for label in groups.ravel().tolist()]
-    if any(map(is_missing, numbers)):
-        raise ValueError("groups contains NaN or a missing label; give those rows a group")
-    return np.array(numbered)
+def _why_cut_short(trials: list[Trial], paths: Paths, l1_ratio: float) -> str | None:
+    """A warning, if the best of a given grid is at one end, and there is more to gain beyond it."""
+    end, C = improving_end(trials), best_of(trials).C
+    if end is None:
+        return None
+    if end == "smallest" and Headroom(paths.whole.problem, l1_ratio).first_C() >= C:
+        return None  # there is no model left to shrink
+    return (
+        f"The best score is at the {end} of Cs, C={C:g}, and is still improving there. "
+        'Extend Cs at that end, or use Cs="auto".'
+    )
+
+
+def _check_select(select: object, n_folds: int) -> str:
+    if not isinstance(select, str) or select not in ("best", "1se"):
+        raise ValueError(f'select must be "best" or "1se", not {select!r}')
+    if select == "1se" and n_folds < 2:
+        raise ValueError(
+            'select="1se" takes its standard error from the spread of the folds, but X_val or a '
+            'single split gives only one score for each C. Use several folds, or select="best".'
+        )
+    return select
+
+
+def _check_l1_ratios(l1_ratio: Any) -> list[float]:
+    """Each value once, in the order given."""
+    if not np.iterable(l1_ratio) or isinstance(l1_ratio, str):
+        return [check_fraction(l1_ratio, "l1_ratio")]
+    ratios = [check_fraction(ratio, f"l1_ratio[{i}]") for i, ratio in enumerate(l1_ratio)]
+    if not ratios:
+        raise ValueError("l1_ratio is empty; give a number from 0 to 1, or a list of them")
+    return list(dict.fromkeys(ratios))
 
 
 def _check_Cs(Cs: Any) -> ndarray | None:

@@ -15,7 +15,7 @@ from itertools import pairwise
 
 from .headroom import SLIGHT, Headroom
 from .paths import Path
-from .trials import Trial
+from .trials import Trial, one_error_floor, within_one_error
 
 DECADE = 16  # places on the lattice for each factor of 10 in C, under an L2 penalty
 SHORTEST, LONGEST = DECADE // 2, 2 * DECADE  # strides on the way up
@@ -36,8 +36,15 @@ class AutoGrid:
     """Yields values of C. The caller appends each one's trial to `trials` before the next."""
 
     def __init__(
-        self, whole: Path, l1_ratio: float, trials: list[Trial], n_tested: int, by_loss: bool
+        self,
+        whole: Path,
+        l1_ratio: float,
+        trials: list[Trial],
+        n_tested: int,
+        by_loss: bool,
+        one_error: bool,
     ) -> None:
+        self.one_error = one_error
         self.whole, self.l1_ratio, self.trials, self.by_loss = whole, l1_ratio, trials, by_loss
         self.wander = (L1_WANDER * l1_ratio if by_loss else WANDER) / math.sqrt(n_tested * DECADE)
         self.origin = Headroom(whole.problem, l1_ratio)
@@ -49,11 +56,15 @@ class AutoGrid:
         self._floor: float | None = None
 
     def __iter__(self) -> Iterator[float]:
-        while len(self.tried) < MOST_TRIALS and (place := self._next()) is not None:
+        while (place := self._next()) is not None:
             yield self.first_C * 10 ** (place * self.pitch)
             self.tried = dict(sorted([*self.tried.items(), (place, self.trials[-1])]))
 
     def _next(self) -> int | None:
+        place = self._next_for_best() if len(self.tried) < MOST_TRIALS else None
+        return self._next_at_floor() if place is None and self.one_error else place
+
+    def _next_for_best(self) -> int | None:
         if len(self.tried) < 3:
             return len(self.tried) * LONGEST
         choices = [self._next_up, self._next_down, self._next_between]
@@ -157,6 +168,17 @@ class AutoGrid:
                 margin = math.ceil(width / 5)  # a place beside an old one would show little
                 best_hope, best_place = hope, min(max(round(peak), low + margin), high - margin)
         return best_place
+
+    def _next_at_floor(self) -> int | None:
+        """Close in on where the score first comes within one standard error of its best."""
+        places, chosen = list(self.tried), within_one_error(self.trials)
+        i = [trial.C for trial in self.tried.values()].index(chosen.C)
+        if i == 0 or (width := places[i] - places[i - 1]) < 2:
+            return None
+        rise = chosen.score - self.tried[places[i - 1]].score
+        back = round(width * (chosen.score - one_error_floor(self.trials)) / rise)
+        margin = math.ceil(width / 4)  # on a bent curve, the chord errs to the same side each time
+        return places[i] - min(max(back, margin), width - margin)
 
     def _curve(self) -> tuple[list[int], list[float]]:
         """The places in order, and their scores, in units that make a difference a share."""

@@ -1,4 +1,4 @@
-"""How each C did, and what that says: which is best, and whether a grid ended too soon."""
+"""How each C did, and what that says: which to choose, and whether a grid ended too soon."""
 
 import math
 from typing import NamedTuple
@@ -21,11 +21,43 @@ class Trial(NamedTuple):
     loss: float  # the mean cross-entropy of the test rows
 
 
+class Sweep(NamedTuple):
+    """The trials of one l1_ratio."""
+
+    l1_ratio: float
+    trials: list[Trial]
+
+    def beats(self, other: "Sweep") -> bool:
+        return not _reaches(best_of(other.trials).score, best_of(self.trials).score)
+
+
 def best_of(trials: list[Trial]) -> Trial:
     """Of those with the best mean score, the one with the smallest C."""
-    top = max(trial.score for trial in trials)
-    tied = (t for t in trials if t.score == top or t.score >= top - TIED * abs(top))
-    return min(tied, key=lambda trial: trial.C)
+    return _simplest_reaching(trials, max(trial.score for trial in trials))
+
+
+def within_one_error(trials: list[Trial]) -> Trial:
+    """Of those within one standard error of the best, the one with the smallest C."""
+    return _simplest_reaching(trials, one_error_floor(trials))
+
+
+def one_error_floor(trials: list[Trial]) -> float:
+    best = best_of(trials)
+    return best.score - standard_error(best.scores)
+
+
+def standard_error(scores: np.ndarray) -> float:
+    """Of the mean of the folds' finite scores, or 0 if they are too few to show a spread."""
+    scores = scores[np.isfinite(scores)]
+    return float(scores.std()) / math.sqrt(len(scores) - 1) if len(scores) > 1 else 0.0
+
+
+def _simplest_reaching(trials: list[Trial], floor: float) -> Trial:
+    return min((t for t in trials if _reaches(t.score, floor)), key=lambda trial: trial.C)
+
+
+def _reaches(score: float, floor: float) -> bool:
+    return score == floor or score >= floor - TIED * abs(floor)
 
 
 def improving_end(trials: list[Trial]) -> str | None:
@@ -40,10 +72,8 @@ def _still_improving(trials: list[Trial]) -> bool:
     """Whether the last of these gained more than noise, and one more step looks worth taking."""
     if len(trials) < 2:
         return False
-    gains = trials[-1].scores - trials[-2].scores
-    gains = gains[np.isfinite(gains)]
     gain = trials[-1].score - trials[-2].score
-    if len(gains) > 1 and gain <= gains.std() / math.sqrt(len(gains) - 1):
+    if gain <= standard_error(trials[-1].scores - trials[-2].scores):
         return False
     if (before := trials[-2].score - trials[0].score) > gain:
         gain *= gain / before  # a score that levels off gains a like share at each step

@@ -1,0 +1,65 @@
+"""The rows that a search scores on: the folds of `cv`, or a validation set."""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from sklearn.model_selection import StratifiedGroupKFold, check_cv
+
+from .._arrays.frames import Matrix, is_missing
+from .._arrays.rows import lasting_rows, refuse_non_finite
+from .._compiled.checks import check_integer
+from .._data.shard import Shard
+from .._search.folds import Split, deal_folds, likeliest_classes
+from .inputs import rows_like
+from .labels import check_y, make_targets
+from .regression import SoftmaxRegression
+
+
+def split_rows(cv: Any, X: Matrix, data: Shard, classes: ndarray, groups: object) -> list[Split]:
+    if isinstance(cv, str):
+        if cv != "auto":
+            raise ValueError(f'cv must be "auto", a count, a splitter or splits, not {cv!r}')
+        return deal_folds(data, None if groups is None else _number_groups(groups, data.n_rows))
+    numbers = likeliest_classes(data)
+    if hasattr(cv, "__index__"):
+        cv = check_integer(cv, "cv", 2)
+        if groups is not None:
+            cv = StratifiedGroupKFold(cv)
+    splitter = check_cv(cv, numbers, classifier=True)
+    # Splitters cannot stratify every kind of label, but some look at the ones they can.
+    y = classes[numbers] if classes.dtype.kind in "biuU" else numbers
+    rows = np.arange(data.n_rows)
+    splits = splitter.split(X if hasattr(X, "shape") else rows, y, groups)
+    folds = [(rows[train], rows[test]) for train, test in splits]
+    if not folds or not all(len(train) and len(test) for train, test in folds):
+        raise ValueError("cv must give at least one split, each with rows to fit and rows to test")
+    return folds
+
+
+def validation_set(
+    X: Matrix, y: Matrix, classes: ndarray, features: dict[str, Any], callback: object
+) -> Shard:
+    if X is None or y is None:
+        raise ValueError("X_val and y_val must be given together")
+    probe = SoftmaxRegression()
+    probe.__dict__.update(features)
+    rows = rows_like(probe, X, features["n_features_in_"], "X_val")
+    refuse_non_finite(rows, "X_val")
+    targets = make_targets(y, check_y(y, rows.n_rows, "y_val"), classes, None, "y_val")
+    if targets.table is not None:
+        if not targets.table.any():
+            raise ValueError("y_val is a table of zeros, with nothing to score")
+        targets = targets._replace(table=targets.table.copy())  # a callback may alter the original
+    return Shard(lasting_rows(rows, copy_sparse=callback is not None), targets, len(classes))
+
+
+def _number_groups(groups: Any, n_rows: int) -> ndarray:
+    groups = np.asarray(groups)
+    if groups.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"groups must have a label for each of {n_rows} rows, not {groups.shape}")
+    numbers: dict[object, int] = {}
+    numbered = [numbers.setdefault(label, len(numbers)) for label in groups.ravel().tolist()]
+    if any(map(is_missing, numbers)):
+        raise ValueError("groups contains NaN or a missing label; give those rows a group")
+    return np.array(numbered)

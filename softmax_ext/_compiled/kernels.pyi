@@ -58,7 +58,14 @@ class Functions(Protocol):
 
 class Linear(Protocol):
     def predict(
-        self, rows: Rows, layer: Layer, n_classes: int, *, what: Prediction, out: ndarray
+        self,
+        rows: Rows,
+        layer: Layer,
+        n_classes: int,
+        *,
+        what: Prediction,
+        out: ndarray,
+        offset: ndarray | None = ...,
     ) -> bool: ...
     def loss(
         self,

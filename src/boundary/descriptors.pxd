@@ -46,6 +46,9 @@ cdef class Targets(Descriptor):
     cdef readonly object row_sums  # of the table, which only smoothing needs
     cdef readonly double smoothing
     cdef readonly int64_t ignore_index
+    # Added to a linear layer's logits: (stored rows, classes or outputs), of any type and layout.
+    # -inf closes a class, which must have no target.
+    cdef readonly object offset
 
 
 cdef class Layer(Descriptor):

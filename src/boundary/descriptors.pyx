@@ -7,7 +7,7 @@ from cython.dataclasses cimport dataclass
 from libc.stdint cimport INT64_MIN
 
 NO_LABEL = INT64_MIN  # an ignore_index that ignores nothing
-cdef tuple PER_ROW = ("labels", "table", "sample_weight", "row_sums")
+cdef tuple PER_ROW = ("labels", "table", "sample_weight", "row_sums", "offset")
 
 
 cdef class Descriptor:
@@ -45,6 +45,7 @@ cdef class Targets(Descriptor):
     row_sums = None
     smoothing = 0
     ignore_index = INT64_MIN
+    offset = None
 
     def of_rows(self, rows):
         arrays = {name: getattr(self, name) for name in PER_ROW}

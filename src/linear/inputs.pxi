@@ -17,11 +17,17 @@ cdef int start_pass(
     return 0
 
 
+cdef int give_offset(Inputs* given, cnp.ndarray offset) except -1:
+    if offset is not None:
+        given.offset, given.n_offsets = matrix_of(offset), length(offset, 1)
+    return 0
+
+
 cdef int give_targets(Inputs* given, Targets targets, double scale, list owner) except -1:
     given.targets = unpack_targets(targets, given.n_classes, scale, owner)
     if targets.table is not None:
         given.table = matrix_of(targets.table)
-    return 0
+    return give_offset(given, targets.offset)
 
 
 cdef real* pack(cnp.ndarray matrix, list owner) except NULL:

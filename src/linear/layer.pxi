@@ -1,6 +1,6 @@
 # A panel's two products: forward from X to the logits, and backward from their gradient.
 # Needs: common, transposing, copying, products, listed, one_output, sparse, pass, planning,
-# soundness.
+# per_class, soundness.
 
 cdef void forward(const Pass* s, Panel* panel, CLayer layer) noexcept nogil:
     """Fill panel.z with the rows times a layer."""
@@ -40,6 +40,8 @@ cdef inline void compute_logits(const Pass* s, Panel* panel) noexcept nogil:
     check_finite(s, panel, tally)
     if s.given.largest_coef != NULL:
         weigh_terms(&s.given, panel, tally)
+    if s.given.n_offsets:
+        add_offset(s, panel)
 
 
 cdef inline void add_to_gradient(

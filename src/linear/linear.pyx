@@ -24,6 +24,7 @@ include "linear/rewriting.pxi"
 include "linear/inputs.pxi"
 include "linear/few_rows.pxi"
 include "linear/planning.pxi"
+include "linear/per_class.pxi"
 include "linear/soundness.pxi"
 include "linear/layer.pxi"
 include "linear/predictions.pxi"
@@ -64,13 +65,14 @@ cdef Tally run_all(Pass* s, Layer gradient, variances, list owner) except *:
 
 def predict(
     Rows rows not None, Layer layer not None, Py_ssize_t n_classes, *, Prediction what,
-    cnp.ndarray out,
+    cnp.ndarray out, cnp.ndarray offset=None,
 ):
-    """Fill out, and say whether the logits were sound."""
+    """Fill out, and say whether the logits were sound before the offset, which is as in Targets."""
     cdef list owner = []
     cdef Pass s
     start_pass(&s, PREDICT, rows, layer, n_classes, owner)
     s.given.prediction, s.given.layer = what, layer_to_predict(&s, layer, owner)
+    give_offset(&s.given, offset)
     watch_terms(&s.given, owner)
     if what == CLASSES:
         s.wanted.classes = <int64_t*>data_of(out)

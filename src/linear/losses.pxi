@@ -1,21 +1,6 @@
 # From a panel's logits to its loss, its accuracy and the logits' gradient.
 # Needs: common, copying, tiles, exponentials, targets, cross_entropy, cache, pass, planning,
-# predictions, curvature.
-
-cdef void read_by_class(const Pass* s, const Panel* panel, Matrix m, real* out) noexcept nogil:
-    """Lay out the panel's rows of a (stored rows, classes) matrix as its logits are."""
-    cdef Py_ssize_t i, k, n_rows = panel.n_rows, n_classes = s.given.n_classes
-    cdef Py_ssize_t stride = s.plan.z_stride
-    cdef const Py_ssize_t* index = s.given.x.index
-    if n_rows % LANES:
-        for k in range(n_classes):
-            store(out + k * stride + n_rows - n_rows % LANES, splat(0))
-    if index == NULL:
-        read_matrix(transposed(corner(m, panel.first, 0)), n_classes, n_rows, out, stride)
-        return
-    for i in range(n_rows):
-        read_matrix(transposed(corner(m, index[panel.first + i], 0)), n_classes, 1, out + i, stride)
-
+# per_class, predictions, curvature.
 
 cdef inline vec mass_of_class(
     Tile tile, const TileTargets* q, vec chosen, vec* total, bint one_hot
@@ -122,7 +107,7 @@ cdef inline void _take_loss(
 cdef void take_loss(const Pass* s, Panel* panel, float* cache) noexcept nogil:
     """Add to the block's tally, fill the cache if given, and leave any gradient in panel.z."""
     if s.given.table.data != NULL:
-        read_by_class(s, panel, s.given.table, panel.table)
+        read_by_class(s, panel, s.given.table, s.given.n_classes)
     if not s.given.targets.one_hot:
         _take_loss(s, panel, cache, s.given.n_classes, False)
     elif s.given.n_classes == 2:

@@ -40,6 +40,8 @@ cdef struct Inputs:
     CLayer layer, direction
     CTargets targets
     Matrix table  # of targets; its data is NULL for labels
+    Matrix offset  # added to the last n_offsets logits of each row
+    Py_ssize_t n_offsets
     const real* largest_coef  # of each feature, for weigh_terms; NULL if that is not wanted
     double damping  # of the curvature; see `remember`
     double cutoff  # see close_far_classes; 0 for none
@@ -112,7 +114,7 @@ cdef struct Panel:
     View x  # its data is NULL unless the plan views the rows
     RowList listed  # for dot products
     real* z  # the logits, and then their gradient: (classes, rows), so that the tiles lie across
-    real* table  # the same, for a table of targets
+    real* table  # the same, for the offset and then for a table of targets
     float* cached  # the panel's own curvature cache, if the pass has none
     real* spare  # features by rows, or for sparse products, rows by outputs
     real* copied  # the rows, if they cannot be read in place

@@ -43,6 +43,14 @@ cdef inline void normalise(const Pass* s, const Panel* panel) noexcept nogil:
             write_log_probabilities(tile, z, &summary, unit, z)
 
 
+cdef inline void subtract_first_logit(const Pass* s, const Panel* panel) noexcept nogil:
+    """From the second. The sigmoid model has only that one to show."""
+    cdef real* second = panel.z + s.plan.z_stride
+    cdef Py_ssize_t i
+    for i from 0 <= i < panel.n_rows by LANES:
+        store(second + i, load(second + i) - load(panel.z + i))
+
+
 cdef void write_predictions(const Pass* s, const Panel* panel) noexcept nogil:
     cdef Py_ssize_t n_columns = s.given.n_classes
     if s.given.prediction == CLASSES:
@@ -50,6 +58,8 @@ cdef void write_predictions(const Pass* s, const Panel* panel) noexcept nogil:
         return
     if s.given.prediction == LOGITS:
         n_columns = s.given.n_outputs
+        if s.given.n_offsets > n_columns:
+            subtract_first_logit(s, panel)
     else:
         normalise(s, panel)
     write_matrix(

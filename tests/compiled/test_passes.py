@@ -12,13 +12,17 @@ from softmax_ext._compiled.descriptors import Targets
 from softmax_ext._data.layout import as_layer, by_class, count_outputs
 
 
-def check_pass(rows, seen, n_classes, dtype):
+def check_pass(rows, seen, n_classes, dtype, offset=None):
     """Compare the loss, its gradient and a Hessian product with those of the matrix `seen`."""
     rng = np.random.default_rng(0)
     (n_rows, n_features), n_outputs = seen.shape, count_outputs(n_classes)
     labels, weights = rng.integers(n_classes, size=rows.n_stored), rng.random(rows.n_stored)
     theta, direction = rng.normal(0, n_features**-0.5, (2, n_features + 1, n_outputs)).astype(dtype)
-    targets = Targets(labels=labels, sample_weight=weights)
+    added = np.zeros((rows.n_stored, n_classes))
+    if offset is not None:
+        added[:, -offset.shape[1] :] = offset
+        labels = np.where(np.isinf(added[np.arange(len(added)), labels]), added.argmax(1), labels)
+    targets = Targets(labels=labels, sample_weight=weights, offset=offset)
     labels, weights = labels[rows.positions], weights[rows.positions]
 
     def forward(theta):
@@ -28,7 +32,7 @@ def check_pass(rows, seen, n_classes, dtype):
         residuals = weights[:, None] * residuals[:, -n_outputs:]
         return np.vstack([seen.T @ residuals, residuals.sum(axis=0)])
 
-    log_p, moved = log_softmax(forward(theta), axis=1), forward(direction)
+    log_p, moved = log_softmax(forward(theta) + added[rows.positions], axis=1), forward(direction)
     p = np.exp(log_p)
     gradient, product = np.full((2, *theta.shape), np.nan, dtype)
     arguments = rows, targets, as_layer(theta), n_classes
@@ -73,6 +77,19 @@ def test_sparse_rows(stored, n_classes, dtype):
     check_pass(rows, X, n_classes, dtype)
     check_pass(rows.with_transpose(n_classes), X, n_classes, dtype)
     check_pass(rows._replace(chosen=chosen), X[chosen], n_classes, dtype)
+
+
+@pytest.mark.parametrize(("n_classes", "n_columns"), [(2, 1), (2, 2), (3, 3), (19, 19), (70, 70)])
+@pytest.mark.parametrize("stored", ["float16", "float32", "float64", "int8"])
+def test_offsets_are_read_in_any_layout(stored, n_classes, n_columns, dtype):
+    rng = np.random.default_rng(4)
+    X, offset = rng.normal(size=(203, 5)), rng.normal(0, 2, (203, n_columns)).astype(stored)
+    if stored != "int8":
+        offset[np.arange(0, 203, 2), rng.integers(n_columns, size=102)] = -np.inf
+    rows, chosen = rows_of(X), rng.permutation(203)[:150]
+    for laid in offset, np.asfortranarray(offset), offset.repeat(2, axis=1)[::-1, ::2]:
+        check_pass(rows, X, n_classes, dtype, laid)
+        check_pass(rows._replace(chosen=chosen), X[chosen], n_classes, dtype, laid)
 
 
 @pytest.mark.parametrize(

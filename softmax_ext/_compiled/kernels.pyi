@@ -222,6 +222,7 @@ class Lasso(Protocol):
         has_intercept: bool,
         accuracy: float,
         most_products: int,
+        leaders: ndarray | None = ...,
     ) -> tuple[ndarray, bool, float]: ...
 
 class Vectors(Protocol):

@@ -25,7 +25,8 @@ def no_barrier(monkeypatch):
 @pytest.mark.parametrize("n_classes", [2, 5])
 @pytest.mark.parametrize("form", ["dense", "sparse", "matrix"])
 @pytest.mark.parametrize("has_intercept", [True, False])
-def test_a_step_minimises_the_quadratic_model(n_classes, form, has_intercept, dtype):
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_step_minimises_the_quadratic_model(n_classes, form, has_intercept, grouped, dtype):
     rng, n_rows, n_features = np.random.default_rng(0), 4201, 70
     X = rng.random((n_rows, n_features)) * (rng.random((n_rows, n_features)) < 0.1)
     weights, n_outputs = rng.random(n_rows), 1 if n_classes == 2 else n_classes
@@ -35,6 +36,11 @@ def test_a_step_minimises_the_quadratic_model(n_classes, form, has_intercept, dt
     theta = rng.standard_normal((n_features + 1, n_outputs))
     chosen = rng.random(theta.shape) < 0.6
     chosen[-1] = has_intercept
+    if grouped:
+        chosen[:], theta = (
+            chosen[:, :1],
+            theta - theta.mean(axis=1, keepdims=True) * (n_outputs > 1),
+        )
     outputs, lines = np.ascontiguousarray(chosen.T.nonzero())
     starts = outputs.searchsorted(np.arange(n_outputs + 1))
 
@@ -54,14 +60,21 @@ def test_a_step_minimises_the_quadratic_model(n_classes, form, has_intercept, dt
 
     start, penalised = theta[lines, outputs], 1.0 * (lines < n_features)
     slopes = matrix @ rng.standard_normal(len(start))
+    lassos, groups, leaders = 3 * penalised, np.arange(len(start)), None
+    if grouped:
+        lassos *= 5 + lines % 5
+        groups = np.where(penalised, lines % 23, 23)
+        leaders = (groups[: starts[1], None] == groups[: starts[1]]).argmax(axis=1)
     end, solved, _ = lasso[np.dtype(dtype)].minimise(
-        hessian, start, slopes, lassos=3 * penalised, ridges=penalised / 2, floors=0 * start,
-        has_intercept=has_intercept, accuracy=1e-5, most_products=1000,
+        hessian, start, slopes, lassos=lassos, ridges=penalised / 2, floors=0 * start,
+        has_intercept=has_intercept, accuracy=1e-5, most_products=1000, leaders=leaders,
     )  # fmt: skip
     slopes = slopes + matrix @ (end - start) + penalised / 2 * (end - start)
+    radii = np.sqrt(np.bincount(groups, (lassos * end) ** 2))[groups]
+    pulls = np.sqrt(np.bincount(groups, (slopes / lassos.clip(1)) ** 2))[groups]
     assert solved and 0 < (end == 0).mean() < 1
-    assert_allclose(slopes[end != 0], -(3 * penalised * np.sign(end))[end != 0], atol=5e-3)
-    assert np.abs(slopes[end == 0]).max() < 3 + 5e-3
+    assert_allclose(slopes[end != 0], -(lassos**2 * end / radii.clip(1e-99))[end != 0], atol=5e-3)
+    assert pulls[end == 0].max() < 1 + 5e-3 / 3
 
 
 DATA = {

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ._compiled import config
+from ._functions.distributions import top_k
 from ._functions.linear_loss import linear_cross_entropy
 from ._functions.losses import cross_entropy, cross_entropy_grad, nll_loss, one_hot
 from ._functions.softmax import (
@@ -42,6 +43,7 @@ __all__ = [
     "softmax",
     "softmax_backward",
     "summary",
+    "top_k",
 ]
 
 # These load on first use, because scikit-learn takes a second to import.

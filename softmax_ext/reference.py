@@ -17,6 +17,7 @@ from ._arrays.rows import rows_of
 from ._compiled import COMPUTED_IN, FLOAT64
 from ._compiled.checks import axis_bits, check_axis, check_temperature, check_writable, deliver
 from ._functions import updates as _updates
+from ._functions.distributions import check_k
 from ._functions.linear_loss import LinearCrossEntropy, check_layer
 
 Mask = ArrayLike | None
@@ -84,6 +85,19 @@ def logsumexp(
     peak, _, log_total = _split(x, axes, 1.0)
     result = np.asarray(peak + log_total, dtype)
     return (result if keepdims else result.squeeze(axes))[()]
+
+
+@_quiet
+def top_k(
+    logits: ArrayLike, k: int, axis: int = -1, *, temperature: float = 1.0, where: Mask = None
+) -> tuple[ndarray, ndarray]:
+    x, dtype = _logits(logits, "logits", where)
+    k, axis = check_k(k, x, axis)
+    x = np.atleast_1d(x)
+    log_probs = _log_probabilities(x, axis, temperature, dtype)
+    order = np.argsort(np.where(np.isnan(log_probs), 0, -x), axis, kind="stable")
+    indices = order.take(np.arange(k), axis).astype(np.int64)
+    return np.take_along_axis(log_probs, indices, axis).astype(dtype), indices
 
 
 @_quiet

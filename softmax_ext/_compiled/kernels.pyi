@@ -20,6 +20,9 @@ class Functions(Protocol):
     def logsumexp(
         self, x: ndarray, axis: object, *, keepdims: bool = ..., where: ndarray | None = ...
     ) -> ndarray | floating: ...
+    def top_k(
+        self, x: ndarray, k: int, axis: int, temperature: object, where: ndarray | None
+    ) -> tuple[ndarray, ndarray]: ...
     def backward(
         self,
         grad: ndarray,

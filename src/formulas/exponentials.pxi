@@ -34,7 +34,7 @@ cdef inline vec exp_of(vec x, Temperature t) noexcept nogil:
     return x
 
 
-cdef inline vec _line_peak(const real* x, Py_ssize_t n, Py_ssize_t step, vec a) noexcept nogil:
+cdef inline vec line_peak(const real* x, Py_ssize_t n, Py_ssize_t step, vec a) noexcept nogil:
     """Four running maxima, so that no comparison waits for the one before."""
     cdef vec b = a, c = a, d = a
     while n >= 4:
@@ -54,13 +54,13 @@ cdef inline vec find_peak(Tile tile, View x) noexcept nogil:
     cdef Py_ssize_t i, skip, n = tile.n_classes
     cdef const real* row
     if tile.across:
-        return _line_peak(x.data + x.stride, n - 1, x.stride, load(x.data))
+        return line_peak(x.data + x.stride, n - 1, x.stride, load(x.data))
     for i in range(tile.n_rows):
         row = x.data + i * x.stride
         peaks[i] = load_part(row, n, -INFINITY)
         if n > LANES:  # vectors may overlap, so the inner ones can be aligned
             skip = to_boundary(row) if n >= LONG_ROW else LANES
-            peaks[i] = _line_peak(
+            peaks[i] = line_peak(
                 row + skip, <size_t>(n - skip - 1) // LANES, LANES,
                 larger(peaks[i], load(row + n - LANES)),
             )

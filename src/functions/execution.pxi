@@ -1,5 +1,10 @@
 # Sharing out a job's panels and pieces among the threads.
-# Needs: common, copying, layout, exponentials, targets, job, panels, operations.
+# Needs: common, copying, layout, exponentials, targets, ranking, job, panels, selection,
+# operations.
+
+cdef enum:
+    SMALL_SCRATCH = 32768  # bytes on the stack, since to allocate takes as long as a small call
+
 
 cdef inline Summary* summaries_of(const Job* job, Py_ssize_t slot, Py_ssize_t piece) noexcept nogil:
     """Those of a piece, or for piece n_pieces, of the whole rows."""
@@ -13,7 +18,9 @@ cdef void survey_piece(
     panel.scratch = job.scratch + thread * N_OPERANDS * job.view_size
     open_panel(job, &panel, number, piece, False)
     survey(job, &panel, summaries_of(job, slot, piece))
-    if job.n_pieces == 1 and panel.out.data != NULL:
+    if job.operation == TOP_K:
+        select_best(job, &panel, summaries_of(job, slot, piece), thread)
+    elif job.n_pieces == 1 and panel.out.data != NULL:
         finish(job, &panel, summaries_of(job, slot, 0), summaries_of(job, slot, 0))
     elif keeps_exponentials(job.operation):
         close_panel(job, &panel)
@@ -105,19 +112,35 @@ cdef void pick_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
     job.totals[task] = total
 
 
+cdef void allocate_scratch(Job* job, int n_threads, void* small, list owner) except *:
+    """`small` has SMALL_SCRATCH bytes, and is used if they are enough."""
+    cdef Py_ssize_t n_slots = job.n_panels if job.split else n_threads
+    cdef Py_ssize_t n_summaries = n_slots * (job.n_pieces + 1) * job.panel_tiles
+    cdef Py_ssize_t n_reals = n_threads * N_OPERANDS * job.view_size
+    job.n_candidates = max(job.piece_classes, job.k) + LANES if job.operation == TOP_K else 0
+    cdef Py_ssize_t n_entries = 2 * n_threads * job.n_candidates
+    cdef Py_ssize_t n_bytes = (
+        n_summaries * sizeof(Summary) + n_reals * REAL_SIZE + n_entries * ENTRY_SIZE
+    )
+    job.summaries = <Summary*>(small if n_bytes <= SMALL_SCRATCH else allocate(owner, n_bytes))
+    job.scratch = <real*>(job.summaries + n_summaries)
+    job.candidates.indices = <int64_t*>(job.scratch + n_reals)
+    job.candidates.values = <real*>(job.candidates.indices + n_entries)
+
+
 cdef double execute(
     Job* job, Operation operation, x, other, where, out, uint64_t reduced, double temperature,
     row_results,
 ) except? -1:
     """Run an operation on arrays that are not empty. Returns the sum of its row results.
 
-    The caller sets job.targets, if the operation has any.
+    The caller sets job.targets, or job.k and job.best, if the operation has them.
     """
     cdef Sum totals[MAX_TASKS]
     cdef Sum total = empty_sum()
-    cdef vec small_scratch[512]  # to allocate takes as long as a small call does
+    cdef vec small_scratch[SMALL_SCRATCH >> (LOG2_LANES + LOG2_REAL_SIZE)]
     cdef Py_ssize_t task
-    cdef list owner
+    cdef list owner = []
     describe(&job.layout, (x, other, where, out), reduced)
     job.operation, job.temperature = operation, make_temperature(temperature)
     job.row_results, job.totals = <real*>data_of(row_results), totals
@@ -134,20 +157,14 @@ cdef double execute(
         nanoseconds = PICK_COST * job.layout.rows.size
         cut_rows(job, MAX_TILES * LANES)
     cdef Py_ssize_t n_pieces = job.n_panels * job.n_pieces
-    cdef int n_threads = team.size(nanoseconds, n_pieces)
+    cdef bint in_order = operation == TOP_K  # a row's pieces, which then stay with one thread
+    cdef int n_threads = team.size(nanoseconds, job.n_panels if in_order else n_pieces)
     job.split = (
-        n_threads > 1 and not pick and job.n_pieces > 1 and job.n_panels % n_threads != 0
+        n_threads > 1 and not pick and not in_order and job.n_pieces > 1
+        and job.n_panels % n_threads != 0
         and job.n_panels < min(EVEN_PANELS * n_threads, <int>MAX_TASKS)
     )
-    cdef Py_ssize_t view_bytes = n_threads * N_OPERANDS * job.view_size * REAL_SIZE
-    cdef Py_ssize_t n_bytes = view_bytes + sizeof(Summary) * (
-        (job.n_panels if job.split else n_threads) * (job.n_pieces + 1) * job.panel_tiles
-    )
-    job.scratch = <real*>small_scratch
-    if n_bytes > <Py_ssize_t>sizeof(small_scratch):
-        owner = []
-        job.scratch = <real*>allocate(owner, n_bytes)
-    job.summaries = <Summary*>(<char*>job.scratch + view_bytes)
+    allocate_scratch(job, n_threads, small_scratch, owner)
 
     with nogil:
         if pick:

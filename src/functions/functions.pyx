@@ -18,8 +18,10 @@ include "formulas/maps.pxi"
 include "formulas/labels.pxi"
 include "formulas/targets.pxi"
 include "formulas/cross_entropy.pxi"
+include "formulas/ranking.pxi"
 include "functions/job.pxi"
 include "functions/panels.pxi"
+include "functions/selection.pxi"
 include "functions/operations.pxi"
 include "functions/execution.pxi"
 
@@ -67,6 +69,27 @@ def logsumexp(cnp.ndarray x, axis, *, bint keepdims=False, where=None):
     if keepdims and x.ndim:
         return result.reshape([1 if reduced >> i & 1 else length(x, i) for i in range(x.ndim)])
     return result if ndim else result[()]
+
+
+def top_k(cnp.ndarray x, Py_ssize_t k, int axis, temperature, where):
+    """The caller checks k and the axis."""
+    cdef Job job
+    cdef double checked = check_temperature(temperature, REAL_SIZE)
+    cdef bint fortran = cnp.PyArray_ISFORTRAN(x)
+    cdef int i, inner = 0 if fortran else x.ndim - 1  # each row's results lie together
+    cdef cnp.npy_intp shape[MAX_AXES]
+    cdef list order = [i for i in range(x.ndim) if i != inner]
+    order.insert(axis, inner)
+    for i in range(x.ndim):
+        shape[<int>order[i]] = k if i == axis else length(x, i)
+    values = cnp.PyArray_EMPTY(x.ndim, shape, REAL_TYPE, fortran)
+    indices = cnp.PyArray_EMPTY(x.ndim, shape, cnp.NPY_INT64, fortran)
+    if cnp.PyArray_SIZE(values):
+        job.k, job.best = k, Entries(<real*>data_of(values), <int64_t*>data_of(indices))
+        execute(&job, TOP_K, x, None, where, None, 1ULL << axis, checked, None)
+    if axis == inner:
+        return values, indices
+    return values.transpose(order), indices.transpose(order)
 
 
 def backward(cnp.ndarray grad, cnp.ndarray result, axis, temperature, *, bint log=False, out=None):

@@ -1,5 +1,5 @@
 # One call of a function: what it is to do, and how its rows are cut.
-# Needs: common, copying, layout, exponentials, targets.
+# Needs: common, copying, layout, exponentials, targets, ranking.
 
 cdef enum Operation:
     SOFTMAX
@@ -11,6 +11,7 @@ cdef enum Operation:
     TARGET_MASS
     SOFTMAX_BACKWARD
     LOG_SOFTMAX_BACKWARD
+    TOP_K
 
 cdef enum:  # operands
     X
@@ -28,6 +29,8 @@ cdef enum:
     WIDE_PANEL = 64  # rows of a panel that lies along another axis: several whole cache lines
     MAX_TASKS = 128  # enough to keep many cores even, and few enough for the stack
     EVEN_PANELS = 4  # for each thread, from which whole panels share out evenly enough
+    PIECE_FOR_EACH_BEST = 16  # top_k's pieces are at least this many times k, or merging dominates
+    LONGEST_PIECE = 1 << 24  # whose entries a float32 can still count
 
 
 cdef struct Job:
@@ -36,6 +39,10 @@ cdef struct Job:
     Temperature temperature
     CTargets targets
     real* row_results  # NULL if not wanted
+    Py_ssize_t k  # this and the next three are top_k's
+    Entries best  # (rows, k)
+    Entries candidates  # scratch: two lists for each thread
+    Py_ssize_t n_candidates  # in a list
     bint across
     bint split  # whether threads share the pieces of a row
     Py_ssize_t panel_rows, n_panels, panel_tiles
@@ -48,7 +55,7 @@ cdef struct Job:
 
 
 cdef inline bint has_peak(Operation operation) noexcept nogil:
-    return operation in (SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, CROSS_ENTROPY, CROSS_ENTROPY_GRAD)
+    return operation not in (NLL_LOSS, TARGET_MASS, SOFTMAX_BACKWARD, LOG_SOFTMAX_BACKWARD)
 
 
 cdef inline bint has_targets(Operation operation) noexcept nogil:
@@ -69,7 +76,10 @@ cdef void cut(Job* job) noexcept nogil:
     """Choose the way the tiles lie and the sizes of panels and pieces."""
     cdef Py_ssize_t n_rows = job.layout.rows.size, n_classes = job.layout.classes.size
     cdef Matrix x = job.layout.operands[X]
-    cdef bint other_axis = by_columns(x, n_rows, n_classes)
+    cdef Py_ssize_t piece = PIECE
+    if job.operation == TOP_K:
+        piece = min(max(piece, PIECE_FOR_EACH_BEST * job.k), <Py_ssize_t>LONGEST_PIECE)
+    cdef bint other_axis = by_columns(x, n_rows, n_classes) and piece == PIECE
     job.across = other_axis or (n_classes < SHORT_ROW and n_rows * LANES > 2 * n_classes)
     if job.across:
         # Along another axis, a panel's width is all that is read at a stretch.
@@ -84,7 +94,7 @@ cdef void cut(Job* job) noexcept nogil:
         job.panel_rows = min(max(PANEL // n_classes, 1), <Py_ssize_t>MAX_TILES * LANES, n_rows)
         if LANES < job.panel_rows < n_rows:
             job.panel_rows -= job.panel_rows % LANES
-        job.n_pieces = ceil_div(n_classes, PIECE)
+        job.n_pieces = ceil_div(n_classes, piece)
         job.piece_classes = job.view_stride = round_up(ceil_div(n_classes, job.n_pieces), LANES)
         job.view_size = job.view_stride * job.panel_rows
     job.view_size = round_up(job.view_size, CACHE_LINE)

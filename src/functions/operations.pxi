@@ -1,5 +1,6 @@
 # What each operation sums (`survey`), writes for each entry (`finish`) and for each row (`report`).
-# Needs: common, copying, layout, tiles, exponentials, maps, targets, cross_entropy, job, panels.
+# Needs: common, copying, layout, tiles, exponentials, maps, targets, cross_entropy, job, panels,
+# selection.
 
 cdef inline vec _has_negative(Tile tile, View x) noexcept nogil:
     """NaN for each row with a negative entry, and 0 for the others."""
@@ -113,9 +114,13 @@ cdef void report(const Job* job, Py_ssize_t number, const Summary* s, Sum* total
     cdef Py_ssize_t row, first = number * job.panel_rows
     cdef Py_ssize_t stop = min(first + job.panel_rows, job.layout.rows.size)
     cdef vec result
-    if job.operation != LOGSUMEXP and not has_targets(job.operation):
+    if job.operation not in (LOGSUMEXP, TOP_K) and not has_targets(job.operation):
         return
     for row from first <= row < stop by LANES:
+        if job.operation == TOP_K:
+            report_best(job, row, min(stop - row, <Py_ssize_t>LANES), s)
+            s += 1
+            continue
         if job.operation == LOGSUMEXP:
             result = s.peak + log_one_plus(s.rest)
         elif job.operation == NLL_LOSS:

@@ -15,7 +15,14 @@ from ._arrays import targets as _targets
 from ._arrays.checks import Axes
 from ._arrays.rows import rows_of
 from ._compiled import COMPUTED_IN, FLOAT64
-from ._compiled.checks import axis_bits, check_axis, check_temperature, check_writable, deliver
+from ._compiled.checks import (
+    axis_bits,
+    check_axis,
+    check_temperature,
+    check_writable,
+    deliver,
+    widened,
+)
 from ._functions import updates as _updates
 from ._functions.distributions import check_k
 from ._functions.linear_loss import LinearCrossEntropy, check_layer
@@ -29,7 +36,7 @@ _quiet = np.errstate(all="ignore")
 
 def _logits(x: ArrayLike, name: str, where: Mask = None) -> tuple[ndarray, np.dtype]:
     x, where = _checks.as_logits(x, name, where)
-    wide = x.astype(FLOAT64)
+    wide = widened(x).astype(FLOAT64)
     return wide if where is None else np.where(where, wide, -np.inf), COMPUTED_IN[x.dtype]
 
 
@@ -105,6 +112,7 @@ def softmax_backward(
     grad: ArrayLike, probs: ArrayLike, axis: int = -1, *, temperature: float = 1.0, out: Out = None
 ) -> ndarray:
     grad, probs, dtype = _checks.check_pair(grad, probs, "probs")
+    grad, probs = widened(grad), widened(probs)
     grad = grad.astype(FLOAT64) / check_temperature(temperature, dtype.itemsize)
     mean = (grad * probs).sum(check_axis(axis, grad.ndim), keepdims=True)
     return _result(probs * (grad - mean), dtype, out)
@@ -120,6 +128,7 @@ def log_softmax_backward(
     out: Out = None,
 ) -> ndarray:
     grad, log_probs, dtype = _checks.check_pair(grad, log_probs, "log_probs")
+    grad, log_probs = widened(grad), widened(log_probs)
     grad = grad.astype(FLOAT64) / check_temperature(temperature, dtype.itemsize)
     total = grad.sum(check_axis(axis, grad.ndim), keepdims=True)
     return _result(grad - np.exp(log_probs, dtype=FLOAT64) * total, dtype, out)
@@ -148,7 +157,7 @@ def _weighted_targets(
         class_weight, sample_weight, label_smoothing, ignore_index, reduction,
     )  # fmt: skip
     if checked.table is not None:
-        table = np.moveaxis(checked.table, axis, -1).astype(FLOAT64)
+        table = np.moveaxis(widened(checked.table), axis, -1).astype(FLOAT64)
     else:
         labels = np.asarray(checked.labels)[..., None]
         table = 1.0 * ((labels == np.arange(shape[axis])) & (labels != ignore_index))
@@ -214,14 +223,15 @@ def linear_cross_entropy(
     **options: Any,
 ) -> LinearCrossEntropy:
     X, coef, intercept, dtype = check_layer(X, coef, intercept)
-    X, coef = rows_of(X).matrix(), coef.astype(FLOAT64)
+    X = widened(X) if isinstance(X, ndarray) else rows_of(X).matrix()
+    coef = widened(coef).astype(FLOAT64)
     logits = X @ coef.T + (0 if intercept is None else intercept)
     loss, grad = cross_entropy_grad(logits, target, **options)
-    counted = grad.any(axis=1)  # an ignored row adds nothing, even if it holds NaN
+    counted = grad.any(axis=-1)  # an ignored row adds nothing, even if it holds NaN
     return LinearCrossEntropy(
         loss.astype(dtype),
         (grad[counted].T @ X[counted]).astype(dtype) if grad_coef else None,
-        grad.sum(axis=0).astype(dtype) if grad_coef and intercept is not None else None,
+        grad[counted].sum(axis=0).astype(dtype) if grad_coef and intercept is not None else None,
         (grad @ coef).astype(dtype) if grad_X else None,
     )
 

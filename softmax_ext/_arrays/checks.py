@@ -9,7 +9,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from .._compiled import COMPUTED_IN, FLOAT32
-from .._compiled.checks import is_readable
+from .._compiled.checks import is_bfloat16, is_readable, widened
 from .frames import Matrix, frame_values, is_frame, to_array
 
 Axes = int | tuple[int, ...] | None
@@ -26,7 +26,15 @@ def is_masked_array(value: object) -> bool:
 
 
 def as_numbers(value: ArrayLike, name: str, cure: str = TO_FLOATS) -> ndarray:
-    """The value as an array that the kernels can read, copied only if they could not."""
+    """The value as an array that both the kernels and NumPy can compute with."""
+    return widened(as_readable(value, name, cure))
+
+
+def as_readable(value: ArrayLike, name: str, cure: str = TO_FLOATS) -> ndarray:
+    """The value as an array that the kernels can read, copied only if they could not.
+
+    It may be bfloat16, which must be `widened` before NumPy computes with it.
+    """
     if is_readable(value):
         return value
     array: Matrix = value
@@ -47,7 +55,7 @@ def as_numbers(value: ArrayLike, name: str, cure: str = TO_FLOATS) -> ndarray:
     if is_frame(value) and array.dtype.kind not in "biuf":  # as mixed or nullable numbers are
         values = frame_values(value, name)
         return values if isinstance(values, ndarray) else values.toarray()
-    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+    if not (array.dtype.kind in "biuf" or is_bfloat16(array.dtype)) or array.dtype.itemsize > 8:
         kind = type(value).__name__ if array.ndim == 0 else f"dtype {array.dtype}"
         raise TypeError(f"{name} has {kind}; {cure}")
     return array.astype(array.dtype.newbyteorder("="))
@@ -60,7 +68,7 @@ def as_logits(
     shown = None
     if type(value) is not ndarray and is_masked_array(value):
         shown, value = ~np.ma.getmaskarray(value), np.ma.getdata(value)
-    x = as_numbers(value, name)
+    x = as_readable(value, name)
     if where is None:
         return x, shown
     mask = np.asarray(np.ma.filled(where, False) if is_masked_array(where) else where)
@@ -78,7 +86,7 @@ def as_logits(
 
 def check_pair(grad: ArrayLike, result: ArrayLike, name: str) -> tuple[ndarray, ndarray, np.dtype]:
     """The two arrays of a backward pass, and the type of its result."""
-    grad, result = as_numbers(grad, "grad"), as_numbers(result, name)
+    grad, result = as_readable(grad, "grad"), as_readable(result, name)
     if grad.shape != result.shape:
         raise ValueError(f"grad has shape {grad.shape}, but {name} has shape {result.shape}")
     dtype = COMPUTED_IN[grad.dtype]

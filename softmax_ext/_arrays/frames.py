@@ -11,6 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from .._compiled import COMPUTED_IN, FLOAT64
+from .._compiled.checks import is_bfloat16, view_bfloat16, widened
 
 #: A user's array, list, sparse matrix, frame, column or Dask collection. They share no type.
 Matrix: TypeAlias = Any
@@ -64,7 +65,13 @@ def take_rows(frame: Matrix, rows: ndarray) -> Matrix:
 
 
 def to_array(value: Matrix) -> ndarray:
-    """`np.asarray`, which alone would fill the gaps in Arrow's categories with other values."""
+    """`np.asarray`, which alone would fill the gaps in Arrow's categories with other values.
+
+    It would also refuse a tensor of bfloat16. One that needs a gradient is left for it to refuse.
+    """
+    is_tensor = hasattr(type(value), "requires_grad")
+    if is_tensor and is_bfloat16(value.dtype) and not value.requires_grad:
+        return view_bfloat16(value)
     if type(value) is not list and _is_arrow(value) and _is_dictionary(value):
         value = value.cast(value.type.value_type)
     return np.asarray(value)
@@ -94,7 +101,7 @@ def _plain_values(frame: Matrix) -> ndarray | None:
     dtypes = set(getattr(frame, "dtypes", ()))
     if not dtypes:
         return None
-    if all(isinstance(dtype, np.dtype) and dtype in COMPUTED_IN for dtype in dtypes):
+    if all(isinstance(d, np.dtype) and d in COMPUTED_IN and not is_bfloat16(d) for d in dtypes):
         return frame.to_numpy(np.result_type(*dtypes))
     if all(hasattr(d, "is_float") and (d.is_float() or d.is_integer()) for d in dtypes):
         return frame.to_numpy()
@@ -117,7 +124,7 @@ def _column_values(column: Matrix, subject: str) -> ndarray | _Entries:
                 f"{subject} has {n_categories} categories, which are not quantities. Encode it "
                 "first, for example with OneHotEncoder in a ColumnTransformer."
             )
-        return _as_numbers(to_array(column), subject)
+        return _as_numbers(widened(to_array(column)), subject)
     if column.npoints < len(column) and is_missing(column.fill_value):
         raise ValueError(
             f"{subject} is sparse, and contains NaN wherever it stores nothing. If those entries "

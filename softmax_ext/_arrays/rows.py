@@ -7,7 +7,8 @@ import numpy as np
 from numpy import ndarray
 
 from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, algebra, descriptors
-from .checks import as_numbers, is_dask
+from .._compiled.checks import widened
+from .checks import as_numbers, as_readable, is_dask
 from .frames import Matrix, frame_values, is_frame
 from .sparse import as_csr, csr_arrays, is_sparse
 
@@ -74,7 +75,7 @@ class Rows(descriptors.Rows):
             block = self.values[stored, wanted]
         else:
             block = self.values[np.ix_(stored, features)]
-        block = block.astype(FLOAT64, "C")
+        block = widened(block).astype(FLOAT64, "C")
         if self.shift is not None:
             block -= self.shift[wanted]
         if self.replaced is not None:
@@ -104,19 +105,19 @@ class _Pin:
 
 def pinned(array: ndarray) -> ndarray:
     """A view that stays valid if a callback reshapes, retypes or tries to resize the array."""
-    return np.asarray(_Pin(array))
+    return np.asarray(_Pin(array)).view(array.dtype)  # ml_dtypes' types are lost on the way
 
 
-def as_matrix(X: Matrix, name: str = "X") -> Matrix:
-    """X as a two-dimensional array or CSR matrix."""
+def as_features(X: Matrix, name: str = "X") -> Matrix:
+    """X as a CSR matrix, or as an array whose last axis is the features."""
     if type(X) is not ndarray:
         if is_frame(X) and not is_dask(X):
             X = frame_values(X, name)
         if is_sparse(X):
             return as_csr(X, name)
-    X = as_numbers(X, name)
-    if X.ndim != 2:
-        raise ValueError(f"{name} must have shape (samples, features), not {X.shape}")
+    X = as_readable(X, name)
+    if not X.ndim:
+        raise ValueError(f"{name} must have shape (..., features), but is a scalar")
     return X
 
 
@@ -153,11 +154,11 @@ def refuse_non_finite(
     values = rows.values
     step = max(1, 2**20 // (1 if values.ndim == 1 else rows.n_features))
     for start in range(0, len(values), step):
-        finite = np.isfinite(values[start : start + step])
+        finite = np.isfinite(block := widened(values[start : start + step]))
         if np.count_nonzero(finite) < finite.size:
             row, *rest = np.unravel_index(np.argmin(finite), finite.shape)
+            value = block[row, *rest]
             row += start
-            value = values[row, *rest]
             if rows.columns is not None and rows.starts is not None:
                 row, rest = np.searchsorted(rows.starts, row, "right") - 1, [rows.columns[row]]
             position = int(rest[0])

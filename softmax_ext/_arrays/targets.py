@@ -8,10 +8,10 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from .._compiled import FLOAT64, INT64, functions, vectors
-from .._compiled.checks import check_fraction, check_integer
+from .._compiled.checks import check_fraction, check_integer, widened
 from .._compiled.descriptors import NO_LABEL
 from .._compiled.descriptors import Targets as Targets
-from .checks import as_numbers, check_non_negative, first_entry
+from .checks import as_numbers, as_readable, check_non_negative, first_entry
 
 Reduction = Literal["mean", "sum", "none"]
 Order = Literal["C", "F"]
@@ -132,7 +132,7 @@ def check_targets(
     if sample_weight is not None:
         by_row, sample_unit = in_range(*check_weights(sample_weight, "sample_weight", rows, order))
 
-    target = as_numbers(target, "target", _TO_INDICES)
+    target = as_readable(target, "target", _TO_INDICES)
     labels = table = row_sums = mass = None
     if target.shape == shape:
         table = target
@@ -147,7 +147,7 @@ def check_targets(
                     f"indices of shape {rows} or a table of shape {shape}"
                 )
             target = target.reshape(rows)
-        labels = as_labels(target, "target", order)
+        labels = as_labels(widened(target), "target", order)
     targets = Targets(
         labels=labels, table=table, sample_weight=by_row, class_weight=by_class, row_sums=row_sums,
         smoothing=smoothing, ignore_index=ignore_index,
@@ -159,10 +159,18 @@ def check_targets(
     return targets, 1 / mass if mass else 0.0
 
 
+def flattened(targets: Targets, n_rows: int, n_classes: int) -> Targets:
+    """Targets that were checked in C order with the classes last, for a matrix of logits."""
+    table = None if targets.table is None else targets.table.reshape(n_rows, n_classes)
+    by_row = {name: getattr(targets, name) for name in ("labels", "sample_weight", "row_sums")}
+    flat = {name: array.ravel() for name, array in by_row.items() if array is not None}
+    return targets._replace(table=table, **flat)
+
+
 def _table_mass(
     table: ndarray, axis: int, dtype: np.dtype, by_row: ndarray | None, by_class: ndarray | None
 ) -> float:
-    if table.ndim == 1 and table.dtype.kind != "f":
+    if table.ndim == 1 and table.dtype.kind in "biu":
         raise ValueError(
             f"target is {table.dtype} and has the shape of the 1-D logits, so it could be one "
             "sample's one-hot row or many samples' binary labels. For one sample, pass its class "
@@ -173,6 +181,6 @@ def _table_mass(
         by_row = np.asarray(by_row, order="F" if table.flags.fnc else "C")
     mass = functions[dtype].table_mass(table, axis, sample_weight=by_row, class_weight=by_class)
     if not mass < math.inf:
-        check_non_negative(table, "target")
+        check_non_negative(widened(table), "target")
         raise ValueError(f"target and its weights overflow {dtype} when added up; scale them")
     return mass

@@ -26,8 +26,17 @@ __path__ += [
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
-#: The type that each accepted type is computed in.
-COMPUTED_IN: dict[np.dtype, np.dtype] = {np.dtype(code): FLOAT64 for code in "?bBhHiIlLqQd"}
+
+class ComputedIn(dict[np.dtype, np.dtype]):
+    """The type that each accepted type is computed in. bfloat16 is not NumPy's, so joins later."""
+
+    def __missing__(self, dtype: np.dtype) -> np.dtype:
+        if not _load("checks").is_bfloat16(dtype):
+            raise KeyError(dtype)
+        return self.setdefault(dtype, FLOAT32)
+
+
+COMPUTED_IN = ComputedIn({np.dtype(code): FLOAT64 for code in "?bBhHiIlLqQd"})
 COMPUTED_IN |= {np.dtype(np.float16): FLOAT32, FLOAT32: FLOAT32}
 
 _NEEDS = {

@@ -13,6 +13,7 @@ from sklearn.metrics import average_precision_score, get_scorer, make_scorer
 
 from .._arrays.frames import take_rows
 from .._compiled import FLOAT64, linear
+from .._compiled.checks import widened
 from .._compiled.descriptors import Layer
 from .._data.scoring import measure
 from .._data.shard import Shard
@@ -116,7 +117,7 @@ class FoldScorer:
     ) -> float:
         (coef, intercept), data = model, self.data
         test, y, weights = self._examples(test)
-        X = data.rows.matrix()[test] if self.frame is None else take_rows(self.frame, test)
+        X = widened(data.rows.matrix()[test]) if self.frame is None else take_rows(self.frame, test)
         fitted = as_estimator(classes_=self.classes, coef_=coef, intercept_=intercept)
         if weights is None or not self.takes_weights:
             return scorer(fitted, X, y)

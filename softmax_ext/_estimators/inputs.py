@@ -9,7 +9,7 @@ from numpy import ndarray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from .._arrays.checks import as_numbers, is_dask, is_masked_array
+from .._arrays.checks import as_numbers, as_readable, is_dask, is_masked_array
 from .._arrays.frames import (
     Matrix,
     column_names,
@@ -22,7 +22,7 @@ from .._arrays.rows import Rows, lasting_rows, pinned, refuse_non_finite, rows_o
 from .._arrays.sparse import as_csr, is_sparse
 from .._arrays.targets import table_masses
 from .._compiled import FLOAT64
-from .._compiled.checks import is_readable
+from .._compiled.checks import is_bfloat16, is_readable, widened
 from .._data.columns import class_masses
 from .._data.shard import Data, Shard
 from .labels import check_y, class_weights, find_classes, make_targets
@@ -57,11 +57,11 @@ def check_X(X: Matrix, name: str = "X", *, scan: bool = True) -> Matrix:
             if scan and values.dtype.kind == "f":
                 refuse_non_finite(rows_of(values, name), name, column_names(X))
             return values
-        elif is_masked_array(X):
-            X = as_numbers(X, name)
+        elif is_masked_array(X) or is_bfloat16(getattr(X, "dtype", None)):
+            X = as_readable(X, name)
     if is_readable(X) and X.ndim == 2 and X.size:
         return X
-    X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name=name)
+    X = check_array(widened(X), accept_sparse="csr", ensure_all_finite=False, input_name=name)
     if is_sparse(X):
         return X
     return as_numbers(X.astype(FLOAT64) if X.dtype.type in (np.object_, np.longdouble) else X, name)

@@ -15,7 +15,14 @@ from .._arrays.frames import Matrix
 from .._arrays.rows import rows_of
 from .._arrays.sparse import as_csr, is_sparse
 from .._arrays.targets import INT64, Targets, check_weights
-from .._compiled.checks import all_below, check_number, match_sample, small_classes, small_places
+from .._compiled.checks import (
+    all_below,
+    check_number,
+    match_sample,
+    small_classes,
+    small_places,
+    widened,
+)
 
 # Past this many labels, only a sample is sorted or looked up, and the rest are matched to it.
 MANY_LABELS, STEP = 4096, 61  # a prime, to miss the period of labels that take turns
@@ -47,7 +54,7 @@ def check_y(y: Matrix, n_rows: int | None, name: str = "y") -> ndarray:
     """Labels as a vector, or a table of targets. None allows any number of rows."""
     if y is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None")
-    array = y if type(y) is ndarray else _as_array(y, name)
+    array = widened(y if type(y) is ndarray else _as_array(y, name))
     if array.ndim == 2 and array.shape[1] == 1:
         warnings.warn(
             f"A column-vector {name} was passed when a 1d array was expected. Please change the "

@@ -1,15 +1,17 @@
 """A linear layer and its cross-entropy, without the matrix of logits."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays.checks import as_numbers
+from .._arrays.checks import as_numbers, as_readable
 from .._arrays.frames import Matrix
-from .._arrays.rows import Rows, as_matrix, rows_of
-from .._arrays.targets import Reduction, check_targets
+from .._arrays.rows import Rows, as_features, rows_of
+from .._arrays.targets import Reduction, check_targets, flattened, table_masses
 from .._compiled import COMPUTED_IN, FLOAT32, functions, linear
+from .._compiled.checks import widened
 from .._compiled.descriptors import Layer, Targets
 
 LARGE_LAYER = 4 << 20  # bytes of coef, past which each thread cannot have a gradient of its own
@@ -43,7 +45,9 @@ def linear_cross_entropy(
 
     Parameters
     ----------
-    X : array_like or sparse matrix, shape (samples, features)
+    X : array_like or sparse matrix, shape (..., features)
+        Dense `X` may have any leading axes, such as (batch, time). They are the shape of class
+        indices in `target`, of `sample_weight`, and of the loss with ``reduction="none"``.
     coef : array_like, shape (classes, features)
         The results are float32 if both `X` and `coef` are, and float64 otherwise.
     intercept : array_like, shape (classes,), optional
@@ -65,15 +69,18 @@ def linear_cross_entropy(
            [ 0.5,  1. ]])
     """
     X, coef, intercept, dtype = check_layer(X, coef, intercept)
-    (n_rows, n_features), n_classes = X.shape, len(coef)
+    leading, (n_classes, n_features) = X.shape[:-1], coef.shape
     targets, scale = check_targets(
-        target, (n_rows, n_classes), 1, "C", dtype,
+        target, (*leading, n_classes), len(leading), "C", dtype,
         class_weight, sample_weight, label_smoothing, ignore_index, reduction,
     )  # fmt: skip
+    n_rows, shape = math.prod(leading), X.shape
+    if len(leading) != 1:
+        X, targets = X.reshape(n_rows, n_features), flattened(targets, n_rows, n_classes)
     rows = rows_of(X)
     if rows.sparse and grad_X:  # which is dense, and costs what dense products do
         rows = rows._replace(sparse=False)
-    result = LinearCrossEntropy(
+    out = LinearCrossEntropy(
         np.zeros(n_rows, dtype) if reduction == "none" else None,
         np.zeros(coef.shape, dtype, "F" if rows.sparse else "C") if grad_coef else None,
         np.zeros(n_classes, dtype) if grad_coef and intercept is not None else None,
@@ -83,11 +90,12 @@ def linear_cross_entropy(
     if n_rows and n_classes:
         coef_bytes = n_classes * max(n_features * dtype.itemsize, 1024)
         run = _by_blocks if rows.starts is None and coef_bytes > LARGE_LAYER else _fused
-        total = run(rows, Layer(coef, intercept), targets, scale, dtype, result)
-    if reduction == "none":
-        return result
+        total = run(rows, Layer(coef, intercept), targets, scale, dtype, out)
     return LinearCrossEntropy(
-        dtype.type(total), result.grad_coef, result.grad_intercept, result.grad_X
+        dtype.type(total) if out.loss is None else out.loss.reshape(leading)[()],
+        out.grad_coef,
+        out.grad_intercept,
+        None if out.grad_X is None else out.grad_X.reshape(shape),
     )
 
 
@@ -95,23 +103,25 @@ def check_layer(
     X: Matrix, coef: ArrayLike, intercept: ArrayLike | None
 ) -> tuple[Matrix, np.ndarray, np.ndarray | None, np.dtype]:
     """The checked arrays, and the type of the results."""
-    X, coef = as_matrix(X), as_numbers(coef, "coef")
-    if coef.ndim != 2 or coef.shape[1] != X.shape[1]:
+    X, coef = as_features(X), as_readable(coef, "coef")
+    if coef.ndim != 2 or coef.shape[1] != X.shape[-1]:
         raise ValueError(
-            f"coef must have shape (classes, {X.shape[1]}) to match X, not {coef.shape}"
+            f"coef must have shape (classes, {X.shape[-1]}) to match X, not {coef.shape}"
         )
     if intercept is not None:
         intercept = as_numbers(intercept, "intercept")
         if intercept.shape != coef.shape[:1]:
             raise ValueError(f"intercept must have shape {coef.shape[:1]}, not {intercept.shape}")
     dtype = COMPUTED_IN[coef.dtype]
-    return X, coef, intercept, COMPUTED_IN.get(X.dtype, dtype) if dtype is FLOAT32 else dtype
+    if dtype is FLOAT32 and (isinstance(X, np.ndarray) or X.dtype in COMPUTED_IN):
+        dtype = COMPUTED_IN[X.dtype]  # a sparse X of any other type is refused by `rows_of`
+    return X, coef, intercept, dtype
 
 
 def _counted(targets: Targets) -> np.ndarray:
     """Which rows have any weight."""
     if targets.table is not None:
-        counted = np.asarray(targets.table.any(axis=1))
+        counted = table_masses(targets.table, 1, "C") > 0
     else:
         counted = np.asarray(targets.labels != targets.ignore_index)
     return counted if targets.sample_weight is None else counted & (targets.sample_weight > 0)
@@ -157,7 +167,7 @@ def _by_blocks(
         block = slice(start, start + step)
         X = rows.values[block]
         if not counted[block].all():
-            X = np.where(counted[block, None], X, 0)
+            X = np.where(counted[block, None], widened(X), 0)
         logits = buffer[: len(X)]
         if intercept is not None:
             logits[...] = intercept

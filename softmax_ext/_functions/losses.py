@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._arrays.checks import as_logits
 from .._arrays.targets import Order, Reduction, check_labels, check_targets
 from .._compiled import COMPUTED_IN, FLOAT64, functions, vectors
-from .._compiled.checks import check_axis, deliver, is_readable, usable_output
+from .._compiled.checks import check_axis, deliver, is_bfloat16, is_readable, usable_output
 
 _IGNORED = -100
 _DEFAULTS = -1, 1.0, 0.0, _IGNORED, "mean"
@@ -166,7 +166,7 @@ def one_hot(
     """
     labels, n_classes = check_labels(labels, n_classes)
     one = np.array(1, dtype)
-    if one.dtype.kind not in "biufc":
+    if one.dtype.kind not in "biufc" and not is_bfloat16(one.dtype):
         raise TypeError(f"dtype must be numeric or boolean, not {one.dtype}")
     return vectors[FLOAT64].one_hot(labels, one, np.empty((*labels.shape, n_classes), one.dtype))
 

@@ -14,6 +14,7 @@ from numpy import ndarray
 from .._arrays.rows import Rows, rows_of
 from .._arrays.targets import Targets, table_masses
 from .._compiled import FLOAT32, FLOAT64, algebra
+from .._compiled.checks import is_bfloat16
 from .._data.columns import gram_matrix
 from .._data.dense import dot, product, symmetric
 from .._data.layout import by_class
@@ -64,7 +65,8 @@ def independent_basis(objective: Objective, rows: Rows, names: Sequence[str]) ->
 def _rounding_variances(objective: Objective, rows: Rows) -> ndarray:
     """Generous mean squares of the rounding errors in each column, and then in a column of ones."""
     stored = rows.values.dtype
-    epsilon = np.full(rows.n_features + 1, np.finfo(stored if stored.kind == "f" else FLOAT64).eps)
+    step = 2**-7 if is_bfloat16(stored) else np.finfo(stored if stored.kind == "f" else FLOAT64).eps
+    epsilon = np.full(rows.n_features + 1, step)
     # float32 columns become float64 beside others in a frame, but their fractions show it.
     sample = rows.take(slice(None, None, 1 + rows.n_rows // 64))
     with np.errstate(over="ignore"):

@@ -110,16 +110,42 @@ cdef void _read_booleans(
                 out[i * stride + j] = row[j * m.column_stride] != 0
 
 
-cdef void _read_halves(const char* source, Py_ssize_t step, Py_ssize_t n, real* out) noexcept nogil:
-    cdef unsigned short packed[64]
-    cdef Py_ssize_t start, j
-    if step == 2:
-        load_halves(<const unsigned short*>source, out, n)
+cdef inline void _widen_bfloats(const uint16_t* source, real* out, Py_ssize_t n) noexcept nogil:
+    cdef uint16_t few[LANES]
+    cdef Py_ssize_t j
+    if n < LANES:
+        for j in range(LANES):
+            few[j] = source[j] if j < n else 0
+        store_part(out, load_bfloats(few), n)
         return
-    for start in range(0, n, 64):
-        for j in range(min(64, n - start)):
-            packed[j] = (<const unsigned short*>(source + (start + j) * step))[0]
-        load_halves(packed, out + start, min(64, n - start))
+    for j from 0 <= j < n - LANES by LANES:
+        store(out + j, load_bfloats(source + j))
+    store(out + n - LANES, load_bfloats(source + n - LANES))  # which may overlap the one before
+
+
+cdef inline void _widen(
+    const uint16_t* source, Stored stored, real* out, Py_ssize_t n
+) noexcept nogil:
+    if stored == Stored.BFLOAT16:
+        _widen_bfloats(source, out, n)
+    else:
+        load_halves(source, out, n)
+
+
+cdef void _read_halves(
+    Matrix m, Py_ssize_t n_rows, Py_ssize_t n, real* out, Py_ssize_t stride
+) noexcept nogil:
+    """Of either 16-bit float type."""
+    cdef uint16_t packed[64]
+    cdef Py_ssize_t i, j, start
+    for i in range(n_rows):
+        if m.column_stride == 2:
+            _widen(<const uint16_t*>corner(m, i, 0).data, m.type, out + i * stride, n)
+            continue
+        for start in range(0, n, 64):
+            for j in range(min(64, n - start)):
+                packed[j] = (<const uint16_t*>corner(m, i, start + j).data)[0]
+            _widen(packed, m.type, out + i * stride + start, min(64, n - start))
 
 
 cdef void _read_rows(
@@ -133,9 +159,8 @@ cdef void _read_rows(
         _convert(<const float*>m.data, m, n_rows, n, out, stride)
     elif m.type == Stored.FLOAT64:
         _convert(<const double*>m.data, m, n_rows, n, out, stride)
-    elif m.type == Stored.FLOAT16:
-        for i in range(n_rows):
-            _read_halves(corner(m, i, 0).data, m.column_stride, n, out + i * stride)
+    elif m.type == Stored.FLOAT16 or m.type == Stored.BFLOAT16:
+        _read_halves(m, n_rows, n, out, stride)
     elif m.type == Stored.BOOL:
         _read_booleans(m, n_rows, n, out, stride)
     elif m.type == Stored.INT8:

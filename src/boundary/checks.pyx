@@ -17,6 +17,7 @@ cnp.import_array()
 
 include "threads/tasks.pxi"
 include "threads/sweep.pxi"
+include "boundary/bfloat16.pxi"
 include "boundary/indices.pxi"
 include "boundary/narrowing.pxi"
 include "boundary/labels.pxi"

@@ -14,6 +14,7 @@ cdef enum Stored:
     UINT16
     UINT32
     UINT64
+    BFLOAT16
     FLOAT16
     FLOAT32
     FLOAT64
@@ -31,6 +32,13 @@ cdef inline Stored _of_size(
     return one if size == 1 else UNREADABLE
 
 
+cdef inline bint names_bfloat16(cnp.dtype dtype) noexcept:
+    """Whether it is the type of ml_dtypes and JAX, or the record of bfloat16.pxi."""
+    if dtype.kind != b"V" or dtype.itemsize != 2:
+        return False
+    return (<object>dtype).type.__name__ == "bfloat16" or (<object>dtype).names == ("bfloat16",)
+
+
 cdef inline Stored stored_type(cnp.ndarray array) noexcept:
     """By kind and size, so that a 64-bit longdouble is FLOAT64, as NumPy's equality has it."""
     cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
@@ -40,4 +48,6 @@ cdef inline Stored stored_type(cnp.ndarray array) noexcept:
         return _of_size(size, INT8, INT16, INT32, INT64)
     if cnp.PyArray_ISUNSIGNED(array):
         return _of_size(size, UINT8, UINT16, UINT32, UINT64)
-    return BOOL if cnp.PyArray_ISBOOL(array) else UNREADABLE
+    if cnp.PyArray_ISBOOL(array):
+        return BOOL
+    return BFLOAT16 if names_bfloat16(array.descr) else UNREADABLE

@@ -19,6 +19,7 @@ cdef extern from "simd/simd.h" nogil:
     vec load(const real* p)
     vec load_part(const real* p, Py_ssize_t n, real fill)
     vec load_other(const other_real* p, Py_ssize_t n)
+    vec load_bfloats(const unsigned short* p)
     void load_halves(const unsigned short* source, real* target, Py_ssize_t n)
     void store(real* p, vec v)
     void store_part(real* p, vec v, Py_ssize_t n)

@@ -285,6 +285,14 @@ PRIMITIVE vec log_one_plus(vec x) {
     return s * series + only(reduced, exponent) * (real)0.6931471805599453;
 }
 
+/* A whole vector from bfloat16, which is the top half of a float32. */
+PRIMITIVE vec load_bfloats(const uint16_t *p) {
+    typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+#define LANE_AT(i, p, unused) p[i]
+    floats singles = (floats)((words){EACH_LANE(LANE_AT, p, 0)} << 16);
+    return load_floats((const float *)&singles);
+}
+
 PRIMITIVE void load_halves(const uint16_t *source, real *target, ptrdiff_t n) {
     ptrdiff_t i = 0;
 #ifdef __F16C__

@@ -39,6 +39,27 @@ def test_matches_autograd(impl, torch):
     assert_same(result, [t.detach().numpy() for t in (loss, coef.grad, intercept.grad, X.grad)])
 
 
+@pytest.mark.parametrize("leading", [(), (4, 6), (2, 1, 3), (0, 2)])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("as_table", [False, True])
+def test_leading_axes_are_those_of_cross_entropy(impl, leading, order, as_table):
+    rng = np.random.default_rng(0)
+    X, coef = rng.standard_normal((*leading, 9)), rng.standard_normal((5, 9))
+    target = rng.random((*leading, 5)) if as_table else rng.integers(-1, 5, size=leading)
+    X, target, weights = (np.asarray(a, order=order) for a in (X, target, rng.random(leading)))
+    for reduction in "mean", "none":
+        options = {"sample_weight": weights, "label_smoothing": 0.1, "ignore_index": -1}
+        options["reduction"] = reduction
+        loss, grad = reference.cross_entropy_grad(X @ coef.T + coef[:, 0], target, **options)
+        rows = grad.reshape(-1, 5)
+        assert_same(
+            impl.linear_cross_entropy(
+                X, coef, target, intercept=coef[:, 0], grad_X=True, **options
+            ),
+            (loss, rows.T @ X.reshape(-1, 9), rows.sum(axis=0), grad @ coef),
+        )
+
+
 @pytest.mark.parametrize("large", [False, True])
 @settings(max_examples=250)
 @given(data=st.data())
@@ -130,5 +151,7 @@ def test_empty_and_mismatched_layers(impl):
     )
     with pytest.raises(ValueError, match=r"coef must have shape \(classes, 4\)"):
         impl.linear_cross_entropy(np.zeros((2, 4)), np.ones((4, 3)), [0, 1])
+    with pytest.raises(ValueError, match=r"need class indices of shape \(2, 3\)"):
+        impl.linear_cross_entropy(np.zeros((2, 3, 4)), np.ones((5, 4)), np.zeros(6, int))
     with pytest.raises(ValueError, match="intercept must have shape"):
         impl.linear_cross_entropy(np.zeros((2, 4)), np.ones((3, 4)), [0, 1], intercept=[0, 0])

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._solver import Solution
 
@@ -28,7 +29,7 @@ class Sweep(NamedTuple):
     trials: list[Trial]
 
     def beats(self, other: "Sweep") -> bool:
-        return not _reaches(best_of(other.trials).score, best_of(self.trials).score)
+        return not reaches(best_of(other.trials).score, best_of(self.trials).score)
 
 
 def best_of(trials: list[Trial]) -> Trial:
@@ -52,12 +53,13 @@ def standard_error(scores: np.ndarray) -> float:
     return float(scores.std()) / math.sqrt(len(scores) - 1) if len(scores) > 1 else 0.0
 
 
+def reaches(score: ArrayLike, floor: float) -> np.ndarray:
+    """Whether a mean score, or each of several, is at least `floor`, but for rounding."""
+    return np.greater_equal(score, floor * (1 - math.copysign(TIED, floor)))
+
+
 def _simplest_reaching(trials: list[Trial], floor: float) -> Trial:
-    return min((t for t in trials if _reaches(t.score, floor)), key=lambda trial: trial.C)
-
-
-def _reaches(score: float, floor: float) -> bool:
-    return score == floor or score >= floor - TIED * abs(floor)
+    return min((t for t in trials if reaches(t.score, floor)), key=lambda trial: trial.C)
 
 
 def improving_end(trials: list[Trial]) -> str | None:

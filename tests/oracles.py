@@ -23,21 +23,33 @@ def weighted_table(y, weights):
     return table if weights is None else table * weights[:, None]
 
 
+def factors_and_units(model, X, y, weights=None):
+    """Each column's penalty factor, and the scale that standardising would divide it by."""
+    factors, units = getattr(model, "penalty_factor", None), np.ones(X.shape[1])
+    if getattr(model, "standardize", False):
+        X = np.asarray(X.toarray() if scipy.sparse.issparse(X) else X, np.float64)
+        masses = weighted_table(y, weights).sum(axis=1)
+        X = X - X[masses.argmax()]
+        units = np.average((X - np.average(X, 0, masses)) ** 2, 0, masses) ** 0.5
+    return 1.0 if factors is None else np.asarray(factors), np.where(units, units, 1)
+
+
 def objective(model, X, y, weights=None):
     """LogisticRegression's objective at a model's coefficients."""
     log_p = log_probabilities(logits_of(X, model.coef_, model.intercept_))
-    ratio, coef = getattr(model, "l1_ratio", 0), model.coef_
-    penalty = ratio * np.abs(coef).sum() + (1 - ratio) / 2 * (coef**2).sum()
+    factors, units = factors_and_units(model, X, y, weights)
+    ratio, coef = getattr(model, "l1_ratio", 0), model.coef_ * units
+    penalty = (factors * (ratio * np.abs(coef) + (1 - ratio) / 2 * coef**2)).sum()
     return float(-(weighted_table(y, weights) * log_p).sum() + penalty / model.C)
 
 
-def optimum(X, y, C=1.0, weights=None, fit_intercept=True):
+def optimum(X, y, C=1.0, weights=None, fit_intercept=True, factors=1.0):
     """The least L2-penalised objective, by dense Newton steps on standardised columns."""
     X = np.asarray(X.toarray() if scipy.sparse.issparse(X) else X, np.float64)
     table = weighted_table(y, weights)
     X = X - np.median(X, axis=0) if fit_intercept else X
     scale = np.where(X.any(axis=0), np.sqrt((X**2).mean(axis=0)), 1)
-    X, ridge = X / scale, 1 / (C * scale**2)
+    X, ridge = X / scale, factors / (C * scale**2)
     if fit_intercept:
         X, ridge = np.c_[X, np.ones(len(X))], np.append(ridge, 0)
     # The first class is held at 0, so with more than two the penalty sees centred coefficients.
@@ -82,12 +94,14 @@ def optimum(X, y, C=1.0, weights=None, fit_intercept=True):
 def optimality_violation(model, X, y, weights=None):
     """How far an L1 fit is from its optimality conditions, relative to the penalty's slope."""
     X = np.asarray(X.toarray() if scipy.sparse.issparse(X) else X, np.float64)
-    table, coef = weighted_table(y, weights), model.coef_
-    p = np.exp(log_probabilities(logits_of(X, coef, model.intercept_))).astype(float)
+    factors, units = factors_and_units(model, X, y, weights)
+    table, coef = weighted_table(y, weights), model.coef_ * units
+    p = np.exp(log_probabilities(logits_of(X, model.coef_, model.intercept_))).astype(float)
     residual = (p * table.sum(axis=1, keepdims=True) - table)[:, -len(coef) :]
-    X = X - X.mean(axis=0) * model.fit_intercept
-    slope = (residual.T @ X * model.C + (1 - model.l1_ratio) * coef) / model.l1_ratio
-    return np.where(coef, np.abs(slope + np.sign(coef)), np.abs(slope) - 1).max()
+    X = (X - X.mean(axis=0) * model.fit_intercept) / units
+    slope = (residual.T @ X * model.C + (1 - model.l1_ratio) * factors * coef) / model.l1_ratio
+    misses = np.where(coef, np.abs(slope + factors * np.sign(coef)), np.abs(slope) - factors)
+    return (misses / np.where(factors, factors, 1)).max()
 
 
 def blobs(n_rows=300, n_features=5, n_classes=3, seed=0, spread=1.0):

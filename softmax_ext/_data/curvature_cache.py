@@ -45,10 +45,14 @@ class CurvatureCache:
         self.values: ndarray | None = None
         self.at: Position | None = None
 
+    @property
+    def fits(self) -> bool:
+        return cache_row_bytes(self.n_classes) * self.n_rows <= self.budget
+
     def clear(self) -> ndarray | None:
         """Forget the position, and give the array for a kernel to fill, if there is room."""
         self.at = None
-        if self.values is None and cache_row_bytes(self.n_classes) * self.n_rows <= self.budget:
+        if self.values is None and self.fits:
             self.values = self._allocate(self.n_rows)
         return self.values
 

@@ -11,7 +11,7 @@ from .._arrays.rows import Rows, Standard, refuse_non_finite, rows_of
 from .._arrays.targets import table_masses
 from .._compiled import FLOAT32, FLOAT64, INT64, algebra, linear
 from .._compiled.descriptors import Layer, Replaced, Targets, Totals
-from .curvature_cache import CurvatureCache, Position, cache_row_bytes, cached_part
+from .curvature_cache import CurvatureCache, Position, cached_part
 from .layout import as_layer
 from .sample import Chances, Sample, ShardSample, joined
 
@@ -203,7 +203,7 @@ class Shard:
 
     @property
     def holds_cache(self) -> bool:
-        return cache_row_bytes(self.n_classes) * self.n_rows <= self.budget
+        return self._cache.fits
 
     def whole_cache(self, at: Position) -> ndarray:
         """Every row's probabilities, for a shard that `holds_cache`."""
@@ -239,10 +239,13 @@ class Shard:
             self._norms = (0.5 + norms * (0.5 / norms.mean())).astype(FLOAT32)
         return self._norms
 
-    def class_links(self, at: Position) -> ndarray:
-        """Each row's mass * p[k] * p[m], summed by its likeliest class k: (classes, classes)."""
-        links, blocks = algebra[FLOAT64].class_links, self._cached_blocks(at)
-        return reduce(np.add, (links(cache, self.n_classes) for _, _, cache in blocks))
+    def class_links(self, at: Position, features: ndarray) -> ndarray:
+        """`grams` of some features, from only the pairs that have their row's likeliest class."""
+        links = algebra[FLOAT64].class_links
+        if not len(features):
+            return reduce(np.add, (links(cache, None) for _, _, cache in self._cached_blocks(at)))
+        inputs = self._gram_inputs(at, None, FLOAT64, features)
+        return reduce(np.add, (links(cache, few.values) for few, cache, _ in inputs))
 
     def centroid_sums(self, at: Position, dtype: np.dtype) -> ndarray:
         """For each output, the sum of [x, 1] times its weight * p (1 - p)."""

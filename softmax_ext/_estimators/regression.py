@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from .._data.shard import Data
 from .._solver import Problem, Solution, trouble
 from .base import Callback, SoftmaxClassifier
 from .inputs import describe_features, training_set, weigh_classes
+from .penalties import read_penalty_terms
 from .progress import Progress
 
 
@@ -58,6 +60,12 @@ class SoftmaxRegression(NewtonClassifier):
         The inverse of the penalty's strength; ``np.inf`` for none.
     l1_ratio : float, default 0.0
         The penalty's L1 share. Above 0, unused coefficients are exactly 0.
+    penalty_factor : array_like or dict, optional
+        Multiplies each column's penalty: a number for each column, or for some by name, which
+        leaves the others at 1. They are not rescaled. A column with 0 has no penalty.
+    standardize : bool, default False
+        Penalise the coefficients that the columns would have at a (weighted) variance of 1, as
+        after ``StandardScaler``. X is not copied, and `coef_` is in its own units.
     fit_intercept : bool, default True
         The intercept is never penalised.
     class_weight : dict or "balanced", optional
@@ -96,6 +104,8 @@ class SoftmaxRegression(NewtonClassifier):
         C: float = 1.0,
         *,
         l1_ratio: float = 0.0,
+        penalty_factor: ArrayLike | Mapping[Any, float] | None = None,
+        standardize: bool = False,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         tol: float = 1e-6,
@@ -105,6 +115,8 @@ class SoftmaxRegression(NewtonClassifier):
     ) -> None:
         self.C = C
         self.l1_ratio = l1_ratio
+        self.penalty_factor = penalty_factor
+        self.standardize = standardize
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.tol = tol
@@ -142,7 +154,9 @@ class SoftmaxRegression(NewtonClassifier):
         else:
             data, classes = training_set(X, y, sample_weight, callback)
         features = describe_features(X, data.n_features)
-        problem = Problem(*weigh_classes(data, classes, self.class_weight), self.fit_intercept)
+        terms = read_penalty_terms(self, X, data.n_features)
+        data, masses = weigh_classes(data, classes, self.class_weight)
+        problem = Problem(data, masses, self.fit_intercept, terms)
         start = self._warm_layer(classes, data.n_features) if self.warm_start else None
         latest: Solution | None = None
 

@@ -1,7 +1,7 @@
 """Choosing C by cross-validation along a warm-started path."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from typing import Any, Literal, Self
@@ -20,6 +20,7 @@ from .._solver import Outcome, trouble
 from .base import Callback
 from .fold_scoring import FoldScorer, Scorer
 from .inputs import describe_features, training_set, weigh_classes
+from .penalties import read_penalty_terms
 from .progress import Progress
 from .regression import NewtonClassifier, SoftmaxRegression, check_C
 from .splits import split_rows, validation_set
@@ -47,8 +48,8 @@ class SoftmaxRegressionCV(NewtonClassifier):
     l1_ratio : float or list of floats, default 0.0
         The penalty's L1 share. Each of a list is searched on the same folds. The one that reaches
         the best mean score is kept (of equals, the first), and `select` chooses among its Cs.
-    fit_intercept, class_weight, tol, max_iter, verbose
-        As for `SoftmaxRegression`.
+    penalty_factor, standardize, fit_intercept, class_weight, tol, max_iter, verbose
+        As for `SoftmaxRegression`. Each fold is standardised by its own training rows.
 
     Attributes
     ----------
@@ -85,6 +86,8 @@ class SoftmaxRegressionCV(NewtonClassifier):
         scoring: str | Scorer | None = "neg_log_loss",
         select: Literal["best", "1se"] = "best",
         l1_ratio: float | ArrayLike = 0.0,
+        penalty_factor: ArrayLike | Mapping[Any, float] | None = None,
+        standardize: bool = False,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         tol: float = 1e-6,
@@ -96,6 +99,8 @@ class SoftmaxRegressionCV(NewtonClassifier):
         self.scoring = scoring
         self.select = select
         self.l1_ratio = l1_ratio
+        self.penalty_factor = penalty_factor
+        self.standardize = standardize
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.tol = tol
@@ -133,6 +138,7 @@ class SoftmaxRegressionCV(NewtonClassifier):
         plain, classes = training_set(X, y, sample_weight, callback)
         features = describe_features(X, plain.n_features)
         names = features.get("feature_names_in_")
+        terms = read_penalty_terms(self, X, plain.n_features)
         data, _ = weigh_classes(plain, classes, self.class_weight)
         if X_val is None and y_val is None:
             trains, tests = zip(*split_rows(self.cv, X, plain, classes, groups), strict=True)
@@ -157,7 +163,8 @@ class SoftmaxRegressionCV(NewtonClassifier):
 
         def search(l1_ratio: float) -> Iterator[Sweep]:
             """Yields the trials so far after each C."""
-            paths = Paths(data, trains, self.fit_intercept, partial(solve, l1_ratio=l1_ratio))
+            at_ratio = partial(solve, l1_ratio=l1_ratio)
+            paths = Paths(data, trains, self.fit_intercept, terms, at_ratio)
             trials: list[Trial] = []
             Cs: Iterable[float]
             if given is None:

@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 
 from .._solver import Model, Problem
+from .._solver.emphasis import scaled
 from .._solver.newton import minimise
 
 SLIGHT = 1e-3  # a share of the loss, or of the score, that is not worth another C
@@ -14,19 +15,28 @@ FIRST_FREEDOM = 0.1  # and the most curvature that a column may have there, over
 
 
 class Headroom:
-    """The loss and its slopes at a model, or else at the best one without features."""
+    """The loss and its slopes at a model, or else at the best one without penalised features.
+
+    Slopes and variances are those of the columns as they would be under an even ridge.
+    """
 
     def __init__(self, problem: Problem, l1_ratio: float, model: Model | None = None) -> None:
         self.problem, self.l1_ratio, objective = problem, l1_ratio, problem.objective(0.0)
-        self.theta = (
-            problem.origin() if model is None else problem.to_theta(model, objective.sums_to_zero)
-        )
+        if model is not None:
+            self.theta = problem.to_theta(model, objective.sums_to_zero)
+        elif problem.free is not None:
+            self.theta = problem.free.fitted_alone(problem.origin())
+        else:
+            self.theta = problem.origin()
         point = objective.evaluate(self.theta)
         self.loss = point.loss / problem.scale
         # These keep the problem's scale, in which their squares are in range for any weights.
         self.scaled_loss, self.doubts = point.loss, point.variances
-        self.slopes = point.gradient[:-1] - np.outer(objective.mean, point.gradient[-1])
-        self.variance = objective.variance
+        slopes = point.gradient[:-1] - np.outer(objective.mean, point.gradient[-1])
+        self.slopes = scaled(slopes, problem.emphasis.per_root_ridge)
+        self.variance = scaled(objective.variance, problem.emphasis.per_ridge)
+        #: For each feature, the L1 term that would just hold it at 0.
+        self.pulls = scaled(np.abs(slopes).max(axis=1), problem.emphasis.per_lasso)
 
     def first_C(self) -> float:
         """At the model without features: a C that leaves almost none."""
@@ -36,7 +46,7 @@ class Headroom:
         square = np.einsum("jk,jk->", self.slopes, self.slopes)
         by_l2 = 1 / max(square / (FIRST_GAIN * self.scaled_loss), curvature / FIRST_FREEDOM)
         # A slope that is only rounding would put the L1 term's end far out of range.
-        by_l1 = 1 / max(np.abs(self.slopes).max(), 1e-6 * curvature**0.5 * self.scaled_loss**0.5)
+        by_l1 = 1 / max(self.pulls.max(), 1e-6 * curvature**0.5 * self.scaled_loss**0.5)
         return self.problem.scale * float(max(self.l1_ratio * by_l1, (1 - self.l1_ratio) * by_l2))
 
     def next_entry(self, C: float, origin: "Headroom", row_mass: float) -> float | None:
@@ -49,7 +59,7 @@ class Headroom:
         chance = (n_outputs + math.log(n_features) + 2) * row_mass
         least = 2 * max(chance, SLIGHT * self.loss) * self.problem.scale * self.variance
         matters = (squares > least) & (least > 0)
-        by_l1 = self.l1_ratio / np.abs(self.slopes[matters]).max(axis=1)
+        by_l1 = self.l1_ratio / self.pulls[matters]
         by_l2 = (1 - self.l1_ratio) / (self.variance[matters] * self.doubts.max())
         entries = self.problem.scale * np.maximum(by_l1, by_l2)
         return min(entries[entries > 1.5 * C].tolist(), default=None)

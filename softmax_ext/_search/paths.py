@@ -13,7 +13,7 @@ from .._data.columns import class_masses
 from .._data.dense import combine, norm
 from .._data.layout import count_outputs
 from .._data.shard import Shard
-from .._solver import Handover, Problem, Solution
+from .._solver import Handover, PenaltyTerms, Problem, Solution
 
 Solve = Callable[..., Solution]  # `Problem.solve`, with all but the problem, C and the start
 Shares = dict[float, float]  # the factor on each known C's model, in a guess at another's
@@ -25,10 +25,12 @@ REMEMBERED = 4  # Cs: those nearest to the last
 class Path:
     """The fits to one set of rows."""
 
-    def __init__(self, data: Shard, fit_intercept: bool, solve: Solve, keep: bool) -> None:
+    def __init__(
+        self, data: Shard, fit_intercept: bool, terms: PenaltyTerms, solve: Solve, keep: bool
+    ) -> None:
         """`keep` says whether there is room to hold the data's preparation between fits."""
         self.data, self.fit_intercept, self.solve, self.keep = data, fit_intercept, solve, keep
-        self.masses = class_masses(data)
+        self.masses, self.terms = class_masses(data), terms
         if not self.masses.any():
             raise ValueError("cv gave a fold whose training rows all have zero weight")
         self.one_class = fit_intercept and np.count_nonzero(self.masses) == 1
@@ -37,7 +39,7 @@ class Path:
 
     @property
     def problem(self) -> Problem:
-        problem = self._problem or Problem(self.data, self.masses, self.fit_intercept)
+        problem = self._problem or Problem(self.data, self.masses, self.fit_intercept, self.terms)
         self._problem = problem if self.keep else None
         return problem
 
@@ -69,16 +71,21 @@ class Paths:
     """The path of all rows, and those of the folds, which follow it."""
 
     def __init__(
-        self, data: Shard, trains: Sequence[ndarray], fit_intercept: bool, solve: Solve
+        self,
+        data: Shard,
+        trains: Sequence[ndarray],
+        fit_intercept: bool,
+        terms: PenaltyTerms,
+        solve: Solve,
     ) -> None:
         solve = partial(solve, handover=Handover())
-        self.whole = Path(data, fit_intercept, solve, True)
+        self.whole = Path(data, fit_intercept, terms, solve, True)
         # A fit takes half of the working memory. The folds may keep their copies in the rest.
         room = sklearn.get_config()["working_memory"] * 2**20 / 2
         held = room - self.whole.problem.design.budget + data.sparse * 12 * data.rows.values.size
         self.whole.keep = 2 * held <= room
         self.folds = [
-            Path(data.subset(train), fit_intercept, solve, n_held * held <= room)
+            Path(data.subset(train), fit_intercept, terms, solve, n_held * held <= room)
             for n_held, train in enumerate(trains, 2)
         ]
 

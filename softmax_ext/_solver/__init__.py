@@ -1,7 +1,17 @@
 """Finds the optimum of penalised softmax regression, and proves how near it is."""
 
+from .emphasis import PenaltyTerms
 from .ladder import Handover
 from .problem import Problem
 from .solution import Model, Outcome, Solution, describe, trouble
 
-__all__ = ["Handover", "Model", "Outcome", "Problem", "Solution", "describe", "trouble"]
+__all__ = [
+    "Handover",
+    "Model",
+    "Outcome",
+    "PenaltyTerms",
+    "Problem",
+    "Solution",
+    "describe",
+    "trouble",
+]

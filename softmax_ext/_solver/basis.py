@@ -22,6 +22,7 @@ FEW_TERMS = 4  # a mixture of so few columns is no accident, however few rows ha
 ROUNDS = 4  # each takes at least eight digits off what is left of a column
 REPEATS = 16 * EPSILON  # what rounding can leave of a column that was computed from others
 SUSPECT = 1e-10  # and what the errors of the factors can add to that
+ROWS_EACH = 64  # for each column, in a first look: enough to meet the ones of most dummies
 
 
 class Shears(NamedTuple):
@@ -104,33 +105,52 @@ AS_GIVEN = Basis(NO_SHEARS, 0)  # the user's own columns, however many
 
 
 def find_shears(
-    data: Data, features: np.ndarray, ridge: float, tangled: float, fit_intercept: bool
+    data: Data, features: np.ndarray, ridges: np.ndarray, tangled: float, fit_intercept: bool
 ) -> Shears:
-    """What would lift the eigenvalues of these columns' correlations, with ridge, above tangled."""
+    """What would lift the eigenvalues of these columns' correlations, with ridges, above tangled.
+
+    A column with no ridge takes nothing from those that have one, so its slope stays its own.
+    """
     shears, lines = NO_SHEARS, np.append(features, data.n_features)
     free = np.ones((len(lines), 1), bool)
     for _ in range(ROUNDS):
         gram = data.gather(_sheared_gram, features, shears)
-        gram[range(len(features)), range(len(features))] += ridge
+        gram[range(len(features)), range(len(features))] += ridges
         free[:, 0] = gram.diagonal() > 0
         free[-1] = fit_intercept
         if algebra[FLOAT64].factor(gram[None], None, free, -tangled, True) is not None:
             break
-        largest_first = np.argsort(-gram.diagonal()[:-1], kind="stable")
-        order = np.r_[len(features), largest_first]
+        order = np.r_[len(features), np.lexsort((-gram.diagonal()[:-1], ridges > 0))]
         targets, sources, factors = _regress(gram, order[free[order, 0]])
-        simple = np.ones(len(targets), bool)
-        if ridge:
+        simple = ridges[targets] == 0
+        if not simple.all():
             # Any column is a mixture of as many others as there are rows. To replace it for
             # that would only tangle the penalty.
             total, square = data.gather(_weight_sums)
-            simple = np.bincount(targets)[targets] <= max(total**2 / square / 2, FEW_TERMS)
+            simple |= np.bincount(targets)[targets] <= max(total**2 / square / 2, FEW_TERMS)
         if not simple.any():
             break
         shears = shears.then(
             Shears(lines[targets[simple]], lines[sources[simple]], factors[simple])
         )
     return shears
+
+
+def plainly_independent(
+    data: Data, features: np.ndarray, tangled: float, fit_intercept: bool
+) -> bool:
+    """Whether a few of the rows show that none of these columns repeats the others."""
+    used = np.ones((len(features) + 1, 1), bool)
+    used[-1] = fit_intercept
+    gram = data.gather(_gram_of_a_few_rows, features)
+    return algebra[FLOAT64].factor(gram[None], None, used, -tangled, True) is not None
+
+
+def _gram_of_a_few_rows(shard: Shard, features: np.ndarray) -> np.ndarray:
+    some = slice(None, None, 1 + shard.n_rows // (ROWS_EACH * (len(features) + 8)))
+    weights = shard.in_use(shard.row_weights)
+    values = rows_of(shard.rows.take(some, features))
+    return algebra[FLOAT64].gram(values, None if weights is None else weights[some].copy())
 
 
 def _weight_sums(shard: Shard) -> tuple[float, float]:

@@ -19,7 +19,7 @@ from .objective import Objective
 from .point import Point
 from .preconditioners import Blocks, Diagonal, Features, Inverse, Whole
 
-DOMINANT, MOST_DOMINANT = 1e4, 128  # times the median square; and how many such columns to take
+DOMINANT, MOST_DOMINANT = 1e4, 128  # times the median load; and how many such columns to take
 ALIKE = 2.2  # the factor within which another ridge's inverse is still of use; a round guess
 SAMPLING = 0.4  # of CG's cost, to spend on more rows; 0.3 to 0.6 do as well on narrow tables
 
@@ -27,8 +27,8 @@ SAMPLING = 0.4  # of CG's cost, to spend on more rows; 0.3 to 0.6 do as well on 
 def dominant_features(objective: Objective) -> np.ndarray:
     """Those that dwarf both the usual column and the penalty."""
     least = 1e5 * objective.penalty.strength / objective.mass
-    if objective.squares.max() > least:
-        least = max(least, DOMINANT * np.median(objective.squares[objective.squares > 0]))
+    if objective.loads.max() > least:
+        least = max(least, DOMINANT * np.median(objective.loads[objective.loads > 0]))
     return objective.features_above(least, MOST_DOMINANT)
 
 

@@ -81,7 +81,7 @@ def minimise(
         rough = far and objective.may_be_rough(ladder.dtype)
         moved = line_search(objective, point, step, 2 if separable else 16, rough)
         if certificate.plain and objective.penalty.ridge:
-            tether = next_tether(point, step, moved, objective.penalty.ridge)
+            tether = next_tether(point, step, moved, objective.penalty)
         sampler.judge(point, step, moved, tried)
         point = moved or objective.evaluate(point.theta)
         if moved is not None:
@@ -153,7 +153,7 @@ def _newton_step(
     ridges = None
     if point.tether:
         ridges = np.zeros(objective.shape)
-        ridges[:-1] = point.tether
+        ridges[:-1] = objective.ridges[:, None] * (point.tether / objective.penalty.ridge)
     inverse = ladder.inverse(ridges)
     return conjugate_gradients(
         objective, point, ladder, inverse, enough, shortfall, accuracy, laxity
@@ -184,7 +184,7 @@ def prove_relaxed(certificate: Certificate, point: Point, prove: Callable[[Point
     Huge columns can part classes at next to no cost. Their probabilities then fall by a constant
     factor at each step, which is more than a dual point may take, for dozens of steps.
     """
-    if certificate.plain:
+    if certificate.plain or certificate.has_no_optimum():
         return NO_PROOF
     allowed = certificate.tol * point.value / 2
     for n_closed in 3, 100, 3000:  # a guess at how many lie just past the cutoff

@@ -1,6 +1,7 @@
 """The penalised loss and its derivatives."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -10,10 +11,11 @@ from .._arrays.rows import Standard
 from .._compiled import FLOAT32, FLOAT64
 from .._data.columns import Columns, survey
 from .._data.curvature_cache import Position
-from .._data.dense import combine, dot
+from .._data.dense import dot
 from .._data.sample import Move
 from .._data.shard import Data, Response, Shard
 from .basis import AS_GIVEN, Basis, find_repeats, find_shears, in_basis
+from .emphasis import Emphasis, scaled
 from .penalty import Penalty
 from .point import Point
 from .rounding import Rounding
@@ -38,6 +40,12 @@ class Design(NamedTuple):
     scale: float
     mass: float  # the rows' total weight, times scale
     budget: float  # bytes for preconditioners
+    separation: Callable[[], object] | None = None  # by any free features, searched for on demand
+
+    @property
+    def largest_matrix(self) -> int:
+        """The size of a dense Hessian that fits in memory with its copies. 1024 always does."""
+        return max(1024, math.isqrt(int(max(self.budget, 0)) // 32))
 
 
 class Objective:
@@ -59,10 +67,12 @@ class Objective:
         self.ridges = penalty.ridges(self.data.n_features)
         self.mean, self.variance = self.columns.spread(self.fit_intercept)
         self.squares = self.columns.variance + self.columns.mean**2
-        self.row_square = float(self.squares.sum())
-        self._stiff_square = STIFF * penalty.strength / self.mass
-        self.has_stiff_features = self.row_square > self._stiff_square
-        largest = partial(_features_above, self.squares, self._stiff_square, FIRST_LOOK)
+        #: The squares that the columns would have if they were scaled to make the penalty even.
+        self.loads = scaled(self.squares, penalty.emphasis.per_nominal)
+        self.row_load = float(self.loads.sum())
+        self._stiff_load = STIFF * penalty.strength / self.mass
+        self.has_stiff_features = self.row_load > self._stiff_load
+        largest = partial(_features_above, self.loads, self._stiff_load, FIRST_LOOK)
         self.rounding = Rounding(self.data, self.columns, self.mass, largest)
         self.value_error = self.rounding.value_error
 
@@ -73,26 +83,31 @@ class Objective:
             columns=self.design.columns.select(features),
             shift=None if self.shift is None else self.shift[features],
         )
-        return Objective(design, self.penalty).untangled()
+        return Objective(design, self.penalty.select(features)).untangled()
 
-    def on(self, data: Data) -> "Objective":
+    def on(self, data: Data, emphasis: Emphasis) -> "Objective":
         """The same loss and penalty for other columns."""
         columns = survey(data).columns
         design = self.design._replace(data=data, columns=columns, shift=None)
-        return Objective(design, self.penalty).untangled()
+        return Objective(design, self.penalty._replace(emphasis=emphasis)).untangled()
 
     # The basis.
 
-    def features_above(self, square: float, most: int) -> np.ndarray:
-        """Those whose mean square is above this; or if they are too many, the largest."""
-        if self.row_square <= square:
+    def features_above(self, load: float, most: int) -> np.ndarray:
+        """Those whose load is above this; or if they are too many, the largest."""
+        if self.row_load <= load:
             return np.empty(0, np.intp)
-        return _features_above(self.squares, square, most)
+        return _features_above(self.loads, load, most)
+
+    def with_free_features(self, features: np.ndarray) -> np.ndarray:
+        return np.union1d(features, self.penalty.free) if len(self.penalty.free) else features
 
     def untangled(self, point: Point | None = None) -> "Objective":
         """This objective, in a better basis if it needs one for the rows in doubt at the point."""
         most = FIRST_LOOK if point is None else self.largest_matrix
-        features = self.features_above(self._stiff_square, most)
+        features = self.features_above(self._stiff_load, most)
+        if len(self.penalty.free) <= most and (len(features) or point is not None):
+            features = self.with_free_features(features)
         if len(features) < 2:
             return self
         data, ridge, tangled = self.data, self.penalty.strength / self.scale, TANGLED
@@ -100,7 +115,8 @@ class Objective:
             # An outlier's doubt is inverse to its size, and squared it makes the row ordinary.
             data, tangled = data.map(Shard.with_doubts, point.at, 2), 1000 * TANGLED
             ridge = self.penalty.strength * min(point.loss / self.mass, 1)
-        shears = find_shears(data, features, ridge, tangled, self.fit_intercept)
+        ridges = scaled(np.full(len(features), ridge), self.penalty.emphasis.select(features).ridge)
+        shears = find_shears(data, features, ridges, tangled, self.fit_intercept)
         if not len(shears.factors):
             return self
         basis = Basis(self.basis.shears.then(shears), data.n_features)
@@ -111,8 +127,7 @@ class Objective:
 
     @property
     def largest_matrix(self) -> int:
-        """The size of a dense Hessian that fits in memory with its copies. 1024 always does."""
-        return max(1024, math.isqrt(int(max(self.budget, 0)) // 32))
+        return self.design.largest_matrix
 
     # Derivatives.
 
@@ -139,9 +154,7 @@ class Objective:
             product = self.response(point, direction).product
         else:
             product = point.sample.move(direction).slopes
-        if point.tether:
-            combine(1, product[:-1], point.tether, direction[:-1], product[:-1])
-        return self._with_ridge(product, self.basis.as_move(direction))
+        return self._with_ridge(product, self.basis.as_move(direction), point.tether)
 
     def move(self, point: Point, step: np.ndarray) -> Move:
         if point.sample is not None:
@@ -153,12 +166,14 @@ class Objective:
         """Of the loss alone."""
         return self.data.gather(Shard.curvature, point.at, step, merge=Response.merge)
 
-    def _with_ridge(self, derivative: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    def _with_ridge(
+        self, derivative: np.ndarray, theta: np.ndarray, tether: float = 0.0
+    ) -> np.ndarray:
         if self.basis is AS_GIVEN:
-            self.penalty.add_slope(derivative[:-1], theta[:-1])
+            self.penalty.add_slope(derivative[:-1], theta[:-1], tether)
         else:
             slopes = np.zeros_like(theta)
-            self.penalty.add_slope(slopes[:-1], theta[:-1])
+            self.penalty.add_slope(slopes[:-1], theta[:-1], tether)
             derivative += self.basis.as_gradient(slopes)
         if not self.fit_intercept:
             derivative[-1] = 0
@@ -216,12 +231,14 @@ class Objective:
 
         `curvature` is the stiffest class's. Steps that are much damped need only be rough.
         """
-        data, ridge = self.data, float(self.ridges.min())
+        data, ridge, emphasis = self.data, self.penalty.ridge, self.penalty.emphasis
         if data.n_rows * (data.per_row + 20) * self.shape[1] <= 5e5:
             return FLOAT64
-        length = self.row_square  # and rows are rounded before they are shifted
-        length += 0 if self.shift is None else dot(self.shift, self.shift)
-        in_range = 1e-12 < ridge < 1e12 and length < 1e12
+        length = self.row_load
+        if self.shift is not None:  # rows are rounded before they are shifted
+            length += dot(self.shift, scaled(self.shift, emphasis.per_nominal))
+        lightest, heaviest = emphasis.nominal_range
+        in_range = ridge * lightest > 1e-12 and max(ridge, length) * heaviest < 1e12
         most = 1e10 if damping > MUCH_DAMPING else 1e7
         return FLOAT32 if in_range and curvature * length < most * ridge else FLOAT64
 
@@ -231,8 +248,8 @@ class Objective:
         return step_precision is FLOAT32 and not wide_text
 
 
-def _features_above(squares: np.ndarray, least: float, most: int) -> np.ndarray:
-    features = np.flatnonzero(squares > least)
+def _features_above(loads: np.ndarray, least: float, most: int) -> np.ndarray:
+    features = np.flatnonzero(loads > least)
     if len(features) <= most:
         return features
-    return np.sort(np.argsort(-squares, kind="stable")[:most])
+    return np.sort(np.argsort(-loads, kind="stable")[:most])

@@ -10,6 +10,7 @@ import numpy as np
 from .._compiled import FLOAT32, algebra
 from .._data.sample import Sample
 from .costs import MOVE, MULTIPLY_ADD, PICK, fresh_pages
+from .emphasis import scaled
 from .objective import Objective
 from .point import Point
 
@@ -40,10 +41,12 @@ class Diagonal:
     def variance(self) -> np.ndarray:
         # With few rows the optimum lies in their span, and so does every step unless the columns
         # are rescaled. Only those that outweigh the rest are worth leaving it for.
-        variance = self.objective.variance
-        usual = np.median(variance[variance > 0]) if variance.any() else 1.0
-        total = max(np.minimum(variance, 1000 * usual).sum(), usual)
-        return (variance + EVENNESS * total / self.objective.data.n_rows).astype(self.dtype)
+        objective, emphasis = self.objective, self.objective.penalty.emphasis
+        loads = scaled(objective.variance, emphasis.per_ridge)
+        usual = np.median(loads[loads > 0]) if loads.any() else 1.0
+        total = max(np.minimum(loads, 1000 * usual).sum(), usual)
+        even = np.full(len(loads), EVENNESS * total / objective.data.n_rows)
+        return (objective.variance + scaled(even, emphasis.ridge)).astype(self.dtype)
 
     def build(self, point: Point) -> None:
         self.point, self.diagonal = point, None
@@ -209,7 +212,8 @@ class Whole(Blocks):
             return self._solver(ridges, self.free)
         # What the ridges leave once all classes have moved at once as they like best.
         ridges = self._own(ridges[:-1] + self.objective.ridges[:, None])
-        links = np.einsum("jk,jm->jkm", ridges, -ridges / ridges.sum(axis=1, keepdims=True))
+        totals = np.maximum(ridges.sum(axis=1, keepdims=True), 1e-300)  # a free feature has none
+        links = np.einsum("jk,jm->jkm", ridges, -ridges / totals)
         diagonals = np.einsum("jkk->jk", links)
         diagonals[:] = 0
         diagonals -= links.sum(axis=2)

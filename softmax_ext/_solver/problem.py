@@ -8,12 +8,14 @@ import numpy as np
 import sklearn
 
 from .._compiled import FLOAT64, vectors
-from .._data.columns import recentre
+from .._data.columns import Columns, recentre
 from .._data.curvature_cache import cache_row_bytes
 from .._data.dense import EPSILON, norm
 from .._data.layout import count_outputs
 from .._data.row_gram import RowGram
 from .._data.shard import Data, Shard
+from .emphasis import EVEN, Emphasis, PenaltyTerms, standard_units
+from .free_columns import FreeColumns
 from .l1.working_set import minimise_l1
 from .l2.head_start import head_start
 from .l2.row_mixtures import row_gram, search_mixtures, suits_mixtures
@@ -29,14 +31,20 @@ from .separation.search import Lookout, Separation, simplest
 from .solution import Model, Outcome, Solution
 from .steps import FIRST_DAMPING
 
+USUAL_TERMS = PenaltyTerms()
+SLOW = 20  # steps, after which a fit asks whether its free columns separate the classes
+
 
 class Problem:
     """A data set, prepared once for solving at any C."""
 
-    def __init__(self, data: Data, masses: np.ndarray, fit_intercept: bool) -> None:
+    def __init__(
+        self, data: Data, masses: np.ndarray, fit_intercept: bool, terms: PenaltyTerms = USUAL_TERMS
+    ) -> None:
         self.fit_intercept, self.n_features = fit_intercept, data.n_features
         self.n_outputs = count_outputs(data.n_classes)
         data, columns, self.shift = recentre(data, fit_intercept)
+        self.given = _emphasis_of(terms, data, columns, fit_intercept)
         # A class of no weight would send its intercept to -inf, and then has no effect.
         self.live = masses > 0 if fit_intercept else np.ones(len(masses), bool)
         self.all_live = bool(self.live.all())
@@ -47,7 +55,7 @@ class Problem:
         if data.sparse and 0 < (used := columns.low < columns.high).mean() < 0.75:
             self.features = np.flatnonzero(used)
             data = data.map(Shard.with_features, self.features)
-            columns = columns.select(self.features)
+            columns, self.given = columns.select(self.features), self.given.select(self.features)
 
         budget = sklearn.get_config()["working_memory"] * 2**20 / 2
         # The probabilities are kept if they fit, and otherwise recomputed a block at a time.
@@ -72,8 +80,28 @@ class Problem:
             self.data, columns, shift, n_solved, fit_intercept, self.scale, self.mass, budget
         )
 
+    @cached_property
+    def free(self) -> FreeColumns | None:
+        return FreeColumns(self.design, self.given) if len(self.given.free) else None
+
+    @property
+    def emphasis(self) -> Emphasis:
+        return self.given if self.free is None else self.free.emphasis
+
+    @property
+    def all_free(self) -> bool:
+        return len(self.given.free) == self.data.n_features
+
     def objective(self, ridge: float, lasso: float = 0.0) -> Objective:
-        return Objective(self.design, Penalty(ridge, lasso))
+        if self.all_free or not (ridge or lasso):
+            return Objective(self.design, Penalty(0, 0))
+        design = self.design
+        if self.free is not None:
+            design = design._replace(separation=self.free.separation)
+        return Objective(design, Penalty(ridge, lasso, self.emphasis))
+
+    def _evenly_ridged(self, ridge: float) -> Objective:
+        return Objective(self.design, Penalty(ridge, 0, self.given.without_factors()))
 
     def solve(
         self,
@@ -90,15 +118,13 @@ class Problem:
         objective, lookout = objective.untangled(), Lookout()
         origin, warm = self.origin(), self._warm(objective, start)
         best = Iterate(warm.theta, warm.value) if warm else Iterate(origin, self.featureless_loss)
-        if objective.penalty.strength and not objective.penalty.has_corner:
-            iterates = self._minimise_ridged(objective, origin, warm, tol, handover)
+        if objective.penalty.strength:
+            iterates = self._minimise_penalised(objective, origin, warm, tol, handover)
+            if len(objective.penalty.free):
+                iterates = self._unless_separable(iterates, objective.penalty, tol, lookout)
         else:
             point = warm or objective.evaluate(origin, FIRST_DAMPING)
-            best = Iterate(point.theta, point.value)
-            if objective.penalty.has_corner:
-                iterates = minimise_l1(objective, point, tol)
-            else:
-                iterates = self._minimise_loss(objective, point, tol, lookout)
+            iterates = self._minimise_loss(objective, point, tol, lookout)
 
         values, outcome = list[float](), None
         while outcome is None:
@@ -120,7 +146,7 @@ class Problem:
         values = values or [best.value / self.scale]
         if lookout.found:
             outcome = Outcome.SEPARABLE if outcome is Outcome.STALLED else outcome
-            return Solution(model, values, math.inf, outcome, lookout.found)
+            return Solution(model, values, math.inf, outcome, lookout.found, math.inf > C)
         return self._conclude(objective, best, values, outcome, tol)
 
     def _conclude(
@@ -149,9 +175,9 @@ class Problem:
 
     @cached_property
     def _row_gram(self) -> RowGram | None:
-        return row_gram(self.design)
+        return row_gram(self.design, self.emphasis)
 
-    def _minimise_ridged(
+    def _minimise_penalised(
         self,
         objective: Objective,
         origin: np.ndarray,
@@ -159,15 +185,36 @@ class Problem:
         tol: float,
         handover: Handover | None,
     ) -> Iterates:
-        point = warm
+        if objective.penalty.has_corner:
+            point = warm or objective.evaluate(origin, FIRST_DAMPING)
+            yield from minimise_l1(objective, point, tol)
+            return
         # A search among mixtures cannot start warm, but is still quicker unless little is left.
         far = (
             warm is None or objective.penalty.cost(warm.gradient, 0, 0, 0) > 100 * tol * warm.value
         )
-        if far and self._row_gram is not None and suits_mixtures(objective):
-            point = yield from search_mixtures(objective, self._row_gram, origin[-1], tol)
-        point = point or head_start(objective, origin, self.masses, self.featureless_loss)
+        usual = objective.penalty.emphasis is self.emphasis
+        if far and usual and suits_mixtures(objective) and self._row_gram is not None:
+            warm = yield from search_mixtures(objective, self._row_gram, origin[-1], tol)
+        point = warm or head_start(objective, origin, self.masses, self.featureless_loss)
         yield from minimise_l2(objective, point, tol, handover)
+
+    def _unless_separable(
+        self, iterates: Iterates, penalty: Penalty, tol: float, lookout: Lookout
+    ) -> Iterates:
+        """The same iterates; but if the free columns separate, those with a weak penalty there."""
+        assert self.free is not None
+        for n_steps, iterate in enumerate(iterates):
+            yield iterate
+            if (n_steps >= SLOW or self.free.has_searched) and self.free.separation():
+                break
+        if found := self.free.separation():
+            lookout.found = self._in_users_terms(found)
+            objective = Objective(self.design, self.free.restrained(penalty)).untangled()
+            for iterate in self._minimise_penalised(objective, self.origin(), None, tol, None):
+                yield Iterate(iterate.whole_theta(), iterate.value)
+                if relative(iterate.gap, iterate.value) <= tol:
+                    break
 
     def _minimise_loss(
         self, objective: Objective, point: Point, tol: float, lookout: Lookout
@@ -175,7 +222,7 @@ class Problem:
         yield from minimise(objective, point, tol, lookout)
         if lookout.found:
             lookout.found = self._in_users_terms(simplest(objective, lookout.found))
-            yield from ridge_path(self.objective, objective, self.origin())
+            yield from ridge_path(self._evenly_ridged, objective, self.origin())
 
     def origin(self) -> np.ndarray:
         """The best model without features."""
@@ -251,3 +298,14 @@ class Problem:
             return norm(first - theta[-1])
         error = self._shifted(intercept, coef, 1, theta[-1, 0] - first[0])[live] - theta[-1]
         return norm(error - error.mean())
+
+
+def _emphasis_of(terms: PenaltyTerms, data: Data, columns: Columns, centred: bool) -> Emphasis:
+    """`centred` says whether far offsets have been taken from the columns."""
+    if terms.factors is None and not terms.standardize:
+        return EVEN
+    ones = np.ones(data.n_features)
+    if terms.standardize and data.sparse and not centred:  # whose sums lose a far one's variance
+        columns = recentre(data, True)[1]
+    units = standard_units(columns, data.n_rows) if terms.standardize else ones
+    return Emphasis(ones if terms.factors is None else terms.factors, units)

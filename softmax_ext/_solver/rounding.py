@@ -10,6 +10,7 @@ from .._data.columns import Columns, survey
 from .._data.curvature_cache import Position
 from .._data.dense import EPSILON, dot, row_norms
 from .._data.shard import Data, Shard
+from .penalty import Penalty
 from .point import Point
 
 
@@ -55,13 +56,14 @@ class Rounding:
         self._sized[measured] = point.at, sizes
         return sizes
 
-    def longest_spring(self, point: Point, springs: np.ndarray) -> float:
+    def longest_spring(self, point: Point, springs: np.ndarray, penalty: Penalty) -> float:
         """A bound on the length of some features' change of slope, for a unit of distance.
 
         The Hessian is at most twice its blocks for each class, and those at most their traces.
         """
         # Sparse rows are far shorter than the columns' extents suggest.
-        trace = min(dot(springs, springs), point.variances.max() * self._longest_row)
+        longest_row = self._longest_row / penalty.emphasis.nominal_range[0]
+        trace = min(penalty.length(springs) ** 2, point.variances.max() * longest_row)
         return math.sqrt(trace * min(len(point.variances), 2))
 
     def value_error(self, point: Point) -> float:

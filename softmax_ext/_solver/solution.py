@@ -27,6 +27,7 @@ class Solution(NamedTuple):
     gap: float = math.inf  # a proven bound on the model's relative distance to the optimum
     outcome: Outcome = Outcome.STOPPED
     separation: Separation | None = None  # from when it is found, whatever the outcome
+    has_factors_of_0: bool = False  # which are then its cause
 
 
 def trouble(solution: Solution, names: Sequence[object] | None, classes: np.ndarray) -> str | None:
@@ -35,12 +36,15 @@ def trouble(solution: Solution, names: Sequence[object] | None, classes: np.ndar
     if solution.gap < np.inf:
         proven = f"it is proven only to within {solution.gap:.2g}"
     if solution.separation is not None and solution.outcome is not Outcome.STOPPED:
-        model = "The model is that of a weak L2 penalty. Set C to a finite number."
+        model, cure = "The model is that of a weak L2 penalty", "Set C to a finite number"
+        if solution.has_factors_of_0:
+            model = "The model has a weak penalty on the columns that had none"
+            cure = "Give the columns named a penalty_factor above 0"
         if solution.outcome is Outcome.OUT_OF_STEPS:
-            model = "max_iter was reached before a good model. Set C to a finite number."
+            model = "max_iter was reached before a good model"
         return (
             f"{describe(solution.separation, names, classes)}. The classes are separable, so "
-            f"without a penalty the coefficients would grow without end. {model}"
+            f"without a penalty the coefficients would grow without end. {model}. {cure}."
         )
     return {
         Outcome.OUT_OF_STEPS: f"max_iter was reached before tol, and {proven}. Raise max_iter.",

@@ -9,6 +9,7 @@ import numpy as np
 from .._compiled import FLOAT64
 from .._data.dense import combine, dot
 from .basis import Basis
+from .penalty import Penalty
 from .point import Point
 from .preconditioners import Inverse
 
@@ -28,6 +29,11 @@ Shortfall = Callable[[np.ndarray, float], float]
 
 def never_enough(residual: np.ndarray, size: float) -> float:
     return math.inf
+
+
+def models_gain(residual: np.ndarray, size: float) -> float:
+    """What is left to gain in the quadratic model, if the preconditioner is its inverse."""
+    return size / 2
 
 
 class Step(NamedTuple):
@@ -119,7 +125,7 @@ def _tolerable_share(point: Point, gain: float) -> float:
     return share if point.sample is None else max(share, SAMPLING_ERROR)
 
 
-def next_tether(start: Point, step: Step, end: Point | None, ridge: float) -> float:
+def next_tether(start: Point, step: Step, end: Point | None, penalty: Penalty) -> float:
     """Levenberg's rule, for a weak penalty on classes that are all but separable.
 
     There a long step wakes rows that had no curvature, and only a sliver of it can be taken.
@@ -128,12 +134,12 @@ def next_tether(start: Point, step: Step, end: Point | None, ridge: float) -> fl
     if end is None or step.gain < 1e-5 * start.value or (kept >= 0.5 and not tether):
         return 0.0
     if kept < 0.5:  # add the step's own curvature, which would about halve it
-        tether = max(2 * tether, -step.slope / (dot(coef, coef) or math.inf))
+        tether = max(2 * tether, -step.slope / (penalty.square(coef) or math.inf))
     elif kept > 0.8:
         tether /= 2
     # It may not hold the steps to a small share of coef, as outliers would have it do.
-    tether = min(tether, 10 * step.gain / (dot(start.theta[:-1], start.theta[:-1]) or 1))
-    return tether if tether > ridge / 2 else 0.0
+    tether = min(tether, 10 * step.gain / (penalty.square(start.theta[:-1]) or 1))
+    return tether if tether > penalty.ridge / 2 else 0.0
 
 
 def damping_for(progress: float) -> float:

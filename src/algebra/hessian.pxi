@@ -1,4 +1,4 @@
-# Whole Hessians: the intercept's from the cache, and every coefficient's from Gram matrices.
+# Whole Hessians: a few features' from the cache, and every coefficient's from Gram matrices.
 # Needs: common, cache, parts.
 
 cdef enum:
@@ -8,16 +8,41 @@ cdef enum:
 
 cdef struct Links:
     float* cache
-    Py_ssize_t n_groups, n_classes, n_parts, stride
-    real* sums  # for each part, `stride` apart: (classes, classes)
+    const real* values  # (rows, size - 1)
+    Py_ssize_t n_groups, n_classes, size, n_parts, stride
+    real* sums  # for each part, `stride` apart: (pairs, size, size)
+
+
+cdef inline void add_square(real* gram, const real* x, Py_ssize_t n, real weight) noexcept nogil:
+    """To the upper triangle, that of [x, 1] times its transpose."""
+    cdef Py_ssize_t a, b
+    cdef real factor
+    for a in range(n):
+        factor = weight * x[a]
+        for b in range(a, n):
+            gram[a * (n + 1) + b] += factor * x[b]
+        gram[a * (n + 1) + n] += factor
+    gram[n * (n + 2)] += weight
+
+
+cdef inline void link_row(
+    const Links* s, real* links, Py_ssize_t row, Py_ssize_t n, Py_ssize_t top, real weight
+) noexcept nogil:
+    cdef const float* cached = cached_at(s.cache, s.n_classes, row)
+    cdef Py_ssize_t k, pair = top - 1, area = (n + 1) * (n + 1)
+    for k in range(top):
+        add_square(links + pair * area, s.values + row * n, n, weight * cached[k * GROUP])
+        pair += s.n_classes - 2 - k
+    for k in range(top + 1, s.n_classes):
+        pair += 1
+        add_square(links + pair * area, s.values + row * n, n, weight * cached[k * GROUP])
 
 
 cdef void link_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:
     cdef Links s = (<Links*>shared)[0]
-    cdef Py_ssize_t row, i, k, stop = GROUP * share(s.n_groups, part + 1, s.n_parts)
+    cdef Py_ssize_t row, i, k, top, stop = GROUP * share(s.n_groups, part + 1, s.n_parts)
     cdef real* links = s.sums + part * s.stride
     cdef const float* cached
-    cdef real* line
     cdef vec p, peak, likeliest, weight
     memset(links, 0, s.stride * REAL_SIZE)
     for row from GROUP * share(s.n_groups, part, s.n_parts) <= row < stop by LANES:
@@ -26,30 +51,41 @@ cdef void link_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:
             p = cached_probability(cached, k)
             likeliest, peak = choose(less(peak, p), splat(k), likeliest), larger(peak, p)
         weight = peak * cached_mass(cached, s.n_classes)
+        if s.n_classes == 2:  # the one pair is the same from either end, which saves a branch
+            weight = cached_probability(cached, 0) * cached_mass(cached, 2)
+            likeliest = splat(0)
         for i in range(LANES):
             if lane(&weight, i) > 0:
-                line = links + <Py_ssize_t>lane(&likeliest, i) * s.n_classes
-                for k in range(s.n_classes):
-                    line[k] += lane(&weight, i) * cached[k * GROUP + i]
+                top = <Py_ssize_t>lane(&likeliest, i)
+                if s.size == 1:
+                    link_row(&s, links, row + i, 0, top, lane(&weight, i))
+                else:
+                    link_row(&s, links, row + i, s.size - 1, top, lane(&weight, i))
 
 
-def class_links(cnp.ndarray cache, Py_ssize_t n_classes):
-    """links[k, m] sums mass * p[k] * p[m] over the rows whose likeliest class is k.
+def class_links(cnp.ndarray cache, cnp.ndarray values):
+    """For each pair of classes, the Gram matrix of [values, 1] weighted by mass * p[k] * p[m].
 
-    Off the diagonal, that is the larger part of the intercept's Hessian, at 1/classes of its cost.
+    A row counts only for the pairs that have its likeliest class. That is the larger part of the
+    Hessian, at 2 / classes of its cost. `values` is C-contiguous, or None for no columns.
     """
     cdef list owner = []
     cdef Links s
-    s.cache, s.n_groups, s.n_classes = <float*>data_of(cache), length(cache, 0), n_classes
-    cdef double nanoseconds = s.n_groups * GROUP * (SHORT_ROW_COST + COPY_COST * n_classes)
+    s.cache, s.n_groups = <float*>data_of(cache), length(cache, 0)
+    s.n_classes = cached_classes(cache)
+    s.values, s.size = <real*>s.cache, 1  # never read, but a valid address to add 0 to
+    if values is not None:
+        s.values, s.size = <real*>data_of(values), length(values, 1) + 1
+    cdef Py_ssize_t n_rows = s.n_groups * GROUP, area = s.size * s.size
+    cdef double nanoseconds = n_rows * (SHORT_ROW_COST + COPY_COST * s.n_classes * area)
     s.n_parts = 1 + min(
         <Py_ssize_t>MAX_LINK_PARTS - 1, <Py_ssize_t>(nanoseconds / WORTH_SHARING),
-        s.n_groups * GROUP // (ROWS_PER_LINE * n_classes),
+        n_rows // (ROWS_PER_LINE * s.n_classes * area),
     )
-    s.stride = round_up(n_classes * n_classes, 16)
+    cdef cnp.npy_intp[3] shape = [s.n_classes * (s.n_classes - 1) // 2, s.size, s.size]
+    s.stride = round_up(shape[0] * area, 16)
     s.sums = allocate_reals(owner, s.n_parts * s.stride)
-    cdef cnp.npy_intp[2] shape = [n_classes, n_classes]
-    out = cnp.PyArray_EMPTY(2, shape, REAL_TYPE, 0)
+    out = cnp.PyArray_EMPTY(3, shape, REAL_TYPE, 0)
     cdef Parts parts = Parts(s.sums, s.n_parts, s.stride, out.size, <real*>data_of(out))
     with nogil:
         run_tasks(link_task, &s, s.n_parts, nanoseconds)

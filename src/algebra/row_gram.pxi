@@ -13,6 +13,7 @@ cdef struct RowGram:
     Py_ssize_t n_rows, n_features, n_outputs, n_parts
     Py_ssize_t* cuts  # each part's first column
     const real* given  # (rows, outputs)
+    const double* weights  # for each feature, or NULL for 1
     real* strips  # the same as (strips, rows, LANES): a strip is a vector's width of outputs
     real* sums  # (strips, parts, rows, LANES)
     real* coef  # (features, outputs). Unless NULL, Xᵀ times the matrix is all that is wanted.
@@ -41,6 +42,8 @@ cdef void through_columns_task(void* shared, Py_ssize_t task, int thread) noexce
                     given + column_at(&x, p) * LANES
                 )
         total = total + other
+        if s.weights != NULL:
+            total = total * splat(<real>s.weights[j])
         if s.coef != NULL:
             store_part(s.coef + j * s.n_outputs + k, total, s.n_outputs - k)
             continue
@@ -88,13 +91,19 @@ cdef void cut_columns(RowGram* s) noexcept nogil:
     s.cuts[s.n_parts] = s.n_features
 
 
-def through_columns(Rows rows not None, cnp.ndarray given, cnp.ndarray out, *, bint back):
-    """out = Xᵀ given, or if `back`, X Xᵀ given. The rows must have `by_column`."""
+def through_columns(
+    Rows rows not None, cnp.ndarray given, cnp.ndarray out, *, cnp.ndarray weights, bint back
+):
+    """out = W Xᵀ given, or if `back`, X W Xᵀ given. The rows must have `by_column`.
+
+    W is the diagonal of the weights, which are float64, or None for 1.
+    """
     cdef list owner = []
     cdef RowGram s
     s.by_column, s.n_features = unpack_rows(rows.by_column, owner), rows.n_features
     s.n_rows, s.n_outputs = length(given, 0), length(given, 1)
     s.given, s.out = <real*>data_of(given), <real*>data_of(out)
+    s.weights = NULL if weights is None else <double*>data_of(weights)
     s.coef = NULL if back else s.out
     cdef Py_ssize_t n_strips = ceil_div(s.n_outputs, LANES), size = s.n_rows * LANES
     cdef double n_values = length(rows.by_column.values, 0)

@@ -47,3 +47,37 @@ def combine(double alpha, cnp.ndarray left, double beta, cnp.ndarray right, cnp.
     )
     sweep(combine_loop, &s, cnp.PyArray_SIZE(left), READ_WRITE_COST)
     return out
+
+
+cdef struct Scaling:
+    const real* values
+    const double* factors
+    Py_ssize_t width
+    real* out
+
+
+cdef double scale_loop(const void* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Scaling s = (<Scaling*>job)[0]
+    cdef Py_ssize_t j, k, n = s.width
+    cdef vec factor
+    if n == 1:
+        for j in range(start, stop):
+            s.out[j] = s.values[j] * <real>s.factors[j]
+        return 0
+    for j in range(start, stop):
+        factor = splat(<real>s.factors[j])
+        for k from 0 <= k < n by LANES:
+            store_part(s.out + j * n + k, factor * load_part(s.values + j * n + k, n - k, 0), n - k)
+    return 0
+
+
+def scale_lines(cnp.ndarray values, cnp.ndarray factors):
+    """A copy with each entry, or each row, times its own factor. Those are float64."""
+    values = cnp.PyArray_GETCONTIGUOUS(values)
+    out = new_like(values)
+    cdef Py_ssize_t width = 1 if cnp.PyArray_NDIM(values) == 1 else length(values, 1)
+    cdef Scaling s = Scaling(
+        <real*>data_of(values), <double*>data_of(factors), width, <real*>data_of(out)
+    )
+    sweep(scale_loop, &s, length(values, 0), width * READ_WRITE_COST)
+    return out

@@ -162,7 +162,7 @@ def test_wide_dense_rows_are_mixed(n_classes, C, fit_intercept, monkeypatch):
 def test_sparse_rows_inner_products(n_outputs, dtype, run):
     X = scipy.sparse.random_array((201, 3000), density=0.03, format="csr", random_state=0)
     shares = np.random.default_rng(0).standard_normal((201, n_outputs)).astype(dtype)
-    gram = SparseRowGram(rows_of(X).in_runs(run, X.dtype))
+    gram = SparseRowGram(rows_of(X).in_runs(run, X.dtype), None)
     assert_allclose(gram.mixture(shares), X.T @ shares, atol=1e3 * np.finfo(dtype).eps)
     assert_allclose(gram.times(shares), X @ (X.T @ shares), atol=1e3 * np.finfo(dtype).eps)
 

@@ -4,12 +4,13 @@
 and its minimum is within `width` times the L1 weight of the true one, for each coefficient. Its
 curvature acts as a ridge of each coefficient's own, so Newton's method for L2 applies. That
 curvature comes from a running estimate of the slopes (the primal-dual method), which keeps the
-steps whole as the width shrinks.
+steps whole as the width shrinks. Under an emphasis, w is what the L1 term sees of a coefficient.
 """
 
 import numpy as np
 
 from ..._data.dense import dot
+from ..emphasis import scaled
 from ..ladder import Ladder
 from ..objective import Objective
 from ..point import Point
@@ -31,30 +32,31 @@ class Barrier:
         """Without `signs`, the curvature is the barrier's own, which keeps the slopes inside."""
         self.objective, self.width, self.lasso = objective, width, objective.penalty.lasso
         self.basis, self.value_error = objective.basis, objective.value_error
-        coef = point.theta[:-1]
+        self.factors, self.free = objective.penalty.emphasis.lasso, objective.penalty.free_lines
+        coef = scaled(point.theta[:-1], self.factors)
         radius = np.sqrt(coef * coef + width**2)
         gain = self.lasso / (radius + width)
         bend = width / radius
         if signs is not None:
             bend = np.maximum(1 - signs * coef / radius, 0.1 * bend)
         self.slopes, self.ridges = np.zeros((2, *objective.shape))  # with 0 for the intercept
-        np.multiply(gain, coef, out=self.slopes[:-1])
-        np.multiply(gain, bend, out=self.ridges[:-1])
+        self.slopes[:-1] = scaled(gain * coef, self.factors)
+        self.ridges[:-1] = scaled(scaled(gain * bend, self.factors), self.factors)
         self.shares = None  # of each feature's curvature, by class
         if objective.shape[1] > 1:
-            self.curvatures = self.ridges + objective.penalty.ridge
-            self.curvatures[-1] = 1
+            self.curvatures = self.ridges + np.append(objective.ridges, 0)[:, None]
+            self.curvatures[self.free] = 1
             self.totals = self.curvatures.sum(axis=1, keepdims=True)
             self.shares = self.curvatures / self.totals
-            self.shares[-1] = 0
+            self.shares[self.free] = 0
 
     def soften(self, point: Point) -> Point:
         """The rounded objective's point for the true one's."""
-        coef, width = point.theta[:-1], self.width
+        coef, width = scaled(point.theta[:-1], self.factors), self.width
         radius, slopes = np.sqrt(coef * coef + width**2), np.zeros(point.theta.shape)
         rounding = width / (radius + np.abs(coef)) - np.log(radius / (2 * width) + 0.5)
         value = point.value + self.lasso * width * float(rounding.sum())
-        np.divide(self.lasso * coef, radius + width, out=slopes[:-1])
+        slopes[:-1] = scaled(self.lasso * coef / (radius + width), self.factors)
         gradient = point.gradient + self.basis.as_gradient(slopes)
         return Point(point.theta, point.at, value, point.loss, gradient, point.variances, point)
 
@@ -82,8 +84,9 @@ class Barrier:
         if shares is None:
             model = point._replace(gradient=point.gradient + self.basis.as_gradient(self.slopes))
             return conjugate_gradients(self, model, ladder, inverse, enough, shortfall, accuracy)
-        tilts = (self.slopes + objective.penalty.ridge * point.theta).sum(axis=1, keepdims=True)
-        tilts[-1] = 0
+        slopes = self.slopes.copy()
+        objective.penalty.add_slope(slopes[:-1], point.theta[:-1])
+        tilts = slopes.sum(axis=1, keepdims=True)
         gradient = point.gradient + self.basis.as_gradient(self.slopes - shares * tilts)
         gradient -= gradient.sum(axis=1, keepdims=True) / shares.shape[1]  # only rounding errors
         model = point._replace(gradient=gradient)
@@ -96,7 +99,7 @@ class Barrier:
 
     def signs_after(self, direction: np.ndarray) -> np.ndarray:
         slopes = self.slopes + self.ridges * self.basis.as_move(direction)
-        return np.maximum(np.minimum(slopes[:-1] / self.lasso, 1), -1)
+        return self.objective.penalty.share_of_lasso(slopes[:-1]).clip(-1, 1)
 
 
 def _row_dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -92,7 +92,9 @@ class ByMatrix:
 
 
 def _precision(objective: Objective) -> np.dtype:
-    in_range = 1e-12 < objective.squares.max(initial=0) < 1e12
+    lightest, heaviest = objective.penalty.emphasis.nominal_range
+    load = objective.loads.max(initial=0)
+    in_range = load * lightest > 1e-12 and load * heaviest < 1e12
     return FLOAT32 if in_range and pass_cost(objective, FLOAT64) > SMALL_PASS else FLOAT64
 
 

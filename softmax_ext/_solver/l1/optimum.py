@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator
 import numpy as np
 
 from ..._compiled import FLOAT64, vectors
+from ..emphasis import scaled
 from ..newton import Iterate
 from ..penalty import Penalty
 from ..point import Point
@@ -21,10 +22,16 @@ def settle(penalty: Penalty, theta: np.ndarray) -> np.ndarray:
 
     The median leaves the least L1 penalty. With an even number of classes so does anything
     between the middle two, and of those the nearest to the mean leaves the least sum of squares.
+    A free feature has only that sum to go by.
     """
-    if not penalty.ridge and (n_classes := theta.shape[1]) > 1:
-        [used] = vectors[FLOAT64].row_peaks(theta[:-1]).nonzero()
+    if (n_classes := theta.shape[1]) == 1:
+        return theta
+    if not penalty.ridge:
+        peaks = vectors[FLOAT64].row_peaks(theta[:-1])
+        [used] = scaled(peaks, penalty.emphasis.lasso).nonzero()
         ordered = np.sort(theta[used], axis=1)
         low, high = ordered[:, (n_classes - 1) // 2], ordered[:, n_classes // 2]
         theta[used] -= (low if n_classes % 2 else ordered.mean(axis=1).clip(low, high))[:, None]
+    if len(penalty.free):
+        theta[penalty.free] -= theta[penalty.free].mean(axis=1, keepdims=True)
     return theta

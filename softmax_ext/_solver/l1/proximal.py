@@ -12,10 +12,11 @@ import numpy as np
 from ..._compiled import lasso
 from ..._data.dense import dot
 from ..basis import AS_GIVEN
+from ..emphasis import EVEN, scaled
 from ..newton import Iterate
 from ..objective import Objective
 from ..point import Point
-from ..proof.certificate import INTERCEPT, NO_PROOF, Certificate, Proof, relative
+from ..proof.certificate import NO_PROOF, Certificate, Proof, relative
 from ..steps import ROUNDING, damping_for
 from .hessians import Chosen, Hessians
 from .optimum import LEVEL, Widen, settle
@@ -31,10 +32,9 @@ PATIENCE = 3  # steps at the optimum that do not halve the steepest slope
 
 
 def plain_certificate(objective: Objective, tol: float) -> Certificate:
-    """One that leaves every feature's slopes to the penalty, and so needs no pass over X."""
+    """One that leaves even huge features' slopes to the penalty, and so needs no pass over X."""
     certificate = Certificate(objective, tol)
-    if certificate.block is not None:
-        certificate.block = INTERCEPT
+    certificate.leave_all_to_the_penalty()
     return certificate
 
 
@@ -45,18 +45,28 @@ class _Moving:
         self.chosen = lines, outputs, _ = _choose(objective, point, weight)
         self.entries = lines * objective.shape[1] + outputs
         self.coef, self.slopes = point.theta.take(self.entries), point.gradient.take(self.entries)
-        self.penalised = lines < objective.shape[0] - 1
-        self.lassos = weight * self.penalised
+        penalised = lines < objective.shape[0] - 1
+        self.lassos, self.ridges = weight * penalised, objective.penalty.ridge * penalised
+        nominal: float | np.ndarray = weight  # what each slope is compared with
+        if (emphasis := objective.penalty.emphasis) is not EVEN:
+            own = emphasis.select(lines * penalised)
+            self.lassos, self.ridges = (
+                scaled(self.lassos, own.lasso),
+                scaled(self.ridges, own.ridge),
+            )
+            nominal = np.where(self.lassos, self.lassos, weight * np.where(penalised, own.units, 1))
         # One that is at 0 was chosen because its slope is the stronger.
         signs = np.sign(np.where(self.coef, self.coef, -self.slopes))
         self.steepness = np.abs(self.slopes + self.lassos * signs)
         #: The steepest slope of the whole objective, as a share of the L1 term's.
-        self.violation = float(self.steepness.max(initial=0)) / weight
+        self.violation = float((self.steepness / nominal).max(initial=0))
 
 
 def _choose(objective: Objective, point: Point, weight: float) -> Chosen:
     n_outputs, pulls, used = objective.shape[1], np.abs(point.gradient), point.theta != 0
-    used[-1] = objective.fit_intercept
+    if (per_lasso := objective.penalty.emphasis.per_lasso) is not None:
+        pulls[:-1] = scaled(pulls[:-1], per_lasso)
+    used[objective.penalty.free], used[-1] = True, objective.fit_intercept
     pulls[used] = math.inf
     [entries] = (pulls.ravel() > weight).nonzero()
     room = 2 * np.count_nonzero(used) + int(FIRST_COEFFICIENTS * n_outputs**0.5)
@@ -131,20 +141,20 @@ class ProximalNewton:
     def _is_past_proof(self) -> bool:
         """Whether the slopes' rounding errors alone would cost more than tol."""
         penalty, value = self.objective.penalty, self.point.value
-        errors = self.certificate.sizes(self.point).errors[:-1] - self.margin * penalty.lasso / 2
+        errors = self.certificate.sizes(self.point).errors[:-1, None]
+        errors = errors - self.margin * penalty.lassos / 2
         return penalty.cost(np.maximum(errors, 0), 0, 0, value) > self.tol * value
 
     def _step(self, hessians: Hessians, moving: _Moving, surplus: float) -> bool:
         """`surplus` is the factor by which the slopes must still fall. False if it fails."""
         if (hessian := hessians.at(self.point, moving.chosen, self.progress)) is None:
             return False
-        ridges = self.objective.penalty.ridge * moving.penalised
         floors = moving.steepness / (2 * np.abs(moving.coef) + self.strides[moving.chosen.lines])
         # Newton's error falls with the square of the step, so solve to match.
         accuracy = max(min(0.1, 3 * math.sqrt(self.progress)), min(0.1 / surplus, 0.3), 1e-3)
         end, solved, cost = lasso[hessians.dtype].minimise(
-            hessian, moving.coef, moving.slopes, lassos=moving.lassos, ridges=ridges, floors=floors,
-            has_intercept=self.objective.fit_intercept, most_products=MOST_PRODUCTS,
+            hessian, moving.coef, moving.slopes, lassos=moving.lassos, ridges=moving.ridges,
+            floors=floors, has_intercept=self.objective.fit_intercept, most_products=MOST_PRODUCTS,
             accuracy=accuracy if hessians.columns else accuracy / 10,  # a matrix's are cheap
         )  # fmt: skip
         hessians.charge(cost)

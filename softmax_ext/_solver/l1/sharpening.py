@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from ..._compiled import FLOAT64
+from ..emphasis import scaled
 from ..ladder import Ladder
 from ..newton import Iterate, Stagnation, prove_relaxed
 from ..objective import Objective
@@ -25,20 +26,21 @@ POLISHES = 6  # the steps to spend after a proof, on making the slopes level
 
 def _with_zeros(objective: Objective, point: Point, width: float) -> Point:
     """The point with exact zeros where a coefficient's size comes only from the rounding."""
-    theta, lasso = point.theta.copy(), objective.penalty.lasso
+    theta, penalty = point.theta.copy(), objective.penalty
     coef = theta[:-1]
     # A slope within the penalty's holds a coefficient at a few widths, however large its column.
-    slack = 1 - (objective.basis.as_slopes(point.gradient)[:-1] / lasso) ** 2
+    slack = 1 - penalty.share_of_lasso(objective.basis.as_slopes(point.gradient)[:-1]) ** 2
     variance = objective.design.columns.spread(objective.fit_intercept)[1]
-    pull = np.outer(variance, point.variances) * np.abs(coef) / lasso
-    coef[(np.abs(coef) < 1e4 * width) & (pull < slack)] = 0
+    pull = penalty.share_of_lasso(np.outer(variance, point.variances) * np.abs(coef))
+    slack[penalty.free] = 0
+    coef[(scaled(np.abs(coef), penalty.emphasis.lasso) < 1e4 * width) & (pull < slack)] = 0
     return objective.evaluate(settle(objective.penalty, theta))
 
 
 def _is_level(objective: Objective, point: Point) -> bool:
     penalty = objective.penalty
     slope = penalty.steepest(point.theta[:-1], objective.basis.as_slopes(point.gradient)[:-1])
-    return bool(np.abs(slope).max() <= LEVEL * penalty.lasso)
+    return bool(np.abs(penalty.share_of_lasso(slope)).max() <= LEVEL)
 
 
 class Sharpener:

@@ -65,6 +65,7 @@ def _working_set(
     """The features to solve for, or None for all; and whether more are likely to follow."""
     data = objective.data
     kept[objective.basis.features] = True  # whose slopes are not each a feature's own
+    kept[objective.penalty.free] = True
     n_kept, n_wanted = np.count_nonzero(kept), np.count_nonzero((excess > 0) & ~kept)
     room = 2 * n_kept + FIRST_FEATURES * (5 if data.sparse else 1)
     size, crowded = n_kept + min(2 * n_wanted + room // 4, room), n_wanted > room / 2
@@ -81,7 +82,7 @@ def _working_set(
 
 def _excess(objective: Objective, point: Point) -> np.ndarray:
     """By what share each feature's steepest slope passes the penalty's."""
-    return vectors[FLOAT64].row_peaks(point.gradient[:-1]) / objective.penalty.lasso - 1
+    return objective.penalty.share_of_lasso(vectors[FLOAT64].row_peaks(point.gradient[:-1])) - 1
 
 
 def _dual_excess(certificate: Certificate, point: Point, proof: Proof) -> np.ndarray:
@@ -90,7 +91,8 @@ def _dual_excess(certificate: Certificate, point: Point, proof: Proof) -> np.nda
     if proof.gap == math.inf:
         return _excess(objective, point)
     near = objective.relaxed(point, proof.cutoff) if proof.cutoff else point
-    return _excess(objective, near) + certificate.drift(near, proof)[:-1] / objective.penalty.lasso
+    drift = objective.penalty.share_of_lasso(certificate.drift(near, proof)[:-1])
+    return _excess(objective, near) + drift
 
 
 def _in_use(point: Point) -> np.ndarray:

@@ -3,6 +3,8 @@
 The optimum is Xᵀ A for some *shares* A, one line for each row. Its logits are Z = X Xᵀ A and its
 penalty is ridge / 2 * A·Z. So the search keeps A and Z, which are far smaller than the
 coefficients, and only its preconditioner touches X. The proof is made on X itself.
+
+An emphasis weights the columns in X Xᵀ, and free features keep coefficients of their own.
 """
 
 import math
@@ -19,49 +21,53 @@ from ..._data.row_gram import DenseRowGram, RowGram, SparseRowGram
 from ..._data.shard import Shard
 from ..basis import AS_GIVEN
 from ..costs import MULTIPLY_ADD, SMALL, pass_cost
+from ..emphasis import Emphasis, scaled
 from ..ladder import dominant_features
 from ..newton import Iterate, gap_by_gradient
 from ..objective import Design, Objective
 from ..point import Point
 from ..preconditioners import EVENNESS, Inverse
 from ..proof.certificate import Certificate
-from ..steps import FIRST_DAMPING, conjugate_gradients, line_search, never_enough
+from ..steps import FIRST_DAMPING, conjugate_gradients, line_search, models_gain, never_enough
 
 USUAL_PASSES = 60  # that a fit of wide dense data would otherwise take
 WIDE = 3  # columns for each row, from which it was seen to pay
 MOST_PRODUCTS = 1500  # past which the columns' own preconditioners must take over
+LAST_PRODUCTS = 30  # for the unpenalised lines alone, at the end
+MOST_FREE = 32  # features, since the preconditioner ignores how they go together
 COPIES = 32  # of the shares, in float64, that a search holds at once
 
 
-def row_gram(design: Design) -> RowGram | None:
+def row_gram(design: Design, emphasis: Emphasis) -> RowGram | None:
     """If a search among the mixtures would be quicker, and there is room for it."""
     data = design.data
-    if not isinstance(data, Shard) or WIDE * data.n_rows > data.n_features:
+    if not isinstance(data, Shard):
         return None
     n_rows, room = data.n_rows, design.budget - COPIES * 8 * data.n_rows * design.n_outputs
     one_pass = pass_cost(design, FLOAT64)
-    if one_pass < SMALL:
+    if one_pass < SMALL or len(emphasis.free) > MOST_FREE:
         return None
     if data.sparse:
         # The search cannot scale the columns, so none may stand far above the rest.
-        variance = design.columns.variance
+        variance = scaled(design.columns.variance, emphasis.per_ridge)
         if (
             data.rows.by_column
             and room > 0
             and variance.max() < 10 * EVENNESS * variance.sum() / n_rows
         ):
-            return SparseRowGram(data.rows)
+            return SparseRowGram(data.rows, emphasis.per_ridge)
     elif (
         4 * MULTIPLY_ADD * n_rows** 2 * data.n_features < USUAL_PASSES * one_pass
         and room > 8 * n_rows * (data.n_features + 3 * n_rows)
     ):
-        return DenseRowGram(data.rows)
+        return DenseRowGram(data.rows, emphasis.per_ridge)
     return None
 
 
 def suits_mixtures(objective: Objective) -> bool:
-    """X Xᵀ loses the small columns' digits to any that dwarf them."""
-    return objective.basis is AS_GIVEN and not len(dominant_features(objective))
+    """X must be wide; and X Xᵀ loses the small columns' digits to any that dwarf them."""
+    wide = WIDE * objective.data.n_rows <= objective.data.n_features
+    return wide and objective.basis is AS_GIVEN and not len(dominant_features(objective))
 
 
 def search_mixtures(
@@ -69,13 +75,13 @@ def search_mixtures(
 ) -> Generator[Iterate, None, Point]:
     """From the model with only an intercept. It ends on X itself, usually with a proof."""
     mixtures = Mixtures(objective, gram)
-    start = np.zeros((2 * mixtures.n_rows + 1, len(intercept)))
+    start = np.zeros((mixtures.logits.n_features + 1, len(intercept)))
     start[-1] = intercept
     point, aim = mixtures.evaluate(start, FIRST_DAMPING), max(tol, 1e-9) / 4
     while mixtures.patience() > 0:
         inverse, stiffness = mixtures.inverse(point)
         enough = aim * point.value / stiffness
-        step = conjugate_gradients(mixtures, point, mixtures, inverse, enough, _half_size)
+        step = conjugate_gradients(mixtures, point, mixtures, inverse, enough, models_gain)
         if (moved := line_search(mixtures, point, step, 16)) is None:
             break
         # What the quadratic model misses is of the order of the gain's square.
@@ -84,18 +90,14 @@ def search_mixtures(
         if settled:
             break
         yield Iterate(point.theta, point.value, expand=mixtures.expand)
-    point = objective.evaluate(mixtures.expand(mixtures.with_best_intercept(point)))
+    point = objective.evaluate(mixtures.expand(mixtures.with_best_free_lines(point)))
     gap = gap_by_gradient(Certificate(objective, tol), point, tol * point.value)
     yield Iterate(point.theta, point.value, gap)
     return point
 
 
-def _half_size(residual: np.ndarray, size: float) -> float:
-    return size / 2
-
-
 class Mixtures:
-    """The objective of [A; Z; intercept]. Its slopes are along Z alone, since A follows from that.
+    """The objective of [A; Z; free; intercept]. It has no slopes along A, which follows from Z.
 
     It also stands in for the ladder: X Xᵀ is its one preconditioner.
     """
@@ -106,19 +108,14 @@ class Mixtures:
         data = objective.data
         assert isinstance(data, Shard)
         self.objective, self.gram, self.n_rows = objective, gram, data.n_rows
-        self.ridge, self.n_products = objective.penalty.ridge, 0
+        self.ridge, self.free = objective.penalty.ridge, objective.penalty.free
+        self.products_left = MOST_PRODUCTS
         self.dtype = objective.step_precision(0, 0) if data.sparse else FLOAT64
-        # To the kernels, Z is the coefficients of one column of 1 for each row.
-        places = np.arange(2 * self.n_rows + 1)
-        ones = Rows(
-            np.ones(self.n_rows), 2 * self.n_rows, places[self.n_rows : -1],
-            places[: self.n_rows + 1], sparse=True,
-        )  # fmt: skip
         targets = data.targets.of_rows(data.rows.positions)
-        self.logits = Shard(ones, targets, data.n_classes, math.inf)
+        self.logits = Shard(_selectors(data.rows, self.free), targets, data.n_classes, math.inf)
 
     def _split(self, stacked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return stacked[: self.n_rows], stacked[self.n_rows : -1]
+        return stacked[: self.n_rows], stacked[self.n_rows : 2 * self.n_rows]
 
     def evaluate(self, theta: np.ndarray, damping: float, rough: bool = False) -> Point:
         at = Position(theta, self.objective.scale, damping)
@@ -141,52 +138,76 @@ class Mixtures:
         return float(np.finfo(self.dtype).eps) * point.value
 
     def patience(self) -> int:
-        return MOST_PRODUCTS - self.n_products
+        return self.products_left
 
     def charge(self) -> None:
-        self.n_products += 1
+        self.products_left -= 1
 
     def inverse(self, point: Point) -> tuple[Inverse, float]:
         """As the `Diagonal` rung with even columns; and its diagonal, in units of the ridge."""
         objective, n_rows, dtype = self.objective, self.n_rows, self.dtype
+        loads = scaled(objective.variance, objective.penalty.emphasis.per_ridge)
+        diagonal = self.ridge + EVENNESS * loads.sum() / n_rows * point.variances.mean()
         curvatures = point.variances.astype(dtype)
-        centroids = self._split(self.logits.centroid_sums(point.at, dtype))[1] / curvatures
-        centroids *= objective.fit_intercept
-        spread = EVENNESS * objective.variance.sum() / n_rows
-        diagonal = self.ridge + spread * point.variances.mean()
+        centroids = self._centroids(point, dtype)[n_rows:]
         scale = partial(
-            algebra[dtype].solve_diagonal, centroids=centroids, variance=np.zeros(n_rows, dtype),
-            curvature=curvatures, ridges=np.full(n_rows, diagonal, dtype), diagonal=None,
-            centred=objective.sums_to_zero,
+            algebra[dtype].solve_diagonal, centroids=centroids, curvature=curvatures,
+            variance=np.r_[np.zeros(n_rows), objective.variance[self.free]].astype(dtype),
+            ridges=np.r_[np.full(n_rows, diagonal), np.zeros(len(self.free))].astype(dtype),
+            diagonal=None, centred=objective.sums_to_zero,
         )  # fmt: skip
 
         def inverse(residual: np.ndarray) -> np.ndarray:
-            out = np.empty_like(residual)
+            out, solved = np.empty_like(residual), scale(residual[n_rows:])
             shares, logits = self._split(out)
-            shares[:] = scale(residual[n_rows:])[:-1]
+            shares[:], out[2 * n_rows :] = solved[:n_rows], solved[n_rows:]
             logits[:] = self.gram.times(shares)
-            moved = np.einsum("ik,ik->k", centroids, logits)
+            moved = np.einsum("ik,ik->k", centroids, out[n_rows:-1])
             out[-1] = self._centred(residual[-1] / curvatures - moved)
             return out
 
         return inverse, diagonal / self.ridge
 
-    def with_best_intercept(self, point: Point) -> np.ndarray:
-        """The intercept's slope has no ridge to bound it, but costs no product to remove."""
+    def _centroids(self, point: Point, dtype: np.dtype) -> np.ndarray:
+        sums = self.logits.centroid_sums(point.at, dtype)[:-1]
+        return sums * (self.objective.fit_intercept / point.variances).astype(dtype)
+
+    def with_best_free_lines(self, point: Point) -> np.ndarray:
+        """Their slopes have no ridge to bound them, but cost no product with X to remove."""
+        first = 2 * self.n_rows
+        variances = np.append(self.objective.variance[self.free], 1)[:, None] * point.variances
+        means = self.objective.mean[self.free, None]
 
         def inverse(residual: np.ndarray) -> np.ndarray:
-            out = np.zeros_like(residual)
-            out[-1] = self._centred(self._centred(residual[-1]) / point.variances)
+            out, slopes = np.zeros_like(residual), self._centred(residual[first:].copy())
+            slopes[:-1] -= means * slopes[-1]
+            out[first:] = self._centred(slopes / variances)
+            out[-1] -= (means * out[first:-1]).sum(axis=0)
             return out
 
-        self.n_products = MOST_PRODUCTS - 30
+        self.products_left = LAST_PRODUCTS
         step = conjugate_gradients(self, point, self, inverse, 0, never_enough, accuracy=1e-6)
         return point.theta + step.direction if step.gain < 1e-3 * point.value else point.theta
 
     def expand(self, stacked: np.ndarray) -> np.ndarray:
-        """The theta that [A; Z; intercept] stands for."""
-        return np.r_[self.gram.mixture(self._split(stacked)[0]), stacked[-1:]]
+        """The theta that it stands for."""
+        theta = np.r_[self.gram.mixture(self._split(stacked)[0]), stacked[-1:]]
+        theta[self.free] = stacked[2 * self.n_rows : -1]
+        return theta
 
-    def _centred(self, line: np.ndarray) -> np.ndarray:
+    def _centred(self, lines: np.ndarray) -> np.ndarray:
         """Moving all classes at once has no curvature."""
-        return line - line.sum() / len(line) if self.objective.sums_to_zero else line
+        if not self.objective.sums_to_zero:
+            return lines
+        return lines - lines.sum(axis=-1, keepdims=True) / lines.shape[-1]
+
+
+def _selectors(rows: Rows, free: np.ndarray) -> Rows:
+    """Rows whose product with [A; Z; free] is the logits: a 1 for their own Z, and the free."""
+    n_rows, width = rows.n_rows, 1 + len(free)
+    values, columns = np.ones((n_rows, width)), np.empty((n_rows, width), np.intp)
+    if len(free):
+        values[:, 1:] = rows.take(slice(None), free)
+    columns[:, 0], columns[:, 1:] = n_rows + np.arange(n_rows), 2 * n_rows + np.arange(len(free))
+    starts = width * np.arange(n_rows + 1)
+    return Rows(values.ravel(), 2 * n_rows + len(free), columns.ravel(), starts, sparse=True)

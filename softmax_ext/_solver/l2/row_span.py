@@ -12,6 +12,7 @@ from ..._arrays.rows import rows_of
 from ..._data.dense import EPSILON, norm, product, row_norms
 from ..._data.shard import Shard
 from ..costs import MULTIPLY_ADD
+from ..emphasis import EVEN, Emphasis, scaled
 from ..ladder import Handover, dominant_features
 from ..newton import Iterate, Iterates, minimise
 from ..objective import FIRST_LOOK, Objective
@@ -45,32 +46,40 @@ def minimise_l2(
 
 
 class RowSpan:
-    """X as Z Q + E, where Q has orthonormal rows and E is rounding. Dominant columns stay out."""
+    """X as Z Q + E, where Q has orthonormal rows and E is rounding. Some columns stay out."""
 
     def __init__(self, objective: Objective, data: Shard) -> None:
-        self.shape, self.ridge = objective.shape, float(objective.ridges.min())
-        self.kept = dominant_features(objective)
+        self.shape, self.ridge = objective.shape, objective.penalty.ridge
+        self.kept = objective.with_free_features(dominant_features(objective))
         if len(objective.basis.features) < FIRST_LOOK:
             self.kept = np.union1d(self.kept, objective.basis.features)
         self.others = np.setdiff1d(np.arange(data.n_features), self.kept)
+        emphasis = objective.penalty.emphasis
+        self.scales = emphasis.select(self.others).per_root_ridge  # which make the ridge even
         X = data.rows.take(slice(None), self.others)
+        if self.scales is not None:
+            X *= self.scales
         self.axes = _orthonormal(X)
         Z = product(X, self.axes.T)
         self.skew = norm(product(self.axes, self.axes.T) - np.eye(len(self.axes)))
-        lost = row_norms(X - product(Z, self.axes)) + 2 * EPSILON * row_norms(X)
+        lost = row_norms(X - product(Z, self.axes)) + 4 * EPSILON * row_norms(X)
         self.lost = float(lost.max())  # the longest row of E
         values = np.zeros((data.rows.n_stored, len(self.kept) + Z.shape[1]))
         values[data.rows.positions] = np.c_[data.rows.take(slice(None), self.kept), Z]
         rows = rows_of(values)._replace(chosen=data.rows.chosen)
-        self.objective = objective.on(data.with_rows(rows))
+        if emphasis is not EVEN:
+            kept, ones = emphasis.select(self.kept), np.ones(Z.shape[1])
+            emphasis = Emphasis(np.r_[kept.factors, ones], np.r_[kept.units, ones])
+        self.objective = objective.on(data.with_rows(rows), emphasis)
 
     def rotated(self, theta: np.ndarray) -> np.ndarray:
-        return np.r_[theta[self.kept], product(self.axes, theta[self.others]), theta[-1:]]
+        others = scaled(theta[self.others], None if self.scales is None else 1 / self.scales)
+        return np.r_[theta[self.kept], product(self.axes, others), theta[-1:]]
 
     def unrotated(self, rotated: np.ndarray) -> np.ndarray:
         theta, n_kept = np.empty(self.shape), len(self.kept)
         theta[self.kept], theta[-1] = rotated[:n_kept], rotated[-1]
-        theta[self.others] = product(self.axes.T, rotated[n_kept:-1])
+        theta[self.others] = scaled(product(self.axes.T, rotated[n_kept:-1]), self.scales)
         return theta
 
     def floor(self, iterate: Iterate) -> float:

@@ -57,7 +57,7 @@ def forgiven(
     objective: Objective, sizes: Sizes, slope: np.ndarray, share: float = 1.0
 ) -> Correction | None:
     """No move at all, if every unpenalised slope is within this share of its rounding error."""
-    lines = slice(-1 if objective.penalty.strength else 0, None)
+    lines = objective.penalty.free_lines if objective.penalty.strength else slice(None)
     errors = sizes.errors[lines, None]
     if not (np.abs(slope[lines]) <= share * errors).all():
         return None
@@ -72,12 +72,16 @@ def _charge(slopes: np.ndarray, lengths: np.ndarray, extent: np.ndarray) -> floa
 
 
 class Block:
-    """The exact Hessian for some features and the intercept, and the slopes that it must cancel."""
+    """The Hessian for some features and the intercept, and the slopes that it must cancel.
+
+    Unless it is `exact`, probability moves only to and from each row's likeliest class.
+    """
 
     def __init__(
-        self, objective: Objective, dual: Dual, sizes: Sizes, features: np.ndarray
+        self, objective: Objective, dual: Dual, sizes: Sizes, features: np.ndarray, exact: bool
     ) -> None:
         self.objective, self.point, self.features = objective, dual.point, features
+        self.exact = exact
         self.lines: np.ndarray | slice = features
         if objective.fit_intercept:
             self.lines = np.append(features, -1) if len(features) else slice(-1, None)
@@ -87,7 +91,7 @@ class Block:
         self.hessian = self._hessian()[:size, :size] if size else np.empty((0, 0))
         self.curvatures = self.hessian.diagonal().reshape(shape).copy()
         self.wanted = None  # the features' slopes, if they have a penalty to take them
-        if len(features) and objective.penalty.strength:
+        if len(features) > len(objective.penalty.free) and objective.penalty.strength:
             slopes, ridges = _penalty_slopes(objective, dual)
             self.wanted, self.ridges = slopes[features], ridges[features]
             self.unwanted[: len(features)] -= self.wanted
@@ -102,18 +106,14 @@ class Block:
             self.held[np.arange(shape[0]), self.curvatures.argmax(axis=1)] = 1
 
     def _hessian(self) -> np.ndarray:
-        objective, n_outputs = self.objective, self.objective.shape[1]
-        if len(self.features):
+        objective = self.objective
+        if self.exact:
             pairs = class_pairs(objective.data.n_classes)
             features = self.features if len(self.features) < objective.data.n_features else None
             grams = objective.grams(self.point, pairs, math.inf, FLOAT64, features)
-            return algebra[FLOAT64].assemble(grams, n_outputs, None)[0]
-        links = objective.data.gather(Shard.class_links, self.point.at)
-        links = links + links.T
-        diagonal = links.reshape(-1)[:: len(links) + 1]
-        diagonal[:] = 0
-        diagonal -= links.sum(axis=1)
-        return -links[-n_outputs:, -n_outputs:]
+        else:
+            grams = objective.data.gather(Shard.class_links, self.point.at, self.features)
+        return algebra[FLOAT64].assemble(grams, objective.shape[1], None)[0]
 
     def strict(self) -> Correction | None:
         """Cancels the true slopes, whatever their rounding errors are."""
@@ -152,7 +152,7 @@ class Block:
         self, move: np.ndarray, distance: float, freedom: np.ndarray, charge: float
     ) -> Correction:
         reach = 2 * distance * dot(self.extent, freedom.max(axis=1))
-        if reach > 0.1 and len(self.features):  # that bound counts rows that have no curvature
+        if reach > 0.1 and self.exact:  # that bound counts rows that have no curvature
             step = np.zeros(self.objective.shape)
             step[self.lines] = move
             reach = self.objective.response(self.point, step).reach
@@ -167,20 +167,23 @@ class Block:
 
 def _penalty_slopes(objective: Objective, dual: Dual) -> tuple[np.ndarray, np.ndarray]:
     """Slopes that the penalty would balance after the step, and a curvature for it there."""
-    (ridge, lasso), corner = objective.penalty, dual.corner
+    penalty, corner, free = objective.penalty, dual.corner, objective.penalty.free_lines
     move = np.zeros(objective.shape) if dual.step is None else objective.basis.as_move(dual.step)
-    ridges = np.full(objective.shape, ridge) + (0 if corner is None else corner.ridges)
-    ridges[-1] = 1
+    ridge = np.append(objective.ridges, 0)[:, None]
+    ridges = np.zeros(objective.shape) + ridge + (0 if corner is None else corner.ridges)
+    ridges[free] = 1
     slopes = -ridges * move - (0 if corner is None else corner.slopes)
     # The loss's own slopes sum to zero over the classes, and must not outgrow the penalty's.
     pull = ridge * dual.point.theta
     if objective.shape[1] > 1:
         shares = ridges / ridges.sum(axis=1, keepdims=True)
         slopes -= shares * (slopes - pull).sum(axis=1, keepdims=True)
-    if lasso:
-        limit = lasso + ridge * np.abs(move).max(axis=1, keepdims=True)
+    if penalty.has_corner:
+        limit = ridge * np.abs(move).max(axis=1, keepdims=True)
+        limit[:-1] += penalty.lassos
+        limit[free] = 1
         kept = limit / np.maximum(np.abs(slopes).max(axis=1, keepdims=True), limit)
         slopes = kept * slopes + (1 - kept) * pull
     ridges[:] = ridges.min(axis=1, keepdims=True)  # the slope with the least room may take it all
-    slopes[-1] = ridges[-1] = 0
+    slopes[free] = ridges[free] = 0
     return objective.basis.as_gradient(slopes), objective.basis.as_curvatures(ridges)

@@ -2,8 +2,8 @@
 
 The dual point is the point's own probabilities, moved to first order along a step. That may be
 any step: a good one gives a small gap, and a bad one cannot give a false one. The slope that is
-left is charged to the penalty. The intercept has none, and a huge column's is too weak even for
-its rounding errors, so their slopes are first cancelled by a further move, found exactly.
+left is charged to the penalty. The intercept and the free features have none, and a huge column's
+is too weak even for its rounding errors, so their slopes are first cancelled by a further move.
 """
 
 import math
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._compiled import FLOAT64
-from ..._data.dense import EPSILON, dot, norm
+from ..._data.dense import EPSILON, dot
 from ..basis import AS_GIVEN
 from ..costs import pass_cost
 from ..objective import Objective
@@ -25,7 +25,7 @@ from .cancelling import Block, Corner, Correction, Dual, forgiven
 
 MOST_REACH = 0.9  # at 1, a probability would become negative
 STIFFEST = 1e14  # a column's curvature over the penalty's, past which CG toils to suit the penalty
-INTERCEPT = np.empty(0, np.intp)  # as the features of a block that has none
+FAILURES = 3  # of the proof, after which free features get all the care that huge ones do
 
 
 class Proof(NamedTuple):
@@ -53,8 +53,9 @@ class Certificate:
 
     def __init__(self, objective: Objective, tol: float) -> None:
         self.objective, self.tol, self.caution = objective, tol, 1.0
+        self.n_failures = 0
         data, penalty = objective.data, objective.penalty
-        # The mean square of the largest column whose slopes can be left to the penalty.
+        # The load of the largest column whose slopes can be left to the penalty.
         tolerable = penalty.tolerable(1e-3 * tol, objective.mass)
         self.bearable = min(
             min(tolerable / (objective.rounding.unit * objective.mass), 1e150) ** 2,
@@ -63,9 +64,10 @@ class Certificate:
         self.most = objective.largest_matrix // objective.shape[1] - 1
         #: The features to cancel exactly, with the intercept. None if that is too large a job.
         self.block: np.ndarray | None = None
-        if self.most >= 0 and penalty.strength:
-            self.block = objective.features_above(self.bearable, self.most)
-            if len(self.block):  # a block's own errors reach the columns left out of it
+        self.has_huge = True  # for the penalty that they have
+        if self.most >= len(penalty.free) and penalty.strength:
+            self._choose_block(self.most)
+            if not self.plain:  # a block's own errors reach the columns left out of it
                 self._widen(1e6)
         elif self.most >= data.n_features:
             affordable = max(2000 * pass_cost(objective, FLOAT64), 2e9)
@@ -75,13 +77,28 @@ class Certificate:
     def _widen(self, factor: float) -> None:
         if self.block is not None and self.objective.penalty.strength:
             self.bearable /= factor
-            most = min(2 * len(self.block) + 64, self.most)  # its cost grows with the cube
-            self.block = self.objective.features_above(self.bearable, most)
+            self._choose_block(min(2 * len(self.block) + 64, self.most))  # which costs its cube
+
+    def _choose_block(self, most: int) -> None:
+        objective = self.objective
+        huge = objective.features_above(self.bearable, most - len(objective.penalty.free))
+        self.block, self.has_huge = objective.with_free_features(huge), len(huge) > 0
+
+    def leave_all_to_the_penalty(self) -> None:
+        """But for the free features, which have none."""
+        if self.block is not None:
+            self.block, self.has_huge = self.objective.penalty.free, False
 
     @property
     def plain(self) -> bool:
-        """Whether the penalty can bear the slopes of every feature."""
-        return self.block is not None and not len(self.block)
+        """Whether the penalty can bear all of its features' slopes, and any others are ordinary."""
+        troubled = self.n_failures >= FAILURES and len(self.objective.penalty.free)
+        return not (self.has_huge or troubled)
+
+    def has_no_optimum(self) -> bool:
+        """Whether the free features separate the classes, which takes a search to tell."""
+        search = self.objective.design.separation
+        return bool(len(self.objective.penalty.free) and search and search())
 
     def sizes(self, point: Point) -> Sizes:
         return self.objective.rounding.at(point, measured=not self.plain)
@@ -105,15 +122,15 @@ class Certificate:
             if not objective.penalty.strength:
                 return 10 * self.caution * size
             springs = objective.rounding.at(point, measured=False).springs[:-1]
-            if block is None or not len(block):
-                size = float((residual[-1] ** 2 / point.variances).sum())
+            if block is None or self.plain:
+                size = _free_size(objective, point, residual)
             else:
                 residual, springs = residual.copy(), springs.copy()
                 residual[block] = springs[block] = 0
-            distance = math.sqrt(2 * size)
-            length = distance * objective.rounding.longest_spring(point, springs)
-            largest = distance * springs.max() if objective.penalty.has_corner else 0
-            cost = objective.penalty.cost(residual[:-1], length, largest, point.value)
+            distance, penalty = math.sqrt(2 * size), objective.penalty
+            length = distance * objective.rounding.longest_spring(point, springs, penalty)
+            share = distance * penalty.share_of_lasso(springs).max() if penalty.has_corner else 0
+            cost = penalty.cost(residual[:-1], length, share, point.value)
             return self.caution * (size + cost) / point.boost
 
         return guess
@@ -136,6 +153,7 @@ class Certificate:
         if step is not None:
             change, distance, reach = self.objective.move(point, step)
             if not reach < MOST_REACH:
+                self.n_failures += 1
                 return NO_PROOF
             change += point.gradient
             dual = Dual(exact, step, corner, change, distance, reach)
@@ -149,6 +167,7 @@ class Certificate:
                 widest = self.plain or correction.slopes is not None
                 too_narrow |= widest and proof.distance**2 < self.tol * point.value
         if step is not None:
+            self.n_failures += 1
             if too_narrow and self.caution > 1:  # the first time, the step is the likelier cause
                 self._widen(1e4)
             self.caution = min(30 * self.caution, 1e12)
@@ -158,18 +177,25 @@ class Certificate:
         self, dual: Dual, sizes: Sizes, forgiving: bool
     ) -> Iterator[Correction | None]:
         """From the cheapest on."""
-        objective, block = self.objective, self.block
+        objective, block, penalty = self.objective, self.block, self.objective.penalty
         if block is None:
-            yield forgiven(objective, sizes, dual.slope) if forgiving else None
+            if forgiving and not self.has_no_optimum():
+                yield forgiven(objective, sizes, dual.slope)
             return
-        blocks = [INTERCEPT] if objective.penalty.strength else []
-        if len(block) and (dual.corner is not None or not objective.penalty.has_corner):
-            blocks.append(block)
-        for features in blocks:
-            exact = Block(objective, dual, sizes, features)
-            yield exact.strict()
-            if forgiving:
-                yield exact.forgiving()
+        sound = False  # whether there is a dual point, which proves that there is an optimum
+        for features, exact in (penalty.free, False), (block, True):
+            if not exact:
+                wanted = bool(penalty.strength)
+            elif len(block) > len(penalty.free):
+                wanted = dual.corner is not None or not penalty.has_corner
+            else:
+                wanted = len(block) > 0 and not (sound and self.plain)
+            if wanted:
+                system = Block(objective, dual, sizes, features, exact)
+                yield (strict := system.strict())
+                sound |= strict is not None and dual.reach + strict.reach < MOST_REACH
+                if forgiving and (sound or not self.has_no_optimum()):
+                    yield system.forgiving()
 
     def _conclude(self, dual: Dual, sizes: Sizes, correction: Correction) -> Proof:
         objective, point = self.objective, dual.point
@@ -182,15 +208,27 @@ class Certificate:
         # The slopes at the dual point, with bounds on each one's error and on the errors' length.
         slope, n_outputs = dual.slope, objective.shape[1]
         errors = (sizes.errors + correction.distance * sizes.springs)[:, None]
-        length = math.sqrt(n_outputs) * norm(sizes.errors[:-1])
-        length += correction.distance * objective.rounding.longest_spring(point, sizes.springs[:-1])
+        penalty, length = objective.penalty, 0.0
         if correction.slopes is not None or objective.basis is not AS_GIVEN:
-            slope, errors = slope.copy(), errors.repeat(n_outputs, axis=1)
+            slope, errors, free = slope.copy(), errors.repeat(n_outputs, axis=1), penalty.free_lines
             if correction.slopes is not None:
                 features, slope[features], errors[features] = correction.slopes
-            slope[-1], errors[-1] = 0, sizes.errors[-1] if correction.charge else 0
+            slope[free], errors[free] = 0, sizes.errors[free, None] if correction.charge else 0
             if objective.basis is not AS_GIVEN:
                 slope, errors = objective.basis.as_slopes(slope), objective.basis.old_errors(errors)
-            length = norm(errors[:-1])
-        gap += objective.penalty.gap(point.theta[:-1], slope[:-1], errors[:-1], length, point.value)
+            length = penalty.length(errors[:-1])
+        elif not penalty.has_corner:
+            spring = objective.rounding.longest_spring(point, sizes.springs[:-1], penalty)
+            length = math.sqrt(n_outputs) * penalty.length(sizes.errors[:-1])
+            length += correction.distance * spring
+        gap += penalty.gap(point.theta[:-1], slope[:-1], errors[:-1], length, point.value)
         return Proof(gap, distance)
+
+
+def _free_size(objective: Objective, point: Point, slopes: np.ndarray) -> float:
+    """About the squared distance of the move that would cancel the unpenalised slopes."""
+    squares, free = slopes[-1] ** 2, objective.penalty.free
+    if len(free):
+        centred = slopes[free] - objective.mean[free, None] * slopes[-1]
+        squares = squares + (centred**2 / objective.variance[free, None]).sum(axis=0)
+    return float((squares / point.variances).sum())

@@ -28,7 +28,7 @@ def ridge_path(
     ridged: Callable[[float], Objective], plain: Objective, theta: np.ndarray
 ) -> Iterator[Iterate]:
     """Each step from the featureless model, with its loss as its value. `plain` has no ridge."""
-    variances = plain.design.columns.spread(plain.fit_intercept)[1]
+    variances = plain.design.columns.spread(plain.fit_intercept)[1] / ridged(1.0).ridges
     ridge = 1e-3 * plain.mass * float(np.median(variances[variances > 0]))
     for stage in range(LONGEST):
         objective, start = ridged(ridge).untangled(), theta

@@ -121,6 +121,12 @@ def simplest(objective: Objective, found: Separation) -> Separation:
     return found
 
 
+def search_columns(objective: Objective, features: np.ndarray) -> Separation | None:
+    """The simplest separation by these columns alone, if they make one."""
+    found = _search_in(objective, features)
+    return found and simplest(objective, found)
+
+
 def _search_in(objective: Objective, features: np.ndarray) -> Separation | None:
     features = np.sort(features)
     found = _search(objective.select(features))

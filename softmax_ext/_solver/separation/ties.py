@@ -9,7 +9,7 @@ from ..._data.dense import EPSILON, dot
 from ..._data.shard import Data, Shard
 from ..ladder import Ladder
 from ..preconditioners import Inverse
-from ..steps import conjugate_gradients
+from ..steps import conjugate_gradients, models_gain
 from .margins import Judge, Trial, loss_of, margin_blocks
 
 SOLVES = 12  # in one projection; each gains about six digits
@@ -57,7 +57,7 @@ class Ties:
             # Past the logits' own rounding the equations have no solution, and CG would run wild.
             noise = (EPSILON / 4) ** 2 * dot(self.metric, direction**2)
             step = conjugate_gradients(
-                objective, point, self.ladder, self.inverse, noise, _as_is, 1e-12
+                objective, point, self.ladder, self.inverse, noise, models_gain, 1e-12
             )
             direction = direction + step.direction
             size = effects(direction).max()
@@ -75,10 +75,6 @@ class Ties:
         self.ladder.update(self.point)
         self.ladder.main.fresh = False  # so that it does not pass for the Hessian's own inverse
         self.inverse = self.ladder.inverse(1e-8 * self.metric)
-
-
-def _as_is(residual: np.ndarray, size: float) -> float:
-    return size / 2
 
 
 def _with_margins_below(shard: Shard, trial: Trial, limit: float) -> Shard:

@@ -1,0 +1,99 @@
+"""How the penalty differs from feature to feature."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from .._compiled import vectors
+from .._data.columns import Columns
+from .._data.dense import EPSILON
+
+LEAST_DEVIATION = 1e-100  # whose square, times the least factor, is still a normal number
+
+Scales = ndarray | None  # a number for each feature, or None for 1
+
+
+class PenaltyTerms(NamedTuple):
+    """What the user has asked for, whatever the rows."""
+
+    factors: Scales = None
+    standardize: bool = False
+
+
+def scaled(array: ndarray, by: Scales) -> ndarray:
+    """With each feature's entry, or line, times its number."""
+    return array if by is None else vectors[array.dtype].scale_lines(array, by)
+
+
+class Emphasis:
+    """Feature j is charged factors[j] times the penalty on units[j] times its coefficients.
+
+    A feature is *free* if its factor is 0. Its unit then only says how large it is beside the rest.
+    """
+
+    def __init__(self, factors: ndarray, units: ndarray) -> None:
+        self.factors, self.units = factors, units
+        [self.free] = (factors == 0).nonzero()
+
+    def select(self, features: ndarray) -> "Emphasis":
+        return self if self is EVEN else Emphasis(self.factors[features], self.units[features])
+
+    def without_factors(self) -> "Emphasis":
+        return self if self is EVEN else Emphasis(np.ones_like(self.units), self.units)
+
+    @cached_property
+    def lasso(self) -> Scales:
+        """The factor on each feature's L1 term."""
+        return self.factors * self.units
+
+    @cached_property
+    def ridge(self) -> Scales:
+        return self.factors * self.units**2
+
+    @cached_property
+    def per_lasso(self) -> Scales:
+        """Puts slopes in the terms of an even L1 term. Like the next two, it is 0 where free."""
+        return _reciprocal(self.factors * self.units)
+
+    @cached_property
+    def per_ridge(self) -> Scales:
+        """Puts squares of columns, or of slopes, in the terms of an even ridge."""
+        return _reciprocal(self.factors * self.units**2)
+
+    @cached_property
+    def per_root_ridge(self) -> Scales:
+        return _reciprocal(np.sqrt(self.factors) * self.units)
+
+    @cached_property
+    def per_nominal(self) -> Scales:
+        """`per_ridge`, with a free feature's factor taken as 1, for comparing columns' sizes."""
+        return 1 / (np.where(self.factors, self.factors, 1) * self.units**2)
+
+    @cached_property
+    def nominal_range(self) -> tuple[float, float]:
+        assert self.per_nominal is not None
+        return 1 / float(self.per_nominal.max()), 1 / float(self.per_nominal.min())
+
+
+class _Even(Emphasis):
+    free, nominal_range = np.empty(0, np.intp), (1.0, 1.0)
+    lasso = ridge = per_lasso = per_ridge = per_root_ridge = per_nominal = None
+
+    def __init__(self) -> None:
+        pass
+
+
+EVEN: Emphasis = _Even()  # all factors and units are 1, for any number of features
+
+
+def standard_units(columns: Columns, n_rows: int) -> ndarray:
+    """Each column's deviation. As in `StandardScaler`, it is 1 if that is only rounding."""
+    noise = np.maximum(n_rows * EPSILON * np.abs(columns.mean), LEAST_DEVIATION)
+    deviations = np.sqrt(columns.variance)
+    return np.where(deviations > noise, deviations, 1)
+
+
+def _reciprocal(values: ndarray) -> ndarray:
+    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)

@@ -20,9 +20,9 @@ class Measures(NamedTuple):
     accuracy: float
 
 
-def precisions(rows: Rows, coef: ndarray) -> tuple[np.dtype, ...]:
+def precisions(rows: Rows, coef: ndarray, offset: ndarray | None) -> tuple[np.dtype, ...]:
     """The types to try for the logits. float32 gives up on large terms, which may cancel."""
-    if rows.dtype is FLOAT64:
+    if rows.dtype is FLOAT64 or offset is not None:  # whose size is not watched
         return (FLOAT64,)
     # For sparse rows or few, converting all of coef could take far longer than the product.
     if (rows.sparse or rows.n_rows <= FEW_ROWS) and COMPUTED_IN[coef.dtype] is FLOAT64:
@@ -44,7 +44,7 @@ def measure(
     if (weights := targets.sample_weight) is not None:
         targets = targets._replace(sample_weight=in_range(weights, weights.max())[0])
     layer = Layer(coef, intercept)
-    for tried in precisions(rows, coef) if dtype is None else (dtype,):
+    for tried in precisions(rows, coef, targets.offset) if dtype is None else (dtype,):
         totals = linear[tried].loss(rows, targets, layer, n_classes, accuracy=True)
         if totals.sound:
             break

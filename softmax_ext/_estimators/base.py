@@ -20,7 +20,7 @@ from .._compiled.checks import check_switch
 from .._compiled.descriptors import Layer, Prediction
 from .._data.layout import count_outputs
 from .._data.scoring import Measures, measure, precisions, refuse_logits
-from . import archive
+from . import archive, offsets
 from .inputs import rows_like
 from .labels import read_targets
 
@@ -41,6 +41,8 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
     feature_names_in_: ndarray
     n_iter_: int
     history_: dict[str, ndarray]
+    needs_offset_ = False
+    _scored_offset: ndarray | None = None  # a fold's, since scikit-learn's scorers pass none
 
     @property
     def penalty(self) -> str:
@@ -52,29 +54,47 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         l1_ratio = getattr(self, "l1_ratio_", getattr(self, "l1_ratio", 0))
         return "l1" if np.any(l1_ratio) else "l2"
 
-    def decision_function(self, X: Matrix) -> ndarray:
-        """The logits: (samples, classes), or (samples,) for the second of two classes."""
-        return self._predict(X, _LOGITS)
+    def decision_function(self, X: Matrix, *, offset: Matrix = None) -> ndarray:
+        """The logits: (samples, classes), or (samples,) for the second of two classes.
 
-    def predict(self, X: Matrix) -> ndarray:
+        Here and in the other methods, `offset` is added to them. A model that was fitted with one
+        needs one, or else ``offset=0``.
+        """
+        return self._predict(X, _LOGITS, offset)
+
+    def predict(self, X: Matrix, *, offset: Matrix = None) -> ndarray:
         """The most probable class of each row."""
-        return self._predict(X, _CLASSES)
+        return self._predict(X, _CLASSES, offset)
 
-    def predict_proba(self, X: Matrix) -> ndarray:
+    def predict_proba(self, X: Matrix, *, offset: Matrix = None) -> ndarray:
         """The probabilities, of shape (samples, classes), in the order of `classes_`."""
-        return self._predict(X, Prediction.PROBABILITIES)
+        return self._predict(X, Prediction.PROBABILITIES, offset)
 
-    def predict_log_proba(self, X: Matrix) -> ndarray:
-        """The logarithms of the probabilities, finite even where those round to 0."""
-        return self._predict(X, Prediction.LOG_PROBABILITIES)
+    def predict_log_proba(self, X: Matrix, *, offset: Matrix = None) -> ndarray:
+        """The logarithms of the probabilities, which are -inf only for a closed class."""
+        return self._predict(X, Prediction.LOG_PROBABILITIES, offset)
 
-    def score(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self,
+        X: Matrix,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: Matrix = None,
+    ) -> float:
         """The accuracy; for a table `y`, the share of its weight on the predicted class."""
-        return self._measure(X, y, sample_weight, for_loss=False).accuracy
+        return self._measure(X, y, sample_weight, offset, for_loss=False).accuracy
 
-    def loss(self, X: Matrix, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def loss(
+        self,
+        X: Matrix,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: Matrix = None,
+    ) -> float:
         """The mean cross-entropy, without the penalty or the class weights."""
-        return self._measure(X, y, sample_weight, for_loss=True).loss
+        return self._measure(X, y, sample_weight, offset, for_loss=True).loss
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, as an archive that `softmax_ext.load` reads."""
@@ -143,32 +163,48 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         coef = check_start(self.coef_, "coef_", shape)
         return coef, check_start(intercept, "intercept_", shape[:1])
 
-    def _measure(self, X: Matrix, y: Matrix, weights: Matrix, *, for_loss: bool) -> Measures:
+    def _offset(self, given: Matrix) -> Matrix:
+        """The offset to use, which is not checked yet; or None."""
+        if given is not None:
+            return None if offsets.is_absent(given) else given
+        if self.needs_offset_ and self._scored_offset is None:
+            raise ValueError(offsets.MISSING)
+        return self._scored_offset
+
+    def _measure(
+        self, X: Matrix, y: Matrix, weights: Matrix, offset: Matrix, *, for_loss: bool
+    ) -> Measures:
         """The loss needs every label to be a class, and float64. Accuracy needs neither."""
+        offset = self._offset(offset)
         if is_dask(X):
             from .dask_inputs import measure_chunks
 
             self._check_fitted()
-            return measure_chunks(self, X, y, weights, for_loss)
+            return measure_chunks(self, X, y, weights, offset, for_loss)
         rows = self._rows(X, scan=False)
         targets = read_targets(y, rows.n_rows, self.classes_, weights, allow_unknown=not for_loss)
+        targets = offsets.with_offset(targets, offset, rows.n_rows, self.classes_)
         return measure(rows, targets, *self._layer(), FLOAT64 if for_loss else None, X=X)
 
-    def _predict(self, X: Matrix, what: Prediction) -> ndarray:
+    def _predict(self, X: Matrix, what: Prediction, offset: Matrix = None) -> ndarray:
+        if offset is not None or self.needs_offset_:
+            offset = self._offset(offset)
         if type(X) is not ndarray and is_dask(X):
             from .dask_inputs import predict_lazily
 
             self._check_fitted()
-            return cast(ndarray, predict_lazily(self, X, what))  # a Dask array stands in for one
+            return cast(ndarray, predict_lazily(self, X, what, offset))  # it stands in for one
         rows = self._rows(X, scan=False)
         coef, intercept, n_classes = self._layer()
-        n_rows = rows.n_rows
+        n_rows, layer = rows.n_rows, Layer(coef, intercept)
+        if offset is not None:
+            offset = offsets.check_offset(offset, n_rows, self.classes_)
         if what is _CLASSES:
             out = np.empty(n_rows, INT64)
         else:
             out = np.empty((n_rows, len(coef) if what is _LOGITS else n_classes), rows.dtype)
-        for dtype in precisions(rows, coef):
-            if linear[dtype].predict(rows, Layer(coef, intercept), n_classes, what=what, out=out):
+        for dtype in precisions(rows, coef, offset):
+            if linear[dtype].predict(rows, layer, n_classes, what=what, out=out, offset=offset):
                 break
         else:
             refuse_logits(rows, X)

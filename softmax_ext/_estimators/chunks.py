@@ -1,4 +1,4 @@
-"""Cuts a Dask X, its y and its weights into chunks that hold the same rows.
+"""Cuts a Dask X, its y, its weights and its offset into chunks that hold the same rows.
 
 Dask's shuffles, which merges, sorts and `set_index` use, order the rows differently in each run.
 Its optimiser gives `frame[features]` and `frame.y` a shuffle each, so that their rows no longer
@@ -9,6 +9,7 @@ import bisect
 import itertools
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask
@@ -27,8 +28,10 @@ class Chunks(NamedTuple):
     """Each list has an item for each chunk of X that is not empty."""
 
     X: list[Delayed]
-    y: list[Delayed]
-    sample_weight: list[object]  # delayed arrays, or one number or None repeated
+    # Delayed arrays; or else None, or the one weight of all rows, repeated.
+    y: list[Any]
+    sample_weight: list[Any]
+    offset: list[Any]
     starts: list[int]
     n_rows: int
 
@@ -41,12 +44,17 @@ class _Blocks(NamedTuple):
     shuffles: set[str]
 
 
-def cut_alike(X: Matrix, y: Matrix, weights: Matrix, read_y: Callable[..., ndarray]) -> Chunks:
-    """y is a Dask collection, whose blocks `read_y` makes arrays of, or else an array."""
-    given = {"X": X, "y": y}
-    if is_dask(weights) or np.ndim(weights):
-        given["sample_weight"] = weights
-    blocks = {name: _blocks_of(value, name) for name, value in given.items()}
+def cut_alike(
+    X: Matrix,
+    y: Matrix,
+    weights: Matrix,
+    offset: Matrix,
+    read_y: Callable[..., ndarray] = np.asarray,
+) -> Chunks:
+    """y is a Dask collection, whose blocks `read_y` makes arrays of, or else an array or None."""
+    given = {"X": X, "y": y, "sample_weight": weights, "offset": offset}
+    by_row = {name: value for name, value in given.items() if is_dask(value) or np.ndim(value)}
+    blocks = {name: _blocks_of(value, name) for name, value in by_row.items()}
     for name, each in blocks.items():
         if each.shuffles != blocks["X"].shuffles:
             raise ValueError(
@@ -60,29 +68,24 @@ def cut_alike(X: Matrix, y: Matrix, weights: Matrix, read_y: Callable[..., ndarr
     if n_rows == 0 or X.shape[1] == 0:
         raise ValueError(f"X has shape {(n_rows, X.shape[1])}, with nothing in it")
 
-    def recut(name: str, read: Callable[..., ndarray]) -> list[Delayed]:
+    def recut(name: str) -> list[Any]:
+        if name not in by_row:
+            return [given[name]] * (len(edges) - 1)
         if sum(sizes[name]) != n_rows:
             raise length_error(sum(sizes[name]), n_rows, name)
         parts = blocks[name].parts
         if is_dask(given[name]):
+            read = read_y if name == "y" else partial(as_numbers, name=name)
             parts = list(map(dask.delayed(read, traverse=False), parts))
         return _recut(parts, sizes[name], edges)
 
-    if "sample_weight" in given:
-        weights = recut("sample_weight", _read_weights)
-    else:
-        weights = [weights] * (len(edges) - 1)
     filled = list(itertools.compress(blocks["X"].parts, sizes["X"]))
-    return Chunks(filled, recut("y", read_y), weights, edges[:-1], n_rows)
-
-
-def _read_weights(block: Matrix) -> ndarray:
-    return as_numbers(block, "sample_weight")
+    return Chunks(filled, recut("y"), recut("sample_weight"), recut("offset"), edges[:-1], n_rows)
 
 
 def _blocks_of(value: Matrix, name: str) -> _Blocks:
     if not is_dask(value):
-        array = _read_weights(value) if name == "sample_weight" else value
+        array = value if name == "y" else as_numbers(value, name)
         return _Blocks([array.copy()], [len(array)], set())  # a callback may alter the original
     count = dask.delayed(_count_rows)
     if hasattr(value, "to_dask_array"):  # a frame or a series

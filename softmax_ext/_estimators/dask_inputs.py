@@ -19,7 +19,7 @@ from .._compiled.descriptors import Prediction
 from .._data.distributed import DaskData, call_on_chunk
 from .._data.scoring import NO_WEIGHT, Measures, measure
 from .._data.shard import Shard
-from . import inputs
+from . import inputs, offsets
 from .chunks import Chunks, cut_alike
 from .labels import check_y, distinct_labels, find_classes, in_class_order, read_targets
 
@@ -65,15 +65,16 @@ def _require_columns(partition: Matrix, names: Names) -> None:
 def _make_shard(
     chunks: tuple[Matrix, ...], names: Names, classes: ndarray, allow_unknown: bool = False
 ) -> Shard:
-    X, y, sample_weight = chunks
+    X, y, sample_weight, offset = chunks
     _require_columns(X, names)
     rows = rows_of(inputs.check_X(X))
     targets = read_targets(y, rows.n_rows, classes, sample_weight, allow_unknown)
+    targets = offsets.with_offset(targets, offset, rows.n_rows, classes)
     return Shard(rows._replace(sparse=rows.starts is not None), targets, len(classes))
 
 
 def _cut(
-    X: Matrix, y: Matrix, weights: Matrix, known: ndarray | None = None
+    X: Matrix, y: Matrix, weights: Matrix, offset: Matrix, known: ndarray | None = None
 ) -> tuple[Chunks, ndarray | None]:
     """The chunks; and if y is a table, the classes that its columns now stand for."""
     if _check_X(X) is not None:
@@ -86,24 +87,40 @@ def _cut(
         classes = find_classes(named, checked) if known is None else known
     if not is_dask(y):
         y = checked if classes is None else in_class_order(y, checked, classes)
-    return cut_alike(X, y, weights, partial(_plain_y, classes)), classes
+    return cut_alike(X, y, weights, offset, partial(_plain_y, classes)), classes
+
+
+def _lined_up(chunks: Chunks, offset: Matrix, classes: ndarray) -> Chunks:
+    """With the offset's columns in the order of the classes. Its chunks have lost their names."""
+    if offset is None:
+        return chunks
+    offsets.check_shape(np.shape(offset), len(classes))
+    if not is_frame(offset) or offset.shape[1] == 1:
+        return chunks
+    named = offset._meta if is_dask(offset) else offset
+    [order] = in_class_order(named, np.arange(len(classes))[None], classes, "offset")
+    return chunks._replace(offset=[part.take(order, axis=1) for part in chunks.offset])
 
 
 def _for_each(chunks: Chunks, task: Callable[..., object], *args: object) -> list[Delayed]:
-    """The task's result for the X, y and weights of each chunk."""
+    """The task's result for the X, y, weights and offset of each chunk."""
     call = dask.delayed(partial(call_on_chunk, task, args), traverse=False)
-    parts = zip(chunks.X, chunks.y, chunks.sample_weight, strict=True)
+    parts = zip(chunks.X, chunks.y, chunks.sample_weight, chunks.offset, strict=True)
     return [call(part, start) for part, start in zip(parts, chunks.starts, strict=True)]
 
 
-def distributed_training_set(X: Matrix, y: Matrix, weights: Matrix) -> tuple[DaskData, ndarray]:
+def distributed_training_set(
+    X: Matrix, y: Matrix, weights: Matrix, offset: Matrix = None
+) -> tuple[DaskData, ndarray]:
     """What `training_set` gives, for a Dask X."""
-    chunks, classes = _cut(X, y, weights)
+    offset = None if offsets.is_absent(offset) else offset
+    chunks, classes = _cut(X, y, weights, offset)
     if classes is None:
         classes = distinct_labels(np.concatenate(_of_each_y(chunks, distinct_labels)))
     elif 1 < max(_of_each_y(chunks, inputs.most_ones_in_a_row)) < np.inf:
         raise ValueError(inputs.MULTI_LABEL)
     inputs.refuse_too_many_classes(chunks.n_rows, X.shape[1], len(classes))
+    chunks = _lined_up(chunks, offset, classes)
     return DaskData(_for_each(chunks, _make_shard, _check_X(X), classes), chunks.starts), classes
 
 
@@ -122,11 +139,12 @@ def _detached(model: BaseEstimator, X: Matrix) -> tuple[BaseEstimator, ndarray]:
 
 
 def measure_chunks(
-    model: BaseEstimator, X: Matrix, y: Matrix, weights: Matrix, for_loss: bool
+    model: BaseEstimator, X: Matrix, y: Matrix, weights: Matrix, offset: Matrix, for_loss: bool
 ) -> Measures:
     """The model's `_measure`, as the mean of each chunk's by its weight."""
     model, _ = _detached(model, X)
-    chunks, _ = _cut(X, y, weights, model.classes_)
+    chunks, _ = _cut(X, y, weights, offset, model.classes_)
+    chunks = _lined_up(chunks, offset, model.classes_)
     parts = dask.compute(*_for_each(chunks, _measure_chunk, model, _check_X(X), for_loss))
     masses, measures = (np.array(each) for each in zip(*parts, strict=True))
     if not (total := inputs.total_weight(masses)):
@@ -145,24 +163,39 @@ def _measure_chunk(
     return mass, measure(shard.rows, shard.targets, coef, intercept, n_classes, dtype)
 
 
-def predict_lazily(model: BaseEstimator, X: Matrix, what: Prediction) -> da.Array:
+def predict_lazily(model: BaseEstimator, X: Matrix, what: Prediction, offset: Matrix) -> da.Array:
     """One of the model's predictions for each chunk of rows, computed when asked for."""
     names, (model, sample) = _check_X(X), _detached(model, X)
     meta = model._predict(sample, what)[:0]  # the shape and type of the result
     predict = partial(_predict_chunk, model, what, meta, names)
+    if offset is not None:
+        chunks = _lined_up(cut_alike(X, None, None, offset), offset, model.classes_)
+        parts = _for_each(chunks, _predict_with_offset, predict)
+        shapes = [(n, *meta.shape[1:]) for n in np.diff([*chunks.starts, chunks.n_rows]).tolist()]
+        return da.concatenate(list(map(partial(da.from_delayed, meta=meta), parts, shapes)))
     if names is not None:
         return X.map_partitions(predict, meta=meta)
     dropped = [1] if meta.ndim == 1 else []
-    chunks = X.chunks[0], *meta.shape[1:]
-    return X.rechunk({1: -1}).map_blocks(predict, drop_axis=dropped, chunks=chunks, meta=meta)
+    sizes = X.chunks[0], *meta.shape[1:]
+    return X.rechunk({1: -1}).map_blocks(predict, drop_axis=dropped, chunks=sizes, meta=meta)
+
+
+def _predict_with_offset(chunks: tuple[Matrix, ...], predict: Callable[..., ndarray]) -> ndarray:
+    X, _, _, offset = chunks
+    return predict(X, offset)
 
 
 def _predict_chunk(
-    model: BaseEstimator, what: Prediction, empty: ndarray, names: Names, X: Matrix
+    model: BaseEstimator,
+    what: Prediction,
+    empty: ndarray,
+    names: Names,
+    X: Matrix,
+    offset: Matrix = None,
 ) -> ndarray:
     if not X.shape[0]:
         return empty
     if is_frame(X):
         _require_columns(X, names)
         X = inputs.check_X(X)
-    return model._predict(X, what)
+    return model._predict(X, what, offset)

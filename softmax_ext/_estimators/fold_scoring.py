@@ -22,6 +22,7 @@ from .base import SoftmaxClassifier
 
 # scikit-learn's log_loss holds each probability above this, so one row cannot decide a score.
 WORST_LOSS = -math.log(np.finfo(np.float64).eps)
+CLOSED = np.float64(-1e30)  # for an offset of -inf, since metrics refuse logits that are not finite
 
 Scorer = Callable[..., float]
 AsEstimator = Callable[..., SoftmaxClassifier]  # of fitted attributes
@@ -119,6 +120,9 @@ class FoldScorer:
         test, y, weights = self._examples(test)
         X = widened(data.rows.matrix()[test]) if self.frame is None else take_rows(self.frame, test)
         fitted = as_estimator(classes_=self.classes, coef_=coef, intercept_=intercept)
+        if data.targets.offset is not None:
+            fitted.needs_offset_ = True
+            fitted._scored_offset = np.maximum(data.targets.offset[test], CLOSED)
         if weights is None or not self.takes_weights:
             return scorer(fitted, X, y)
         return scorer(fitted, X, y, sample_weight=weights)

@@ -26,6 +26,7 @@ from .._compiled.checks import is_bfloat16, is_readable, widened
 from .._data.columns import class_masses
 from .._data.shard import Data, Shard
 from .labels import check_y, class_weights, find_classes, make_targets
+from .offsets import with_offset
 
 Held = TypeVar("Held", Shard, Data)  # rows in this process, or anywhere
 
@@ -148,7 +149,7 @@ def most_ones_in_a_row(table: ndarray) -> float:
 
 
 def training_set(
-    X: Matrix, y: Matrix, sample_weight: Matrix, callback: object = None
+    X: Matrix, y: Matrix, sample_weight: Matrix, callback: object = None, offset: Matrix = None
 ) -> tuple[Shard, ndarray]:
     """The rows with their targets, safe from the fit's callback, and the classes."""
     rows = lasting_rows(rows_of(check_X(X)), copy_sparse=callback is not None)
@@ -158,8 +159,8 @@ def training_set(
     classes = find_classes(y, checked)
     refuse_too_many_classes(rows.n_rows, rows.n_features, len(classes))
     targets = make_targets(y, checked, classes, sample_weight)  # labels are never the user's array
-    if targets.table is not None:
-        targets = targets._replace(table=pinned(targets.table))
-    if targets.sample_weight is not None:
-        targets = targets._replace(sample_weight=pinned(targets.sample_weight))
+    targets = with_offset(targets, offset, rows.n_rows, classes)
+    for name in "table", "sample_weight", "offset":
+        if (array := getattr(targets, name)) is not None:
+            targets = targets._replace(**{name: pinned(array)})
     return Shard(rows, targets, len(classes)), classes

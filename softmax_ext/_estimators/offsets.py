@@ -1,0 +1,89 @@
+"""Checks an offset, which is added to the logits, and lines it up with the classes."""
+
+import math
+import numbers
+
+import numpy as np
+from numpy import ndarray
+
+from .._arrays.checks import as_numbers
+from .._arrays.frames import Matrix, is_frame
+from .._compiled.descriptors import Targets
+from .._data.offsets import losses_by_offset
+from .._functions.softmax import logsumexp
+from .labels import in_class_order, length_error
+
+MISSING = (
+    "This model was fitted with an offset, so it needs one for these rows too. Pass offset=, or "
+    "offset=0 for the model without it."
+)
+
+
+def is_absent(offset: Matrix) -> bool:
+    return offset is None or (isinstance(offset, numbers.Real) and offset == 0)
+
+
+def check_offset(
+    offset: Matrix, n_rows: int, classes: ndarray, name: str = "offset"
+) -> ndarray | None:
+    """None, or a matrix with a column for each class or for the second of two. It is no copy."""
+    if is_absent(offset):
+        return None
+    values = as_numbers(offset, name)
+    if values.dtype.kind == "b":
+        raise TypeError(
+            f"{name} is boolean, but is added to the logits. To say which classes are open, pass "
+            "np.where(is_open, 0, -np.inf)."
+        )
+    check_shape(values.shape, len(classes), name)
+    if len(values) != n_rows:
+        raise length_error(len(values), n_rows, name)
+    values = values.reshape(n_rows, -1)
+    if values.shape[1] > 1 and is_frame(offset):
+        values = in_class_order(offset, values, classes, name)
+    _check_values(values, classes, name)
+    return values
+
+
+def check_shape(shape: tuple[int, ...], n_classes: int, name: str = "offset") -> None:
+    if not shape or shape[1:] not in ([(), (1,), (2,)] if n_classes == 2 else [(n_classes,)]):
+        shapes = "(samples,) or (samples, 2)" if n_classes == 2 else f"(samples, {n_classes})"
+        raise ValueError(f"{name} must have shape {shapes} for {n_classes} classes, not {shape}")
+
+
+def _check_values(offset: ndarray, classes: ndarray, name: str) -> None:
+    if not offset.max() < math.inf:
+        row, column = np.argwhere(~(offset < math.inf))[0]
+        value = "NaN" if np.isnan(offset[row, column]) else "+inf"
+        place = f", class {classes.tolist()[column]!r}" if offset.shape[1] > 1 else ""
+        raise ValueError(
+            f"{name} contains {value} at row {row}{place}. Each entry must be a number, or -inf "
+            "for a class that is not open to its row."
+        )
+    if offset.shape[1] > 1 and offset.min() == -math.inf:
+        levels = logsumexp(offset, axis=1)
+        if levels.min() == -math.inf:
+            raise ValueError(
+                f"{name} is -inf for every class at row {levels.argmin()}, so none is open to "
+                "that row. Open one, or drop the row."
+            )
+
+
+def with_offset(
+    targets: Targets, offset: Matrix, n_rows: int, classes: ndarray, name: str = "offset"
+) -> Targets:
+    """The targets, with a checked offset that closes none of them."""
+    offset = check_offset(offset, n_rows, classes, name)
+    if offset is None:
+        return targets
+    if offset.min() == -math.inf:
+        unweighted = Targets(labels=targets.labels, table=targets.table, offset=offset)
+        losses = losses_by_offset(unweighted, len(classes))
+        if losses.max() == math.inf:
+            row = losses.argmax()
+            closed = classes[-offset.shape[1] :][offset[row] == -math.inf].tolist()
+            raise ValueError(
+                f"{name} is -inf for the row's own label at row {row}, where it closes {closed}. "
+                "A class that a row has, or that has weight in its table, must be open to it."
+            )
+    return targets._replace(offset=offset)

@@ -11,6 +11,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from oracles import blobs
 from sklearn.datasets import load_iris
 
@@ -30,6 +31,12 @@ def test_docstring_examples(name, tmp_path, monkeypatch):
     assert result.attempted and not result.failed
 
 
+def code_of(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert blocks
+    return "\n".join(blocks)
+
+
 @pytest.mark.parametrize(
     "page",
     [
@@ -42,10 +49,20 @@ def test_docstring_examples(name, tmp_path, monkeypatch):
     ],
 )
 def test_code_in_the_docs(page, python, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert blocks
-    (tmp_path / "page.py").write_text("\n".join(blocks), "utf-8")
+    (tmp_path / "page.py").write_text(code_of(page), "utf-8")
     python(tmp_path / "page.py")
+
+
+@pytest.mark.parametrize("labels", ["y", "y == 1"], ids=["three classes", "two classes"])
+def test_the_deploying_page_gets_the_same_probabilities(labels, torch, tmp_path, monkeypatch):
+    pytest.importorskip("onnxruntime")
+    pytest.importorskip("skl2onnx")
+    monkeypatch.chdir(tmp_path)
+    exec(code_of("docs/deploying.md").replace("fit(X, y)", f"fit(X, {labels})"), variables := {})
+    expected = variables["pipeline"].predict_proba(variables["X"])
+    assert expected.shape[1] == (3 if labels == "y" else 2)
+    assert_allclose(variables["probabilities"], expected, atol=1e-5)
+    assert_allclose(variables["logits"].softmax(dim=1), expected, atol=1e-5)
 
 
 def test_quickstart(python):

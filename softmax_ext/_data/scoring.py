@@ -9,7 +9,7 @@ from .._arrays.frames import names_if_frame
 from .._arrays.rows import Rows, refuse_non_finite
 from .._arrays.targets import in_range
 from .._compiled import COMPUTED_IN, FLOAT32, FLOAT64, linear
-from .._compiled.descriptors import Layer, Targets
+from .._compiled.descriptors import Layer, Prediction, Targets
 
 NO_WEIGHT = "All weights are zero: sample_weight or y must have a non-zero entry"
 FEW_ROWS = 16  # for which float32 saves about what it costs to convert coef and bound the terms
@@ -28,6 +28,16 @@ def precisions(rows: Rows, coef: ndarray, offset: ndarray | None) -> tuple[np.dt
     if (rows.sparse or rows.n_rows <= FEW_ROWS) and COMPUTED_IN[coef.dtype] is FLOAT64:
         return (FLOAT64,)
     return FLOAT32, FLOAT64
+
+
+def predict_into(
+    out: ndarray, rows: Rows, layer: Layer, n_classes: int, what: Prediction, offset: ndarray | None
+) -> bool:
+    """Says whether the logits were finite."""
+    for dtype in precisions(rows, layer.coef, offset):
+        if linear[dtype].predict(rows, layer, n_classes, what=what, out=out, offset=offset):
+            return True
+    return False
 
 
 def measure(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy import ndarray
@@ -15,14 +15,18 @@ from .._arrays.checks import as_numbers, is_dask
 from .._arrays.frames import Matrix
 from .._arrays.rows import Rows
 from .._arrays.targets import INT64
-from .._compiled import FLOAT64, linear
-from .._compiled.checks import check_switch
+from .._compiled import FLOAT64
+from .._compiled.checks import check_integer, check_switch
 from .._compiled.descriptors import Layer, Prediction
 from .._data.layout import count_outputs
-from .._data.scoring import Measures, measure, precisions, refuse_logits
+from .._data.scoring import Measures, measure, predict_into, refuse_logits
 from . import archive, offsets
 from .inputs import rows_like
 from .labels import read_targets
+from .top_classes import lazy_top_classes, top_classes
+
+if TYPE_CHECKING:
+    from sklearn.linear_model import LogisticRegression
 
 Callback = Callable[[Any], object]  # is given the estimator, of whichever class
 
@@ -74,6 +78,23 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         """The logarithms of the probabilities, which are -inf only for a closed class."""
         return self._predict(X, Prediction.LOG_PROBABILITIES, offset)
 
+    def predict_top_k(
+        self, X: Matrix, k: int = 5, *, offset: Matrix = None
+    ) -> tuple[ndarray, ndarray]:
+        """The labels of each row's `k` likeliest classes, best first, and their probabilities.
+
+        Each is of shape (samples, k), or (samples, classes) if there are fewer classes. Ties go to
+        the earlier class. No array of all samples by all classes is made.
+        """
+        self._check_fitted()
+        classes = np.asarray(self.classes_)
+        k = min(check_integer(k, "k", 1), len(classes))
+        if is_dask(X):
+            return lazy_top_classes(self.predict_log_proba(X, offset=offset), classes, k)
+        rows, (coef, intercept, _) = self._rows(X, scan=False), self._layer()
+        offset = offsets.check_offset(self._offset(offset), rows.n_rows, classes)
+        return top_classes(rows, Layer(coef, intercept), classes, k, offset, X)
+
     def score(
         self,
         X: Matrix,
@@ -102,6 +123,29 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
         if not type(self).__module__.startswith(f"{__package__}."):  # `load` knows only ours
             raise TypeError(f"save cannot restore the subclass {type(self).__name__}; use pickle")
         archive.write(self, path)
+
+    def to_sklearn(self, *, offset: Matrix = None) -> "LogisticRegression":
+        """A fitted ``LogisticRegression`` with the same predictions, for skl2onnx and the like.
+
+        It has copies of the coefficients, but not the penalty, so it is not for fitting again.
+        It takes no offset: a model that was fitted with one needs ``offset=0``, which drops it.
+        """
+        from sklearn.linear_model import LogisticRegression  # which is slow to import
+
+        self._check_fitted()
+        if not offsets.is_absent(offset) or (self.needs_offset_ and offset is None):
+            raise ValueError(
+                "A LogisticRegression takes no offset, so it cannot predict as a model with one "
+                "does. Pass offset=0 for the model without it, and add the offset to its logits."
+            )
+        coef, intercept, _ = self._layer()
+        twin = LogisticRegression(fit_intercept=self.fit_intercept or bool(intercept.any()))
+        twin.coef_, twin.intercept_ = coef.copy(), intercept.copy()
+        twin.classes_, twin.n_features_in_ = np.array(self.classes_), coef.shape[1]
+        twin.n_iter_ = np.array([getattr(self, "n_iter_", 0)])
+        if hasattr(self, "feature_names_in_"):
+            twin.feature_names_in_ = self.feature_names_in_.copy()
+        return twin
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -203,10 +247,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
             out = np.empty(n_rows, INT64)
         else:
             out = np.empty((n_rows, len(coef) if what is _LOGITS else n_classes), rows.dtype)
-        for dtype in precisions(rows, coef, offset):
-            if linear[dtype].predict(rows, layer, n_classes, what=what, out=out, offset=offset):
-                break
-        else:
+        if not predict_into(out, rows, layer, n_classes, what, offset):
             refuse_logits(rows, X)
         if what is _CLASSES:
             return np.asarray(self.classes_).take(out)

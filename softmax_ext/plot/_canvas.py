@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from .._inference.report import printable
+from .._inference.wording import printable
 
 MAX_NAMES = 40  # along one axis, past which they would overlap
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}

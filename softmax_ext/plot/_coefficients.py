@@ -7,12 +7,13 @@ from sklearn.base import BaseEstimator
 
 from .._compiled.checks import check_integer, check_switch
 from .._estimators.labels import number_labels
+from .._estimators.pipelines import final_model
 from .._inference.report import Summary
 from ._canvas import MAX_NAMES
 from ._forest import forest
 from ._heat_map import heat_map, images
 from ._rankings import rankings
-from ._subject import final_model, names_of_features
+from ._subject import names_of_features
 
 MAX_COLUMNS = 300  # of a heat map without names, past which each would be only a pixel or two
 

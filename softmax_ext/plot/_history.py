@@ -6,8 +6,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from sklearn.base import BaseEstimator
 
+from .._estimators.pipelines import final_model
 from ._canvas import axes_or_new, legend_above, panel_below
-from ._subject import final_model
 
 WIDE_RANGE = 30  # the factor between the highest and lowest loss that calls for a log scale
 

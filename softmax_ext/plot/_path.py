@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 from sklearn.base import BaseEstimator
 
+from .._estimators.pipelines import final_model
 from .._estimators.search import SoftmaxRegressionCV
 from .._search.trials import reaches, standard_error
 from ._canvas import (
@@ -23,7 +24,7 @@ from ._canvas import (
     panel_below,
     size_in_points,
 )
-from ._subject import feature_name, final_model, names_of_features
+from ._subject import feature_name, names_of_features
 
 MAX_LINES, MAX_NAMED = 200, 20
 FONT_SIZE, NAME_HEIGHT = 8, 11  # points

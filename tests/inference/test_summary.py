@@ -122,6 +122,31 @@ def test_refusals():
         sx.summary(fit(X, y), X, y, reference="x")
 
 
+def test_any_model_without_a_penalty_is_taken():
+    X, y = blobs(300, 3, spread=0.4)
+    X = pd.DataFrame(X * [1, 50, 0.1], columns=["a", "b", "c"])
+    for options in [
+        {"C": np.inf, "standardize": True},
+        {"penalty_factor": [0, 0, 0]},
+        {"penalty_factor": {"c": 0, "b": 0, "a": 0}, "l1_ratio": 1},
+    ]:
+        model = sx.SoftmaxRegression(**options).fit(X, y)
+        assert_same_figures(sx.summary(model, X, y), summarise(X, y))
+    for factors in [0, 0, 1], {"a": 0, "b": 0}:
+        with pytest.raises(ValueError, match="penalised"):
+            sx.summary(sx.SoftmaxRegression(penalty_factor=factors).fit(X, y), X, y)
+
+
+def test_the_advice_for_counts_that_look_like_several_labels_keeps_the_observations():
+    rng = np.random.default_rng(0)
+    X, table = rng.normal(size=(90, 2)), rng.integers(2, size=(90, 3))
+    with pytest.raises(ValueError, match=r"2 \* y with sample_weight=0.5.*give `summary` the y"):
+        fit(X, table)
+    rows, y = table.nonzero()
+    ours = sx.summary(fit(X, 2 * table, 0.5), X, table, errors="robust")
+    assert_same_figures(ours, summarise(X[rows], y, errors="robust"))
+
+
 def test_a_rough_fit_is_polished():
     X, y = blobs(300, 3, spread=0.4)
     model = fit(X, y)
@@ -291,6 +316,24 @@ def test_a_cubic_in_years_matches_a_centred_one(errors, cov_type, hold):
     assert_allclose(ours.coef[:, 3:], theirs.params.T[:, 3:], rtol=1e-5)
     assert_allclose(ours.std_err[:, 3:], theirs.bse.T[:, 3:], rtol=1e-5)
     assert_allclose(ours.log_likelihood, theirs.llf)
+
+
+@pytest.mark.parametrize("first", [1990, 2000])
+def test_a_float32_cubic_in_years_is_taken_as_it_is_stored(first):
+    rng = np.random.default_rng(0)
+    years = rng.integers(first, 2021, (500, 1))
+    X, y = (years ** np.arange(1, 4)).astype(np.float32), rng.integers(3, size=500)
+    assert_same_figures(summarise(X, y), summarise(X.astype(np.float64), y))
+
+
+def test_a_cube_that_float32_has_lost_is_refused_with_its_cure():
+    rng = np.random.default_rng(0)
+    years, y = rng.integers(2012, 2021, (500, 1)), rng.integers(3, size=500)
+    with pytest.raises(ValueError, match=r"collinear.*compute them in float64"):
+        summarise((years ** np.arange(1, 4)).astype(np.float32), y)
+    parts = rng.uniform(1e8, 9e8, (500, 2)).astype(np.float32)  # which are all whole numbers
+    with pytest.raises(ValueError, match=r"collinear.*: x0, x1, x2"):
+        summarise(np.c_[parts, parts.sum(axis=1)], y)
 
 
 def test_small_columns_are_untangled_among_many_large_ones():

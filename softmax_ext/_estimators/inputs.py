@@ -34,7 +34,8 @@ MANY_CLASSES = 20_000  # past this, labels that seldom repeat are taken for a re
 MULTI_LABEL = (
     "y is multi-label: it holds only 0 and 1, with several ones in some row, but softmax gives "
     "each row one class. Wrap the model in sklearn.multiclass.OneVsRestClassifier. If y really "
-    "holds counts, pass 2 * y with sample_weight=0.5, or half of your own weights."
+    "holds counts, fit to 2 * y with sample_weight=0.5, or half of your own weights. That is the "
+    "same model, but twice the observations, so give `summary` the y and weights that you have now."
 )
 
 

@@ -47,6 +47,14 @@ def column_names(frame: Matrix) -> list[Hashable]:
     return names if type(names) is list else names.tolist()
 
 
+def dict_if_named(value: Any) -> Any:
+    """A pandas Series as a dict, unless it is only numbered. Anything else is left as it is."""
+    is_named = (
+        hasattr(value, "to_dict") and np.ndim(value) == 1 and value.index.dtype.kind not in "iu"
+    )
+    return value.to_dict() if is_named else value
+
+
 def names_if_frame(value: object) -> list[Hashable] | None:
     return column_names(value) if is_frame(value) else None
 

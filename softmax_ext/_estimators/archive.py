@@ -2,24 +2,21 @@
 
 import datetime
 import importlib
-import io
 import json
 import math
 import os
-import secrets
-import shutil
-import zipfile
 import zoneinfo
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-FORMAT, VERSION = "softmax_ext", 1
+from .._arrays.frames import dict_if_named
+from .npz import read_arrays, write_arrays
+
+FORMAT, VERSION = "softmax_ext", 2
 PLAIN_KINDS = "biufSUMm"  # the dtypes that a .npy file holds without pickle
-COMPRESSIONS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED  # the two that NumPy writes
 
 
 class Contents(NamedTuple):
@@ -90,6 +87,22 @@ def _decode(value: object, arrays: dict[str, np.ndarray]) -> Any:
     return parse(content)
 
 
+def _as_builtin(parameter: Any) -> object:
+    """A series, a range or any mapping as the dict or list that means the same to `fit`."""
+    parameter = dict_if_named(parameter)
+    if isinstance(parameter, Mapping):
+        return {_unwrapped(key): _unwrapped(item) for key, item in parameter.items()}
+    is_series = hasattr(parameter, "__array__") and not isinstance(parameter, np.ndarray)
+    if isinstance(parameter, list | range) or (is_series and np.ndim(parameter) == 1):
+        return list(map(_unwrapped, parameter))
+    return parameter
+
+
+def _unwrapped(item: object) -> object:
+    """As a NumPy scalar, each of a thousand items would take an entry of the archive."""
+    return item.item() if isinstance(item, np.integer | np.floating | np.str_) else item
+
+
 def _state_of(model: BaseEstimator) -> dict[str, object]:
     state = fitted_part(vars(model))
     if getattr(model, "_progression", None) is not None:
@@ -104,7 +117,7 @@ def write(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     parameters, state = {}, {}
     for name, value in model.get_params(deep=False).items():
         try:
-            parameters[name] = _encode(value, arrays, name)
+            parameters[name] = _encode(_as_builtin(value), arrays, name)
         except TypeError:
             parameters[name] = {"not saved": f"a {type(value).__name__}"}
     for name, value in _state_of(model).items():
@@ -118,26 +131,11 @@ def write(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     contents = Contents(type(model).__name__, parameters, state)
     header = {"format": FORMAT, "version": VERSION, **contents._asdict()}
     arrays["header"] = np.array(json.dumps(header).encode())
-
-    # The path holds its old file or the whole new one, whatever interrupts this.
-    target = Path(os.path.realpath(path))
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {os.fspath(path)}: its folder does not exist")
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with open(partial, "xb") as file:
-            if target.is_file():
-                shutil.copymode(target, partial)
-            np.savez(file, **arrays)  # type: ignore[arg-type]
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_arrays(arrays, path)
 
 
 def read(file: BinaryIO) -> Contents:
-    arrays = _read_arrays(file)
+    arrays = read_arrays(file)
     header = json.loads(arrays["header"].item()) if "header" in arrays else {}
     if header.get("format") != FORMAT:
         raise ValueError("it is an archive, but not a model saved by softmax_ext")
@@ -151,35 +149,3 @@ def read(file: BinaryIO) -> Contents:
         for part in ("parameters", "state")
     )
     return Contents(header["estimator"], parameters, state)
-
-
-def _read_arrays(file: BinaryIO) -> dict[str, np.ndarray]:
-    """The arrays of an .npz file, each checked against its checksum before it is parsed.
-
-    np.load believes an array's own header. If that is damaged, it allocates any size, or stops
-    short of the entry's end and so never reaches the checksum.
-    """
-    if file.read(2) != b"PK":
-        raise ValueError("it is empty or not a NumPy archive, so it is not a saved model")
-    size, arrays = file.seek(0, os.SEEK_END), {}
-    try:
-        with zipfile.ZipFile(file) as archive:
-            for entry in archive.infolist():
-                if entry.compress_size > size or entry.compress_type not in COMPRESSIONS:
-                    raise ValueError(f"bad size or compression for {entry.filename!r}")
-                if entry.filename.endswith(".npy"):
-                    arrays[entry.filename.removesuffix(".npy")] = _parse_array(archive.read(entry))
-    except MemoryError:  # no size was taken on trust, so the machine is at fault and not the file
-        raise
-    except Exception as error:  # zipfile, zlib and NumPy's parser have a dozen kinds between them
-        raise ValueError(f"it is truncated or damaged ({error})") from None
-    return arrays
-
-
-def _parse_array(content: bytes) -> np.ndarray:
-    """The array in a .npy file, which must be exactly as large as its header says."""
-    stream = io.BytesIO(content)
-    np.lib.format.read_magic(stream)
-    shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-    values = np.frombuffer(content, dtype, offset=stream.tell())  # which refuses objects
-    return values.reshape(shape, order="F" if fortran else "C").copy("K")

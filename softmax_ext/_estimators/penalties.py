@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.checks import as_numbers
-from .._arrays.frames import Matrix, names_if_frame
+from .._arrays.frames import Matrix, dict_if_named, names_if_frame
 from .._compiled import FLOAT64
 from .._compiled.checks import check_switch
 from .._solver import PenaltyTerms
@@ -26,10 +26,9 @@ def read_penalty_terms(model: Any, X: Matrix, n_features: int) -> PenaltyTerms:
 def by_column(given: Any, name: str, columns: Sequence[Hashable], default: object) -> Any:
     """An entry for each column, from as many entries or from some by name.
 
-    A pandas Series goes by name, unless it is only numbered. An array's names are its positions.
+    An array's names are its positions.
     """
-    if hasattr(given, "to_dict") and np.ndim(given) == 1 and given.index.dtype.kind not in "iu":
-        given = given.to_dict()
+    given = dict_if_named(given)
     if isinstance(given, Mapping):
         known = set(columns)
         for key in given:

@@ -1,3 +1,4 @@
+import collections
 import datetime
 import decimal
 import json
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import toy
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
@@ -103,6 +105,48 @@ def test_objects_are_asked_for_again_before_a_refit(path):
     assert loaded.set_params(cv=KFold(2), scoring="accuracy").fit(X, y).C_ == model.C_
 
 
+@pytest.mark.parametrize(
+    "factors",
+    [
+        np.float32([0, 2, 1]),
+        range(3),
+        {np.str_("a"): np.float64(0), "c": 3},
+        collections.defaultdict(float, b=0),
+        pd.Series([0, 2.5], ["c", "a"]),
+        pd.Series([0, 2, 1]),
+        pl.Series([0, 2, 1]),
+    ],
+    ids=lambda factors: type(factors).__name__,
+)
+def test_a_loaded_model_refits_with_its_penalty(factors, path):
+    X, y = blobs(n_features=3, spread=0.5)
+    X = pd.DataFrame(X, columns=list("abc"))
+    model = sx.SoftmaxRegression(0.01, penalty_factor=factors, standardize=True).fit(X, y)
+    assert_array_equal(clone(round_trip(model, path)).fit(X, y).coef_, model.coef_)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_zeros_take_little_room_and_numpy_alone_still_reads_them(order, path):
+    rng, model = np.random.default_rng(0), sx.SoftmaxRegressionCV(2).fit(*blobs())
+    model.coef_ = np.zeros((3, 40_000), order=order)
+    model.coef_[:, :20], model.coef_[1, ::1000] = rng.normal(size=(3, 20)), -0.0
+    model.coef_path_ = np.stack([model.coef_, np.full_like(model.coef_, np.nan)])
+    loaded = round_trip(model, path)
+    assert path.stat().st_size < model.coef_.nbytes / 50
+    assert loaded.coef_.flags[order] and loaded.coef_.tobytes() == model.coef_.tobytes()
+    assert_array_equal(loaded.coef_path_, model.coef_path_)
+    with np.load(path) as archive:
+        assert_array_equal(archive["coef_"], model.coef_)
+
+
+def test_dense_coefficients_are_not_compressed_since_that_is_slow(path):
+    X, y = blobs(30, 2048, 32)
+    X[:, :100] = 0
+    sx.SoftmaxRegression().fit(X, y).save(path)
+    with zipfile.ZipFile(path) as archive:
+        assert archive.getinfo("coef_.npy").compress_type == zipfile.ZIP_STORED
+
+
 def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     model = sx.SoftmaxRegression().fit(*blobs())
     model.save(path)
@@ -128,7 +172,7 @@ def test_bad_files_are_named_with_the_cause(path):
         with open(path, "wb") as file:
             np.savez(file, **content)
 
-    newer = json.dumps(json.loads(arrays["header"].item()) | {"version": 2}).encode()
+    newer = json.dumps(json.loads(arrays["header"].item()) | {"version": 99}).encode()
     for write, cause in [
         (lambda: path.write_bytes(whole[:-50]), "truncated"),
         (
@@ -137,7 +181,7 @@ def test_bad_files_are_named_with_the_cause(path):
         ),
         (lambda: path.write_bytes(b""), "not a saved model"),
         (lambda: archive(x=[1]), "not a model saved by softmax_ext"),
-        (lambda: archive(**arrays | {"header": newer}), "version 2, newer"),
+        (lambda: archive(**arrays | {"header": newer}), "version 99, newer"),
         (lambda: archive(header=arrays["header"]), "incomplete"),
         (lambda: archive(**arrays | {"coef_": np.zeros((9, 9))}), "coef_"),
     ]:
@@ -161,7 +205,12 @@ def damaged_copies(whole, rng, count):
 
 @pytest.mark.parametrize(
     "model",
-    [sx.SoftmaxRegression(), sx.SoftmaxRegressionCV(2), sx.SoftmaxSGD(optimizer="adam", epochs=2)],
+    [
+        sx.SoftmaxRegression(),
+        sx.SoftmaxRegression(l1_ratio=1),
+        sx.SoftmaxRegressionCV(2),
+        sx.SoftmaxSGD(optimizer="adam", epochs=2),
+    ],
 )
 def test_a_damaged_file_gives_a_value_error_or_the_right_model(model, path):
     # zipfile reads 4 kB ahead, so only a larger entry can be left before its checksum.
@@ -231,7 +280,10 @@ def test_version_1_files_still_open(name):
         assert model._progression.steps == 20 and model._progression.moments.any()
         assert model.partial_fit(X, y).loss(X, y) < expected["loss"]
     else:
-        assert model.gap_ == np.inf
+        assert model.gap_ == np.inf and model.penalty_factor is None and not model.standardize
+    if name == "SoftmaxRegressionCV":
+        assert model.select == "best" and model.l1_ratio_ == model.l1_ratio
+    assert not model.needs_offset_
 
 
 def test_a_subclass_is_refused_since_load_could_not_restore_it(tmp_path):

@@ -42,6 +42,7 @@ def code_of(page):
     [
         "README.md",
         "docs/functions.md",
+        "docs/textbook.md",
         "docs/estimators.md",
         "docs/modelling.md",
         "docs/inference.md",

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 import scipy.sparse
-from oracles import log_probabilities, weighted_table
+from oracles import factors_and_units, log_probabilities, weighted_table
 
 WIDE = np.longdouble
 
@@ -107,6 +107,19 @@ def hard_problem(seed, widths=(5, 20, 100, 200, 500, 1000, 2000, 5000), most_unk
     return Case(scipy.sparse.csr_array(X) if style == "sparse" else X, y, weights, options, kinds)
 
 
+def with_emphasis(case, seed):
+    """With odd factors on some columns, the awkward ones above all; standardised; or both."""
+    rng, d = np.random.default_rng(seed), case.X.shape[1]
+    sizes = abs(case.X).max(axis=0)
+    largest = np.argsort(-(sizes.toarray() if scipy.sparse.issparse(sizes) else sizes).ravel())
+    odd = np.r_[largest[:8], rng.integers(d, size=8)]
+    factors = np.ones(d)
+    factors[odd] = 10 ** rng.uniform(-4, 4, len(odd))
+    factors[rng.choice(odd, rng.choice([0, 1, 2, 5]))] = 0
+    options = {"penalty_factor": factors, "standardize": bool(rng.random() < 0.4)}
+    return case._replace(options=case.options | options)
+
+
 class Referee:
     """Looks for a lower objective than a model's, starting from it."""
 
@@ -115,7 +128,9 @@ class Referee:
         middle = np.sort(X, axis=0)[len(X) // 2] * model.fit_intercept
         self.X = np.c_[X.astype(WIDE) - middle, np.full(len(X), model.fit_intercept)]
         self.table = weighted_table(y, weights)
+        factors, units = factors_and_units(model, X, y, weights)
         self.ridge, self.lasso = (1 - model.l1_ratio) / model.C, model.l1_ratio / model.C
+        self.factors = np.append(factors * np.ones(len(units)), 0)[:, None]
         far = np.flatnonzero(np.abs(middle) > 100)
         intercepts = []
         for row, intercept in zip(model.coef_, model.intercept_, strict=True):
@@ -123,6 +138,8 @@ class Referee:
             rest = np.delete(row.astype(WIDE) * middle, far).sum()
             intercepts.append(WIDE(float(exact)) + float(exact - Fraction(float(exact))) + rest)
         self.theta = np.r_[model.coef_.T.astype(WIDE), [intercepts]]
+        units = np.append(units, 1)
+        self.X, self.theta = self.X / units, self.theta * units[:, None]
         self.reached, _, residuals = self._evaluate(self.X, self.theta, 0)
         terms = np.abs(self.X) @ np.abs(self.theta).max(axis=1)
         #: How far its own rounding errors can move a relative gap, a few in each of two values.
@@ -133,14 +150,15 @@ class Referee:
     def _evaluate(self, X, theta, width):
         logits = X @ theta
         log_p = log_probabilities(np.c_[0 * logits, logits] if theta.shape[1] == 1 else logits)
-        p, others, coef = np.exp(log_p), 1 - np.eye(log_p.shape[1]), theta[:-1]
-        penalty = self.ridge / 2 * (coef**2).sum() + self.lasso * np.hypot(coef, width).sum()
+        p, others = np.exp(log_p), 1 - np.eye(log_p.shape[1])
+        terms = self.ridge / 2 * theta**2 + self.lasso * np.hypot(theta, width)
+        penalty = (self.factors * terms).sum()
         residuals = p * (self.table @ others) - self.table * (p @ others)
         return penalty - (self.table * log_p).sum(), p, residuals[:, -theta.shape[1] :]
 
     def gap(self):
         """The relative distance to the least value found."""
-        X, theta = self._fewer_columns()
+        X, theta, self.factors = self._fewer_columns()
         least, width = self.reached, 0
         for share in (1e-7, 1e-9, 1e-11, 1e-13, 1e-15) if self.lasso else (0,):
             if self.lasso:
@@ -150,30 +168,32 @@ class Referee:
         return float(self.reached / least - 1)
 
     def _fewer_columns(self):
-        X, theta, (n, d) = self.X, self.theta, self.X[:, :-1].shape
+        X, theta, factors, (n, d) = self.X, self.theta, self.factors[:, 0], self.X[:, :-1].shape
         if self.lasso:  # those in use, and those that most want to be
             slopes = np.abs(X.T @ self._evaluate(X, theta, 0)[2]).max(axis=1)
+            slopes /= factors + 1e-300
             slopes[theta.any(axis=1)] = slopes[-1] = np.inf
             kept = np.sort(np.argsort(-slopes)[: np.isinf(slopes).sum() + 20])
-            return X[:, kept], theta[kept]
+            return X[:, kept], theta[kept], self.factors[kept]
         small = np.argsort(np.abs(X[:, :-1]).max(axis=0))[: max(d - 80, 0)]
+        small = small[factors[small] == 1]
         if len(small) <= n:
-            return X, theta
+            return X, theta, self.factors
         # An L2 optimum lies in the span of the rows, and ordinary columns can be rotated onto it.
         span = np.linalg.qr(X[:, small].astype(float).T)[0].astype(WIDE)
         span = span @ (1.5 * np.eye(n) - (span.T @ span) / 2)
         return (
             np.c_[X[:, small] @ span, np.delete(X, small, axis=1)],
             np.r_[span.T @ theta[small], np.delete(theta, small, axis=0)],
+            np.r_[np.ones((n, 1)), np.delete(self.factors, small, axis=0)],
         )
 
     def _minimise(self, X, theta, width, most_steps):
         value, p, residuals = self._evaluate(X, theta, width)
         for _ in range(most_steps):
             length = np.hypot(theta, width) + 1e-300
-            slopes = self.ridge * theta + self.lasso * theta / length
-            curvatures = self.ridge + self.lasso * (width / length) ** 2 / length
-            slopes[-1] = curvatures[-1] = 0
+            slopes = self.factors * (self.ridge * theta + self.lasso * theta / length)
+            curvatures = self.factors * (self.ridge + self.lasso * (width / length) ** 2 / length)
             gradient = X.T @ residuals + slopes
             step = self._newton_step(X, p, curvatures, gradient)
             moves = X @ step

@@ -67,19 +67,23 @@ class Emphasis:
         return _reciprocal(np.sqrt(self.factors) * self.units)
 
     @cached_property
+    def nominal(self) -> Scales:
+        """`ridge`, with a free feature's factor taken as 1, for comparing columns' sizes."""
+        return np.where(self.factors, self.factors, 1) * self.units**2
+
+    @cached_property
     def per_nominal(self) -> Scales:
-        """`per_ridge`, with a free feature's factor taken as 1, for comparing columns' sizes."""
-        return 1 / (np.where(self.factors, self.factors, 1) * self.units**2)
+        return None if self.nominal is None else 1 / self.nominal
 
     @cached_property
     def nominal_range(self) -> tuple[float, float]:
-        assert self.per_nominal is not None
-        return 1 / float(self.per_nominal.max()), 1 / float(self.per_nominal.min())
+        nominal = self.nominal
+        return (1.0, 1.0) if nominal is None else (float(nominal.min()), float(nominal.max()))
 
 
 class _Even(Emphasis):
-    free, nominal_range = np.empty(0, np.intp), (1.0, 1.0)
-    lasso = ridge = per_lasso = per_ridge = per_root_ridge = per_nominal = None
+    free = np.empty(0, np.intp)
+    lasso = ridge = nominal = per_lasso = per_ridge = per_root_ridge = None
 
     def __init__(self) -> None:
         pass

@@ -18,6 +18,9 @@ Inverse = Callable[[np.ndarray], np.ndarray]
 Features = np.ndarray | None  # None for all
 
 EVENNESS = 30  # a column is scaled if its variance is over this many rows' share of the total
+# Of a free column's variance: the other columns can stand in for the rest. On embeddings and
+# images, 0.2 saved up to half of the products that 1 took, and 0.04 saved fewer.
+UNEXPLAINED = 0.2
 SAMPLES = 6  # rows drawn for each dimension of a block
 
 
@@ -46,7 +49,10 @@ class Diagonal:
         usual = np.median(loads[loads > 0]) if loads.any() else 1.0
         total = max(np.minimum(loads, 1000 * usual).sum(), usual)
         even = np.full(len(loads), EVENNESS * total / objective.data.n_rows)
-        return (objective.variance + scaled(even, emphasis.ridge)).astype(self.dtype)
+        variance = objective.variance + scaled(even, emphasis.ridge)
+        if not objective.data.sparse:
+            variance[emphasis.free] *= UNEXPLAINED
+        return variance.astype(self.dtype)
 
     def build(self, point: Point) -> None:
         self.point, self.diagonal = point, None

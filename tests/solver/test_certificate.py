@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import sklearn
-from hard_problems import KINDS, Referee, hard_problem
+from hard_problems import KINDS, Referee, hard_problem, with_emphasis
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import blobs, logits_of, objective, optimality_violation, optimum, word_counts
 from scipy.special import softmax
@@ -46,6 +46,12 @@ def among_ordinary_columns(kind, count, n_classes, n_rows=240, n_features=150, s
 @pytest.mark.parametrize("seed", range(40))
 def test_no_gap_is_understated(seed):
     case = hard_problem(seed, widths=(5, 100, 300, 800), most_unknowns=300)
+    checked_fit(case.X, case.y, case.weights, **case.options)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_gap_is_understated_under_factors_or_standardising(seed):
+    case = with_emphasis(hard_problem(seed, widths=(5, 100, 300), most_unknowns=200), seed)
     checked_fit(case.X, case.y, case.weights, **case.options)
 
 

@@ -60,6 +60,15 @@ class Rows(descriptors.Rows):
         values, places, starts = algebra[dtype].transpose_runs(self, run)
         return self._replace(by_column=Rows(values, run, places, starts, sparse=True))
 
+    def copy_of_columns(self, features: ndarray) -> "Rows":
+        """Of all stored rows, unshifted. No feature may repeat."""
+        if self.starts is None:
+            return rows_of(self.values.take(features, axis=1))
+        places = np.full(self.n_features, -1, np.int32)
+        places[features] = np.arange(len(features))
+        values, columns, starts = algebra[self.dtype].take_columns(self, places)
+        return Rows(values, len(features), columns, starts, self.sparse)
+
     def norms(self, standard: Standard, dtype: np.dtype) -> ndarray:
         """The squared length of each row of [standardised X, 1]. Sparse rows are not centred."""
         centre, scale = standard

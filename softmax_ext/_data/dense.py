@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._compiled import FLOAT64, linear, vectors
+from .._compiled import FLOAT64, algebra, linear, vectors
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -25,6 +25,11 @@ def combine(
     return vectors[a.dtype].combine(alpha, a, beta, b, np.empty_like(a) if out is None else out)
 
 
+def copy_as(a: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """`a.astype(dtype)`, on the threads."""
+    return vectors[dtype].convert(a)
+
+
 def row_norms(a: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("jk,jk->j", a, a))
 
@@ -36,4 +41,4 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 def symmetric(upper: np.ndarray) -> np.ndarray:
     """The matrix with this upper triangle."""
-    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
+    return algebra[upper.dtype].symmetric(upper)

@@ -12,6 +12,7 @@ from .._arrays.targets import table_masses
 from .._compiled import FLOAT32, FLOAT64, INT64, algebra, linear
 from .._compiled.descriptors import Layer, Replaced, Targets, Totals
 from .curvature_cache import CurvatureCache, Position, cached_part
+from .dense import copy_as
 from .layout import as_layer
 from .sample import Chances, Sample, ShardSample, joined
 
@@ -124,8 +125,7 @@ class Shard:
 
     def with_features(self, features: ndarray) -> "Shard":
         """A copy of some columns."""
-        X, shift = self.rows.matrix(), self.rows.shift
-        rows = rows_of(X.take(features, axis=1) if isinstance(X, ndarray) else X[:, features])
+        rows, shift = self.rows.copy_of_columns(features), self.rows.shift
         return self._with_copy(rows._replace(shift=None if shift is None else shift[features]))
 
     def with_columns(self, features: ndarray, values: ndarray) -> "Shard":
@@ -196,7 +196,7 @@ class Shard:
         self._cache.at = at
         if not totals.sound:
             refuse_non_finite(self.rows)
-        return totals.loss, gradient.astype(FLOAT64, copy=False), variances
+        return totals.loss, copy_as(gradient, FLOAT64) if at.rough else gradient, variances
 
     def curvature(self, at: Position, direction: ndarray) -> Response:
         return self._second_order(self.rows, at, direction.dtype, direction)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .._compiled import FLOAT64
-from .._data.dense import combine, dot
+from .._data.dense import combine, copy_as, dot
 from .basis import Basis
 from .penalty import Penalty
 from .point import Point
@@ -83,12 +83,12 @@ def conjugate_gradients(
     A gap of `enough` may be left. `accuracy` fixes the share of the residual to leave, and
     `laxity` scales the usual one.
     """
-    residual = point.gradient.astype(ladder.dtype)
+    residual = copy_as(point.gradient, ladder.dtype)
     search = inverse(residual)
     size = first_size = dot(residual, search)
     if ladder.exact and not point.tether and size > 100 * enough:
         return Step(np.negative(search, dtype=FLOAT64), -size, size / 2, False)
-    x, gain, shortest, complete = np.zeros_like(residual), 0.0, math.inf, False
+    x, gain, shortest, complete = np.zeros(residual.shape, ladder.dtype), 0.0, math.inf, False
     for _ in range(ladder.patience()):
         if size <= 2 * enough:
             complete = size <= 0 or shortfall(residual, size) <= enough
@@ -115,7 +115,7 @@ def conjugate_gradients(
         smoothed = inverse(residual)
         size, previous = dot(residual, smoothed), size
         combine(1, smoothed, size / previous, search, search)
-    x = x.astype(FLOAT64, copy=False)
+    x = x if x.dtype is FLOAT64 else copy_as(x, FLOAT64)
     return Step(x, dot(point.gradient, x), gain, complete)
 
 

@@ -1,7 +1,7 @@
 # The Hessian's product, from some cells of dense rows. A row whose cells have weights w, and whose
 # logits a direction moves by u, adds x times w (u - the mean of u by w) to their classes' lines.
 #
-# Needs: common, transposing, rows, cache, crew.
+# Needs: common, sweep, transposing, rows, cache, crew.
 
 cdef enum:
     MAX_CELL_PARTS = 32
@@ -200,22 +200,38 @@ def cell_curvature(
     return moved.square, moved.reach
 
 
-def cache_of_cells(Cells cells not None, Py_ssize_t n_classes):
-    """The curvature cache of the cells' rows, in which the other cells have no probability."""
-    cdef Py_ssize_t row, c, n_rows = length(cells.rows, 0)
-    cdef cnp.npy_intp[3] shape = [ceil_div(n_rows, GROUP), n_classes + CACHED_TOTALS, GROUP]
-    cache = cnp.PyArray_ZEROS(3, shape, cnp.NPY_FLOAT32, 0)
-    cdef const Py_ssize_t* starts = <Py_ssize_t*>data_of(cells.starts)
-    cdef const int32_t* classes = <int32_t*>data_of(cells.classes)
-    cdef const float* weights = <float*>data_of(cells.weights)
+cdef struct CellCache:
+    const Py_ssize_t* starts
+    const int32_t* classes
+    const float* weights
+    Py_ssize_t n_classes
+    float* cache
+
+
+cdef double cache_cells_loop(const void* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef CellCache s = (<CellCache*>job)[0]
+    cdef Py_ssize_t row, c
     cdef float* cached
     cdef float p, mass, others
-    for row in range(n_rows):
-        cached, mass, others = cached_at(<float*>data_of(cache), n_classes, row), 1e-37, 0
-        for c in range(starts[row], starts[row + 1]):
-            mass += weights[c]
-        for c in range(starts[row], starts[row + 1]):
-            p = cached[classes[c] * GROUP] = weights[c] / mass
+    for row in range(start, stop):
+        cached, mass, others = cached_at(s.cache, s.n_classes, row), 1e-37, 0
+        for c in range(s.starts[row], s.starts[row + 1]):
+            mass += s.weights[c]
+        for c in range(s.starts[row], s.starts[row + 1]):
+            p = cached[s.classes[c] * GROUP] = s.weights[c] / mass
             others += 0 if p > 0.5 else p
-        cached[n_classes * GROUP], cached[(n_classes + 1) * GROUP] = others, mass
+        cached[s.n_classes * GROUP], cached[(s.n_classes + 1) * GROUP] = others, mass
+    return 0
+
+
+def cache_of_cells(Cells cells not None, Py_ssize_t n_classes):
+    """The curvature cache of the cells' rows, in which the other cells have no probability."""
+    cdef Py_ssize_t n_rows = length(cells.rows, 0)
+    cdef cnp.npy_intp[3] shape = [ceil_div(n_rows, GROUP), n_classes + CACHED_TOTALS, GROUP]
+    cache = cnp.PyArray_ZEROS(3, shape, cnp.NPY_FLOAT32, 0)
+    cdef CellCache s = CellCache(
+        <Py_ssize_t*>data_of(cells.starts), <int32_t*>data_of(cells.classes),
+        <float*>data_of(cells.weights), n_classes, <float*>data_of(cache),
+    )
+    sweep(cache_cells_loop, &s, n_rows, ROW_COST)
     return cache

@@ -93,6 +93,43 @@ def class_links(cnp.ndarray cache, cnp.ndarray values):
     return out
 
 
+cdef struct Assembly:
+    const real* grams
+    const double* ridges  # NULL for none
+    real* out
+    Py_ssize_t size, n_outputs
+
+
+cdef void assemble_row(const Assembly* job, Py_ssize_t i) noexcept nogil:
+    """One feature's blocks, from the diagonal on."""
+    cdef Py_ssize_t j, k, m, size = job.size, n_outputs = job.n_outputs, width = size * n_outputs
+    cdef const real* gram
+    cdef real* block
+    cdef double ridge
+    cdef real value, shared
+    for j in range(i, size):
+        block, gram = job.out + (i * width + j) * n_outputs, job.grams + i * size + j
+        ridge = job.ridges[i] if job.ridges != NULL and i == j < size - 1 else 0
+        shared = <real>(ridge / n_outputs)
+        for k in range(n_outputs):
+            block[k * width + k] = <real>ridge - shared
+        for k in range(n_outputs):
+            for m in range(k + 1, n_outputs):
+                value = gram[0]
+                gram += size * size
+                block[k * width + k] += value
+                block[m * width + m] += value
+                block[k * width + m] = block[m * width + k] = -value - shared
+
+
+cdef void assemble_task(void* shared, Py_ssize_t i, int thread) noexcept nogil:
+    """A long row and a short one, so that all tasks take as long."""
+    cdef const Assembly* job = <Assembly*>shared
+    assemble_row(job, i)
+    if i < job.size - 1 - i:
+        assemble_row(job, job.size - 1 - i)
+
+
 def assemble(cnp.ndarray pair_grams, Py_ssize_t n_outputs, ridges):
     """The upper triangle of the Hessian for a flattened (features + 1, outputs), as (1, n, n).
 
@@ -100,12 +137,8 @@ def assemble(cnp.ndarray pair_grams, Py_ssize_t n_outputs, ridges):
     from (k, m) and (m, k). Each feature may have a ridge, in float64. That is on its
     coefficients less their mean, so that holding one class at 0 can stand for centring them.
     """
-    cdef Py_ssize_t size = length(pair_grams, 1), width = size * n_outputs, i, j, k, m
-    cdef const real* gram
-    cdef real* block
+    cdef Py_ssize_t i, size = length(pair_grams, 1), width = size * n_outputs
     cdef const double* given = <double*>data_of(ridges)
-    cdef double ridge
-    cdef real value, shared
     if n_outputs == 1:
         if given != NULL:
             for i in range(size - 1):
@@ -113,19 +146,9 @@ def assemble(cnp.ndarray pair_grams, Py_ssize_t n_outputs, ridges):
         return pair_grams
     cdef cnp.npy_intp[3] shape = [1, width, width]
     out = cnp.PyArray_EMPTY(3, shape, REAL_TYPE, 0)
-    for i in range(size):
-        for j in range(i, size):
-            block = <real*>data_of(out) + (i * width + j) * n_outputs
-            gram = <real*>data_of(pair_grams) + i * size + j
-            ridge = given[i] if given != NULL and i == j < size - 1 else 0
-            shared = <real>(ridge / n_outputs)
-            for k in range(n_outputs):
-                block[k * width + k] = <real>ridge - shared
-            for k in range(n_outputs):
-                for m in range(k + 1, n_outputs):
-                    value = gram[0]
-                    gram += size * size
-                    block[k * width + k] += value
-                    block[m * width + m] += value
-                    block[k * width + m] = block[m * width + k] = -value - shared
+    cdef Assembly job = Assembly(
+        <real*>data_of(pair_grams), given, <real*>data_of(out), size, n_outputs
+    )
+    with nogil:
+        run_tasks(assemble_task, &job, ceil_div(size, 2), width * width * COPY_COST)
     return out

@@ -34,9 +34,17 @@ cdef inline PartSums sums_of(const Survey* s, Py_ssize_t part) noexcept nogil:
     return PartSums(first, first + s.stride, first + 2 * s.stride, first + 3 * s.stride)
 
 
+cdef inline PartSums open_sums(const Survey* s, Py_ssize_t part) noexcept nogil:
+    """The same, cleared if this is the first wave."""
+    cdef PartSums sums = sums_of(s, part)
+    if s.first == 0:
+        memset(sums.total, 0, 4 * s.stride * REAL_SIZE)
+    return sums
+
+
 cdef void column_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:
     cdef const Survey* s = <Survey*>shared
-    cdef PartSums out = sums_of(s, part)
+    cdef PartSums out = open_sums(s, part)
     cdef real* scratch = s.scratch + thread * READ_ROWS * s.stride
     cdef Py_ssize_t i, j, first, n, stop = s.first + share(s.n_rows, part + 1, s.n_parts)
     cdef real weights[READ_ROWS]
@@ -78,8 +86,8 @@ cdef inline void tally_value(ColumnTally* tally, real value, real weight) noexce
 cdef void sparse_column_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:
     cdef const Survey* s = <Survey*>shared
     cdef CRows x = s.x
-    cdef ColumnTally* tallies = <ColumnTally*>sums_of(s, part).total
-    cdef real* row = s.scratch + thread * s.stride  # all zeros between rows
+    cdef ColumnTally* tallies = <ColumnTally*>open_sums(s, part).total
+    cdef real* row = s.scratch + thread * s.stride
     cdef Py_ssize_t i, j, p, start, stop, n_rises
     cdef bint may_repeat
     cdef real weight, value, square, longest = s.longest[part]
@@ -93,6 +101,8 @@ cdef void sparse_column_task(void* shared, Py_ssize_t part, int thread) noexcept
             n_rises += column_at(&x, p - 1) < column_at(&x, p)
         may_repeat = n_rises < stop - start - 1
         if may_repeat:  # and then the values add up
+            for p in range(start, stop):
+                row[column_at(&x, p)] = 0
             for p in range(start, stop):
                 row[column_at(&x, p)] += value_at(&x, p)
         for p in range(start, stop):
@@ -111,8 +121,8 @@ cdef int run_survey(Survey* s, Task task, Py_ssize_t scratch_rows, list owner) e
     cdef Py_ssize_t wave = max(<Py_ssize_t>(2 * BETWEEN_SIGNALS / row_nanoseconds), s.n_parts)
     cdef Py_ssize_t first
     cdef int n_threads = team.size(s.x.n_rows * row_nanoseconds, s.n_parts)
-    s.scratch = <real*>allocate_zeros(owner, n_threads * scratch_rows * s.stride * REAL_SIZE)
-    for first from 0 <= first < s.x.n_rows by wave:
+    s.scratch = allocate_reals(owner, n_threads * scratch_rows * s.stride)
+    for first from 0 <= first < max(s.x.n_rows, 1) by wave:
         s.first, s.n_rows = first, min(wave, s.x.n_rows - first)
         PyErr_CheckSignals()
         with nogil:
@@ -165,7 +175,7 @@ def column_sums(Rows rows not None, weights, origin):
     cdef cnp.npy_intp[2] shape = [4, s.x.n_features]
     out = cnp.PyArray_EMPTY(2, shape, REAL_TYPE, 0)
     s.weights, s.centre = <double*>data_of(weights), as_reals(origin, owner)
-    s.out = <real*>allocate_zeros(owner, 4 * s.n_parts * s.stride * REAL_SIZE)
+    s.out = allocate_reals(owner, 4 * s.n_parts * s.stride)
     s.merged, s.longest = <real*>data_of(out), <real*>allocate_zeros(owner, s.n_parts * REAL_SIZE)
     if s.x.sparse:
         run_survey(&s, sparse_column_task, 1, owner)

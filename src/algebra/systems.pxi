@@ -1,6 +1,9 @@
 # Factoring and solving several symmetric systems, such as one for each class.
 # Needs: common, crew, cholesky, substitution, inverse.
 
+cdef double SHARING_EFFICIENCY = 0.8  # a guess, for threads that wait for each other at every step
+
+
 cdef struct Systems:
     # Symmetric matrices, each restricted to its free coordinates.
     Py_ssize_t count, size
@@ -124,13 +127,15 @@ ctypedef int (*SystemJob)(Systems* s, Py_ssize_t system, int thread, Crew* crew)
 
 
 cdef int run_systems(
-    Systems* s, SystemJob job, Task task, double each, Py_ssize_t n_parts
+    Systems* s, SystemJob job, Task task, double each, Py_ssize_t most_busy
 ) except -1:
-    """Give each thread whole systems, or else share each system, which has up to n_parts tasks."""
+    """Give each thread whole systems, or else share each one, which keeps so many threads busy."""
     cdef list owner = []
     cdef Py_ssize_t system
-    cdef Crew crew = new_crew(team.size(s.count * each, max(s.count, n_parts)))
-    cdef bint shared = each > BETWEEN_SIGNALS or (n_parts > 1 and s.count < 2 * crew.n_threads)
+    cdef Crew crew = new_crew(team.size(s.count * each, max(s.count, most_busy)))
+    cdef double gain_if_whole = <double>s.count / max(ceil_div(s.count, crew.n_threads), 1)
+    cdef double gain_if_shared = SHARING_EFFICIENCY * min(most_busy, <Py_ssize_t>crew.n_threads)
+    cdef bint shared = each > BETWEEN_SIGNALS or gain_if_shared > gain_if_whole
     s.scratch_bytes = round_up(s.scratch_bytes, CACHE_LINE)
     cdef Py_ssize_t n_bytes = s.scratch_bytes * (1 if shared else crew.n_threads)
     cdef vec small[32]  # to allocate takes as long as a tiny factor does
@@ -155,7 +160,8 @@ cdef object factor_systems(Systems* s):
     s.scratch_bytes = strips_size(s.size) * REAL_SIZE + s.size * sizeof(Py_ssize_t)
     s.failed = False
     cdef double each = (COPY_COST + MULTIPLY_ADD_COST * s.size / 6) * s.size * s.size
-    run_systems(s, factor_system, factor_task, each, count_pairs(s.size // SQUARE - 1))
+    # Each panel's corner and strips come before its updates, and take as long as a dozen of them.
+    run_systems(s, factor_system, factor_task, each, count_pairs(s.size // SQUARE) // 6)
     return None if s.failed else factors
 
 

@@ -81,3 +81,30 @@ def scale_lines(cnp.ndarray values, cnp.ndarray factors):
     )
     sweep(scale_loop, &s, length(values, 0), width * READ_WRITE_COST)
     return out
+
+
+cdef struct Conversion:
+    const char* source
+    bint converts
+    real* out
+
+
+cdef double convert_loop(const void* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Conversion s = (<Conversion*>job)[0]
+    cdef Py_ssize_t j
+    if not s.converts:
+        memcpy(s.out + start, <real*>s.source + start, (stop - start) * REAL_SIZE)
+        return 0
+    for j from start <= j < stop by LANES:
+        store_part(s.out + j, load_other(<other_real*>s.source + j, stop - j), stop - j)
+    return 0
+
+
+def convert(cnp.ndarray array):
+    """A copy in reals, from either float type."""
+    out = new_like(array)
+    cdef Conversion s = Conversion(
+        <char*>data_of(array), cnp.PyArray_TYPE(array) != REAL_TYPE, <real*>data_of(out)
+    )
+    sweep(convert_loop, &s, cnp.PyArray_SIZE(array), READ_WRITE_COST)
+    return out

@@ -12,8 +12,8 @@ from .._inference.report import Summary
 from ._canvas import MAX_NAMES
 from ._forest import forest
 from ._heat_map import heat_map, images
+from ._names import names_of_features
 from ._rankings import rankings
-from ._subject import names_of_features
 
 MAX_COLUMNS = 300  # of a heat map without names, past which each would be only a pixel or two
 

@@ -1,6 +1,5 @@
 """The coefficients and the score against C."""
 
-import math
 from itertools import cycle
 
 import numpy as np
@@ -24,10 +23,11 @@ from ._canvas import (
     panel_below,
     size_in_points,
 )
-from ._subject import feature_name, names_of_features
+from ._names import feature_name, names_of_features
 
 MAX_LINES, MAX_NAMED = 200, 20
 FONT_SIZE, NAME_HEIGHT = 8, 11  # points
+MARKS = {"best": "--", "1se": ":"}
 COLOURS = [f"C{i}" for i in range(10) if i != 7]  # that one is grey, like the lines with no name
 DEEPEST = 15  # standard errors below the best score. Any more would flatten the band to a line.
 
@@ -52,39 +52,45 @@ def path(
         raise TypeError(f"cv_model must be a SoftmaxRegressionCV, not {type(model).__name__}")
     tried = np.argsort(model.Cs_)
     tried = tried[~np.isnan(model.scores_[:, tried]).all(axis=0)]
-    Cs, scores = model.Cs_[tried], model.scores_[:, tried]
-    if not (drawn := np.isfinite(Cs)).any():
+    Cs = model.Cs_[tried]
+    if not (finite := np.isfinite(Cs)).any():
         raise ValueError("cv_model has no finite C to draw")
-    means, errors = np.nanmean(scores, axis=0), np.apply_along_axis(standard_error, 0, scores)
 
     ax = axes_or_new(ax, (8.5, 6.5))
-    below = panel_below(ax, 0.32)
-    ax.set(xscale="log", xlim=(Cs[0] / 1.2, Cs[drawn][-1] * 1.2), ylabel="coefficient")
-    _draw_coefficients(ax, model, tried[drawn], names)
-    scoring = model.scoring or "accuracy"
+    below, scoring = panel_below(ax, 0.32), model.scoring or "accuracy"
+    ax.set(xscale="log", xlim=(Cs[0] / 1.2, Cs[finite][-1] * 1.2), ylabel="coefficient")
     below.set(xlabel="C", ylabel=scoring if isinstance(scoring, str) else "score")
-    handles: list[Artist] = [*below.plot(Cs[drawn], means[drawn], "C0.-", label="validation score")]
-
-    best = reaches(means, means.max()).argmax()
-    choices = [("best", best, "--")]
-    if len(scores) > 1:
-        handles[0].set_label("mean score of the folds")
-        band = Cs[drawn], (means - errors)[drawn], (means + errors)[drawn]
-        handles.append(below.fill_between(*band, alpha=0.25, lw=0, label="± one standard error"))
-        floor = means[best] - errors[best]
-        below.axhline(floor, color="0.5", linewidth=0.6)
-        choices.append(("1se", reaches(means, floor).argmax(), ":"))
-        if drawn[best] and below.get_ylim()[0] < means[best] - DEEPEST * errors[best] < floor:
-            below.set_ylim(means[best] - DEEPEST * errors[best], means[best] + 2.5 * errors[best])
-    for rule, i, style in choices:
+    _draw_coefficients(ax, model, tried[finite], names)
+    along = np.where(finite, Cs, np.nan)
+    handles, choices = _draw_scores(below, along, model.scores_[:, tried])
+    for rule, i in choices.items():
         n_used = int(model.coef_path_[tried[i]].any(axis=0).sum())
-        text = f"{rule}: C = {Cs[i]:.3g}, {n_used:,} feature{'s' * (n_used != 1)}"
-        text += " (chosen)" * bool(Cs[i] == model.C_)
+        text = f"{rule}: C = {Cs[i]:.3g}, {n_used:,} feature{'' if n_used == 1 else 's'}"
+        text += " (chosen)" if Cs[i] == model.C_ else ""
         for panel in (ax, below):
-            mark = panel.axvline(Cs[i] if drawn[i] else math.nan, c="k", ls=style, lw=1, label=text)
+            mark = panel.axvline(along[i], color="k", linestyle=MARKS[rule], lw=1, label=text)
         handles.append(mark)
     legend_above(ax, handles, 2)
     return ax
+
+
+def _draw_scores(ax: Axes, Cs: ndarray, scores: ndarray) -> tuple[list[Artist], dict[str, int]]:
+    """What goes in the legend, and the place that each rule chooses. NaN hides an infinite C."""
+    means = np.nanmean(scores, axis=0)
+    best = int(reaches(means, means.max()).argmax())
+    if len(scores) == 1:
+        return [*ax.plot(Cs, means, "C0.-", label="validation score")], {"best": best}
+    errors = np.apply_along_axis(standard_error, 0, scores)
+    floor = means[best] - errors[best]
+    simplest = int(reaches(means, floor).argmax())
+    [line] = ax.plot(Cs, means, "C0.-", label="mean score of the folds")
+    lower, upper = means - errors, means + errors
+    band = ax.fill_between(Cs, lower, upper, alpha=0.25, lw=0, label="± one standard error")
+    ax.axhline(floor, color="0.5", linewidth=0.6)
+    bottom = min(means[best] - DEEPEST * errors[best], lower[max(simplest - 1, 0)])
+    if ax.get_ylim()[0] < bottom < floor:
+        ax.set_ylim(bottom, upper[best] + (upper[best] - bottom) / 10)
+    return [line, band], {"best": best, "1se": simplest}
 
 
 def _draw_coefficients(
@@ -105,7 +111,8 @@ def _draw_coefficients(
     for i in named:
         text = label(feature_name(names, columns[i]))
         if len(model.coef_) > 1:
-            text += f" ({label(model.classes_[rows[i]], 16)})"
+            name = model.classes_[rows[i]]
+            text += f" ({'' if isinstance(name, str) else 'class '}{label(name, 16)})"
         lines[i].set(color=colours[columns[i]], linewidth=1.3, zorder=3, label=text)
     if len(named):
         _name_at_ends(ax, [lines[i] for i in named])

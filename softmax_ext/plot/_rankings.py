@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from numpy import ndarray
 
 from ._canvas import AS_TYPED, LETTER_WIDTH, axes_or_new, label, size_in_points
-from ._subject import feature_name
+from ._names import feature_name
 
 MAX_CLASSES = 60
 RAISES, LOWERS = "#f4a582", "#92c5de"  # the heat map's hues, pale enough to write on

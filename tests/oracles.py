@@ -5,11 +5,13 @@ import scipy.linalg
 import scipy.sparse
 
 
-def logits_of(X, coef, intercept):
+def logits_of(X, coef, intercept, offset=0):
     """In extended precision where the platform has it, since offsets cancel."""
     X = X.toarray() if scipy.sparse.issparse(X) else X
     z = np.asarray(X, np.longdouble) @ np.asarray(coef, np.longdouble).T + intercept
-    return np.c_[np.zeros(len(z)), z] if z.shape[1] == 1 else z
+    if np.ndim(offset) == 1:
+        offset = np.c_[np.zeros(len(z)), offset]
+    return (np.c_[np.zeros(len(z)), z] if z.shape[1] == 1 else z) + offset
 
 
 def log_probabilities(z):
@@ -34,13 +36,14 @@ def factors_and_units(model, X, y, weights=None):
     return 1.0 if factors is None else np.asarray(factors), np.where(units, units, 1)
 
 
-def objective(model, X, y, weights=None):
+def objective(model, X, y, weights=None, offset=0):
     """LogisticRegression's objective at a model's coefficients."""
-    log_p = log_probabilities(logits_of(X, model.coef_, model.intercept_))
+    log_p = log_probabilities(logits_of(X, model.coef_, model.intercept_, offset))
+    table = weighted_table(y, weights)
     factors, units = factors_and_units(model, X, y, weights)
     ratio, coef = getattr(model, "l1_ratio", 0), model.coef_ * units
     penalty = (factors * (ratio * np.abs(coef) + (1 - ratio) / 2 * coef**2)).sum()
-    return float(-(weighted_table(y, weights) * log_p).sum() + penalty / model.C)
+    return float(-(table[table > 0] * log_p[table > 0]).sum() + penalty / model.C)
 
 
 def optimum(X, y, C=1.0, weights=None, fit_intercept=True, factors=1.0):
@@ -91,12 +94,12 @@ def optimum(X, y, C=1.0, weights=None, fit_intercept=True, factors=1.0):
     return best
 
 
-def optimality_violation(model, X, y, weights=None):
+def optimality_violation(model, X, y, weights=None, offset=0):
     """How far an L1 fit is from its optimality conditions, relative to the penalty's slope."""
     X = np.asarray(X.toarray() if scipy.sparse.issparse(X) else X, np.float64)
     factors, units = factors_and_units(model, X, y, weights)
     table, coef = weighted_table(y, weights), model.coef_ * units
-    p = np.exp(log_probabilities(logits_of(X, model.coef_, model.intercept_))).astype(float)
+    p = np.exp(log_probabilities(logits_of(X, model.coef_, model.intercept_, offset))).astype(float)
     residual = (p * table.sum(axis=1, keepdims=True) - table)[:, -len(coef) :]
     X = (X - X.mean(axis=0) * model.fit_intercept) / units
     slope = (residual.T @ X * model.C + (1 - model.l1_ratio) * factors * coef) / model.l1_ratio

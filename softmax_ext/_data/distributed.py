@@ -41,7 +41,7 @@ class DaskData:
         self.latency = DIRECT_ROUND if self.direct else ROUND_OF_TASKS
         whole = self.gather(_describe, merge=_Description.merge)
         self.n_rows, self.per_row = whole.n_rows, whole.n_values / whole.n_rows
-        self.n_features, self.n_classes, self.sparse, self.dtype = whole.form
+        self.n_features, self.n_classes, self.sparse, self.has_offset, self.dtype = whole.form
 
     def _start(self, function: Callable[..., object], *columns: Sequence[object]) -> list[object]:
         if self.client:  # which takes half the time of building and sending a graph
@@ -95,14 +95,14 @@ class DaskData:
 class _Description(NamedTuple):
     n_rows: int
     n_values: float
-    form: tuple[int, int, bool, np.dtype]  # what all shards share
+    form: tuple[int, int, bool, bool, np.dtype]  # what all shards share
 
     def merge(self, other: "_Description") -> "_Description":
         return _Description(self.n_rows + other.n_rows, self.n_values + other.n_values, self.form)
 
 
 def _describe(shard: Shard) -> _Description:
-    form = shard.n_features, shard.n_classes, shard.sparse, shard.dtype
+    form = shard.n_features, shard.n_classes, shard.sparse, shard.has_offset, shard.dtype
     return _Description(shard.n_rows, shard.n_rows * shard.per_row, form)
 
 

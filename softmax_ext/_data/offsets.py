@@ -1,21 +1,70 @@
 """What an offset says on its own, before any feature is read."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 from numpy import ndarray
 
 from .._arrays.rows import Rows
 from .._compiled import FLOAT64, linear
 from .._compiled.descriptors import Layer, Targets
+from .._functions.softmax import logsumexp
+from .classes import offsets_of, own_classes, weighted_rows
 from .layout import count_outputs
+from .shard import Shard
+
+MODEST = 100.0  # an offset that float32 rounds by under 4e-6, so that rough values hold good
+HOPELESS = 1e50  # one that leaves no proof, but whose square is still in range
+
+
+class OffsetSurvey(NamedTuple):
+    size: float = 0.0  # about a bound on what all of a row's entries share, which rounding feels
+    closes: bool = False  # whether any entry is -inf
+
+    def merge(self, other: "OffsetSurvey") -> "OffsetSurvey":
+        return OffsetSurvey(max(self.size, other.size), self.closes or other.closes)
+
+
+def survey_offset(shard: Shard) -> OffsetSurvey:
+    """An entry that is far below the rest of its row has no probability, and so no effect."""
+    offset = shard.targets.offset
+    assert offset is not None
+    lowest = float(offset.min())
+    if offset.shape[1] == 1:  # the first class's is 0
+        return OffsetSurvey(0.0, lowest == -math.inf)
+    if (size := max(-lowest, float(offset.max()))) >= MODEST:
+        size = float(np.abs(shard.in_use(logsumexp(offset, axis=1))).max())
+    return OffsetSurvey(min(size, HOPELESS), lowest == -math.inf)
+
+
+def _no_columns(n_rows: int) -> Rows:
+    return Rows(np.empty((n_rows, 0)), 0)
+
+
+def without_features(shard: Shard) -> Shard:
+    rows = _no_columns(shard.rows.n_stored)._replace(chosen=shard.rows.chosen)
+    return Shard(rows, shard.targets, shard.n_classes)
 
 
 def losses_by_offset(targets: Targets, n_classes: int) -> ndarray:
     """Of every stored row, if its offset were its logits."""
     assert targets.offset is not None
-    losses = np.empty(len(targets.offset))
-    rows, layer = (
-        Rows(np.empty((len(losses), 0)), 0),
-        Layer(np.empty((count_outputs(n_classes), 0))),
-    )
-    linear[FLOAT64].loss(rows, targets, layer, n_classes, row_losses=losses)
+    losses, layer = np.empty(len(targets.offset)), Layer(np.empty((count_outputs(n_classes), 0)))
+    linear[FLOAT64].loss(_no_columns(len(losses)), targets, layer, n_classes, row_losses=losses)
     return losses
+
+
+def worst_handicap(shard: Shard) -> float:
+    """A bound on how far the offset puts a row's own class below any other."""
+    stored = weighted_rows(shard)
+    own = Targets(table=own_classes(shard, stored), offset=offsets_of(shard, stored))
+    return float(losses_by_offset(own, shard.n_classes).max()) if len(stored) else 0.0
+
+
+def own_offset_sums(shard: Shard) -> ndarray:
+    """For each class, the sum of its offset over its own rows, and their count."""
+    stored = weighted_rows(shard)
+    own = own_classes(shard, stored)
+    sums = offsets_of(shard, stored).sum(axis=0, dtype=FLOAT64, where=own)
+    return np.array([sums, own.sum(axis=0)])

@@ -41,6 +41,7 @@ class Data(Protocol):
     n_classes: int
     per_row: float  # values that a product visits in a row
     sparse: bool
+    has_offset: bool
     dtype: np.dtype  # of X as it is stored
     latency: float  # nanoseconds that any round of `gather` takes
 
@@ -67,7 +68,7 @@ class Shard:
     def __init__(self, rows: Rows, targets: Targets, n_classes: int, budget: float = 0) -> None:
         self.rows, self.targets, self.n_classes, self.budget = rows, targets, n_classes, budget
         self.n_rows, self.n_features, self.sparse = rows.n_rows, rows.n_features, rows.sparse
-        self.dtype = rows.values.dtype
+        self.dtype, self.has_offset = rows.values.dtype, targets.offset is not None
         self.per_row = len(rows.values) / rows.n_stored if rows.sparse else float(self.n_features)
         self._cache = CurvatureCache(self.n_rows, n_classes, budget)
         self._norms: ndarray | None = None
@@ -102,7 +103,7 @@ class Shard:
         return Shard(self.rows, self.targets._replace(class_weight=class_weight), self.n_classes)
 
     def with_classes(self, kept: ndarray) -> "Shard":
-        """Without the classes that have no weight."""
+        """Without the other classes, or the rows that have them."""
         labels, table, weights = self.targets.labels, self.targets.table, self.targets.class_weight
         numbers = np.where(kept, np.cumsum(kept) - 1, -1)
         targets = self.targets._replace(
@@ -110,6 +111,7 @@ class Shard:
             table=None if table is None else table[:, kept],
             class_weight=None if weights is None else weights[kept],
             ignore_index=-1,
+            offset=None if self.targets.offset is None else self.targets.offset[:, kept],
         )
         return Shard(self.rows, targets, int(kept.sum()), self.budget)
 

@@ -8,11 +8,14 @@ from numpy import ndarray
 
 from .._arrays.checks import as_numbers
 from .._arrays.frames import Matrix, is_frame
+from .._compiled import FLOAT64
 from .._compiled.descriptors import Targets
+from .._data.layout import by_class
 from .._data.offsets import losses_by_offset
 from .._functions.softmax import logsumexp
 from .labels import in_class_order, length_error
 
+AS_GOOD_AS_CLOSED = 1e15  # a handicap to which float64 cannot add a logit
 MISSING = (
     "This model was fitted with an offset, so it needs one for these rows too. Pass offset=, or "
     "offset=0 for the model without it."
@@ -76,14 +79,20 @@ def with_offset(
     offset = check_offset(offset, n_rows, classes, name)
     if offset is None:
         return targets
-    if offset.min() == -math.inf:
-        unweighted = Targets(labels=targets.labels, table=targets.table, offset=offset)
-        losses = losses_by_offset(unweighted, len(classes))
-        if losses.max() == math.inf:
-            row = losses.argmax()
-            closed = classes[-offset.shape[1] :][offset[row] == -math.inf].tolist()
-            raise ValueError(
-                f"{name} is -inf for the row's own label at row {row}, where it closes {closed}. "
-                "A class that a row has, or that has weight in its table, must be open to it."
-            )
+    if max(-float(offset.min()), float(offset.max())) > AS_GOOD_AS_CLOSED / 2:
+        _refuse_closed_targets(targets, offset, classes, name)
     return targets._replace(offset=offset)
+
+
+def _refuse_closed_targets(targets: Targets, offset: ndarray, classes: ndarray, name: str) -> None:
+    labels, table = targets.labels, None if targets.table is None else targets.table > 0
+    losses = losses_by_offset(Targets(labels, table, offset=offset), len(classes))
+    if losses[row := losses.argmax()] > AS_GOOD_AS_CLOSED:
+        [entries] = by_class(offset[row, None].astype(FLOAT64))
+        own = np.asarray(labels)[row, None] if table is None else np.flatnonzero(table[row])
+        closed = own[entries[own].argmin()]
+        raise ValueError(
+            f"{name} closes class {classes.tolist()[closed]!r} at row {row}, where it is "
+            f"{entries[closed]:g} beside {entries.max():g}. But that is the row's own label, or "
+            "has weight in its table. Open the class, or drop the row."
+        )

@@ -87,6 +87,8 @@ class SoftmaxRegression(NewtonClassifier):
     gap_ : float
         A proven upper bound on the relative distance from these coefficients to the optimal
         objective, or inf if there is none. A fit warns exactly when it is above `tol`.
+    needs_offset_ : bool
+        Whether the fit had an offset.
     n_iter_ : int
     history_ : dict
         ``"objective"`` after each step.
@@ -130,6 +132,7 @@ class SoftmaxRegression(NewtonClassifier):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
+        offset: Matrix = None,
         callback: Callback | None = None,
     ) -> Self:
         """Find the optimum.
@@ -141,6 +144,9 @@ class SoftmaxRegression(NewtonClassifier):
             Labels, or a (samples, classes) table of one-hot rows, probabilities or counts.
         sample_weight : array_like, optional
             A weight of 3 equals three copies of the row.
+        offset : array_like, optional
+            Added to the logits: (samples, classes), or (samples,) for the second of two classes.
+            ``-inf`` closes a class to a row. The model then needs an offset to predict, too.
         callback : callable, optional
             Called with the model after each step. A true result stops the fit.
         """
@@ -150,10 +156,11 @@ class SoftmaxRegression(NewtonClassifier):
         if is_dask(X):
             from .dask_inputs import distributed_training_set
 
-            data, classes = distributed_training_set(X, y, sample_weight)
+            data, classes = distributed_training_set(X, y, sample_weight, offset)
         else:
-            data, classes = training_set(X, y, sample_weight, callback)
+            data, classes = training_set(X, y, sample_weight, callback, offset)
         features = describe_features(X, data.n_features)
+        features["needs_offset_"] = data.has_offset
         terms = read_penalty_terms(self, X, data.n_features)
         data, masses = weigh_classes(data, classes, self.class_weight)
         problem = Problem(data, masses, self.fit_intercept, terms)

@@ -61,7 +61,7 @@ class SoftmaxRegressionCV(NewtonClassifier):
         With `X_val`, there is one row.
     coef_path_ : ndarray of shape (Cs, *coef_.shape)
         The coefficients at each C, fitted to all rows.
-    classes_, coef_, intercept_, gap_, n_iter_, history_
+    classes_, coef_, intercept_, gap_, needs_offset_, n_iter_, history_
         Those of the fit to all rows at `C_`.
 
     Examples
@@ -114,20 +114,23 @@ class SoftmaxRegressionCV(NewtonClassifier):
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
+        offset: Matrix = None,
         X_val: Matrix | None = None,
         y_val: ArrayLike | None = None,
+        offset_val: Matrix = None,
         callback: Callback | None = None,
     ) -> Self:
         """Score each C on every fold, and choose one.
 
         Parameters
         ----------
-        X, y, sample_weight
+        X, y, sample_weight, offset
             As for `SoftmaxRegression.fit`, except that X cannot be a Dask array.
         groups : array_like, optional
             A label for each row, passed to the splitter.
-        X_val, y_val : optional
-            Rows to score on in place of folds. The model is the fit to X.
+        X_val, y_val, offset_val : optional
+            Rows to score on in place of folds, with an offset if X has one. The model is the fit
+            to X.
         callback : callable, optional
             Called after each C with the model chosen so far. A true result stops the whole search.
             Given values are tried from the smallest up, and the rest get NaN in `scores_` and
@@ -135,16 +138,17 @@ class SoftmaxRegressionCV(NewtonClassifier):
         """
         solve, given = self._solver(callback), _check_Cs(self.Cs)
         l1_ratios = _check_l1_ratios(self.l1_ratio)
-        plain, classes = training_set(X, y, sample_weight, callback)
+        plain, classes = training_set(X, y, sample_weight, callback, offset)
         features = describe_features(X, plain.n_features)
+        features["needs_offset_"] = plain.has_offset
         names = features.get("feature_names_in_")
         terms = read_penalty_terms(self, X, plain.n_features)
         data, _ = weigh_classes(plain, classes, self.class_weight)
-        if X_val is None and y_val is None:
+        if X_val is None and y_val is None and offset_val is None:
             trains, tests = zip(*split_rows(self.cv, X, plain, classes, groups), strict=True)
             scorer = FoldScorer(self.scoring, plain, classes, None if names is None else X)
         else:
-            held_out = validation_set(X_val, y_val, classes, features, callback)
+            held_out = validation_set(X_val, y_val, offset_val, classes, features, callback)
             trains, tests = (), (np.arange(held_out.n_rows),)
             scorer = FoldScorer(self.scoring, held_out, classes, None if names is None else X_val)
         one_error = _check_select(self.select, len(tests)) == "1se"

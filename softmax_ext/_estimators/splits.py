@@ -13,6 +13,7 @@ from .._data.shard import Shard
 from .._search.folds import Split, deal_folds, likeliest_classes
 from .inputs import rows_like
 from .labels import check_y, make_targets
+from .offsets import with_offset
 from .regression import SoftmaxRegression
 
 
@@ -38,10 +39,17 @@ def split_rows(cv: Any, X: Matrix, data: Shard, classes: ndarray, groups: object
 
 
 def validation_set(
-    X: Matrix, y: Matrix, classes: ndarray, features: dict[str, Any], callback: object
+    X: Matrix,
+    y: Matrix,
+    offset: Matrix,
+    classes: ndarray,
+    features: dict[str, Any],
+    callback: object,
 ) -> Shard:
     if X is None or y is None:
-        raise ValueError("X_val and y_val must be given together")
+        raise ValueError("X_val and y_val must be given together, and offset_val with them")
+    if offset is None and features["needs_offset_"]:
+        raise ValueError("X has an offset, so X_val needs one too: pass offset_val, or 0 for none")
     probe = SoftmaxRegression()
     probe.__dict__.update(features)
     rows = rows_like(probe, X, features["n_features_in_"], "X_val")
@@ -51,6 +59,9 @@ def validation_set(
         if not targets.table.any():
             raise ValueError("y_val is a table of zeros, with nothing to score")
         targets = targets._replace(table=targets.table.copy())  # a callback may alter the original
+    targets = with_offset(targets, offset, rows.n_rows, classes, "offset_val")
+    if targets.offset is not None:
+        targets = targets._replace(offset=targets.offset.copy())
     return Shard(lasting_rows(rows, copy_sparse=callback is not None), targets, len(classes))
 
 

@@ -188,6 +188,12 @@ class Ladder:
 
     def inverse(self, ridges: np.ndarray | None = None) -> Inverse:
         """The preconditioner, for the Hessian plus any further ridge on each coefficient."""
+        inverse, pools = self._summed_inverse(ridges), self.objective.design.pools
+        if pools.several and self.objective.sums_to_zero:  # the rungs know only of one pool
+            return lambda right: pools.centred(inverse(right))
+        return inverse
+
+    def _summed_inverse(self, ridges: np.ndarray | None) -> Inverse:
         inverse = self.main.inverse(ridges)
         if self.dominant is None or self.dominant.rung is None:
             return inverse

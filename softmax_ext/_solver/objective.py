@@ -12,12 +12,14 @@ from .._compiled import FLOAT32, FLOAT64
 from .._data.columns import Columns, survey
 from .._data.curvature_cache import Position
 from .._data.dense import dot
+from .._data.offsets import MODEST, OffsetSurvey
 from .._data.sample import Move
 from .._data.shard import Data, Response, Shard
 from .basis import AS_GIVEN, Basis, find_repeats, find_shears, in_basis
 from .emphasis import Emphasis, scaled
 from .penalty import Penalty
 from .point import Point
+from .pools import Pools
 from .rounding import Rounding
 
 # A column whose curvature outweighs the penalty's by more than this may, with others like it,
@@ -40,6 +42,8 @@ class Design(NamedTuple):
     scale: float
     mass: float  # the rows' total weight, times scale
     budget: float  # bytes for preconditioners
+    offset: OffsetSurvey
+    pools: Pools
     separation: Callable[[], object] | None = None  # by any free features, searched for on demand
 
     @property
@@ -73,7 +77,7 @@ class Objective:
         self._stiff_load = STIFF * penalty.strength / self.mass
         self.has_stiff_features = self.row_load > self._stiff_load
         largest = partial(_features_above, self.loads, self._stiff_load, FIRST_LOOK)
-        self.rounding = Rounding(self.data, self.columns, self.mass, largest)
+        self.rounding = Rounding(self.data, self.columns, self.mass, largest, design.offset.size)
         self.value_error = self.rounding.value_error
 
     def select(self, features: np.ndarray) -> "Objective":
@@ -233,6 +237,8 @@ class Objective:
         """
         data, ridge, emphasis = self.data, self.penalty.ridge, self.penalty.emphasis
         if data.n_rows * (data.per_row + 20) * self.shape[1] <= 5e5:
+            return FLOAT64
+        if self.design.offset.size > MODEST:
             return FLOAT64
         length = self.row_load
         if self.shift is not None:  # rows are rounded before they are shifted

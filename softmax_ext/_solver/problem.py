@@ -8,10 +8,12 @@ import numpy as np
 import sklearn
 
 from .._compiled import FLOAT64, vectors
+from .._data.classes import within_pools
 from .._data.columns import Columns, recentre
 from .._data.curvature_cache import cache_row_bytes
 from .._data.dense import EPSILON, norm
 from .._data.layout import count_outputs
+from .._data.offsets import OffsetSurvey, survey_offset, worst_handicap
 from .._data.row_gram import RowGram
 from .._data.shard import Data, Shard
 from .emphasis import EVEN, Emphasis, PenaltyTerms, standard_units
@@ -23,8 +25,10 @@ from .l2.row_span import minimise_l2
 from .ladder import Handover
 from .newton import Iterate, Iterates, best_effort, minimise
 from .objective import Design, Objective
+from .origin import find_origin, with_offset_sized
 from .penalty import Penalty
 from .point import Point
+from .pools import find_standings
 from .proof.certificate import relative
 from .separation.ridge_path import ridge_path
 from .separation.search import Lookout, Separation, simplest
@@ -33,6 +37,7 @@ from .steps import FIRST_DAMPING
 
 USUAL_TERMS = PenaltyTerms()
 SLOW = 20  # steps, after which a fit asks whether its free columns separate the classes
+CERTAIN = 100.0  # a lead in the logits that leaves the loser no probability to speak of
 
 
 class Problem:
@@ -45,11 +50,18 @@ class Problem:
         self.n_outputs = count_outputs(data.n_classes)
         data, columns, self.shift = recentre(data, fit_intercept)
         self.given = _emphasis_of(terms, data, columns, fit_intercept)
-        # A class of no weight would send its intercept to -inf, and then has no effect.
-        self.live = masses > 0 if fit_intercept else np.ones(len(masses), bool)
-        self.all_live = bool(self.live.all())
+        offset = OffsetSurvey()
+        if data.has_offset:
+            offset = data.gather(survey_offset, merge=OffsetSurvey.merge)
+        self.standings = standings = find_standings(data, masses, fit_intercept, offset.closes)
+        self.live, self.all_live = standings.live, bool(standings.live.all())
+        self.lead = CERTAIN  # of one rank over the next, besides what the coefficients need
+        if data.has_offset and standings.ranks.any():
+            self.lead += data.gather(worst_handicap, merge=max)
+        if standings.walkover is not None:
+            data = data.map(within_pools, standings.pools)
         if not self.all_live:
-            data, masses = data.map(Shard.with_classes, self.live), masses[self.live]
+            data = data.map(Shard.with_classes, self.live)
         n_solved = 1 if self.n_outputs == 1 else data.n_classes
         self.features = None  # those in use, if many columns of sparse X are empty
         if data.sparse and 0 < (used := columns.low < columns.high).mean() < 0.75:
@@ -69,16 +81,17 @@ class Problem:
         # Rows of about unit weight keep the float32 curvature in range. A power of 2 is exact.
         mass = float(masses.sum())
         self.scale = 2.0 ** round(math.log2(data.n_rows / mass))
-        self.mass, self.masses = self.scale * mass, masses
-        shares = masses if fit_intercept else np.ones(len(masses))
-        self.log_shares = np.log(shares / shares.sum())
-        self.featureless_loss = -self.scale * float((masses * self.log_shares).sum())
+        self.mass, self.masses = self.scale * mass, masses[self.live]
         shift = self.shift
         if shift is not None and self.features is not None:
             shift = shift[self.features]
         self.design = Design(
-            self.data, columns, shift, n_solved, fit_intercept, self.scale, self.mass, budget
-        )
+            self.data, columns, shift, n_solved, fit_intercept, self.scale, self.mass, budget,
+            offset, standings.live_pools,
+        )  # fmt: skip
+        self.intercept, self.featureless_loss = origin = find_origin(self.design, self.masses)
+        if data.has_offset:
+            self.design = with_offset_sized(self.design, origin)
 
     @cached_property
     def free(self) -> FreeColumns | None:
@@ -168,6 +181,9 @@ class Problem:
         gap = relative((math.sqrt(gap) + moved) ** 2, best.value)
         if outcome is not Outcome.STOPPED and solved:
             outcome = Outcome.PROVEN if gap <= tol else Outcome.ROUNDED
+        if (walkover := self.standings.walkover) is not None:
+            outcome = Outcome.WALKOVER if solved and outcome is not Outcome.STOPPED else outcome
+            return Solution(lambda: model, values, math.inf, outcome, walkover=walkover)
         return Solution(lambda: model, values, gap, outcome)
 
     def _model_of(self, iterate: Iterate) -> Model:
@@ -226,12 +242,8 @@ class Problem:
 
     def origin(self) -> np.ndarray:
         """The best model without features."""
-        theta, shares = np.zeros((self.data.n_features + 1, self.design.n_outputs)), self.log_shares
-        theta[-1] = (
-            shares[1] - shares[0]
-            if self.design.n_outputs == 1
-            else shares - shares.sum() / len(shares)
-        )
+        theta = np.zeros((self.data.n_features + 1, self.design.n_outputs))
+        theta[-1] = self.intercept
         return theta
 
     def _warm(self, objective: Objective, model: Model | None) -> Point | None:
@@ -255,6 +267,7 @@ class Problem:
         theta = theta if self.all_live else theta.compress(self.live, axis=1)
         if centred:
             theta -= theta.sum(axis=1, keepdims=True) / theta.shape[1]
+        theta[-1] = self._levelled(theta[-1])
         return theta
 
     def to_model(self, theta: np.ndarray) -> Model:
@@ -265,15 +278,21 @@ class Problem:
         else:
             coef.T[np.ix_(self.features, np.arange(self.n_outputs)[live])] = theta[:-1]
         intercept = np.zeros(self.n_outputs)
-        intercept[live] = theta[-1]
+        intercept[live] = self._levelled(theta[-1])
         offset = 0.0
         if self.n_outputs > 1:
             offset = self._shifted(intercept, coef, -1).sum() / theta.shape[1]
         intercept = self._shifted(intercept, coef, -1, -offset)
-        if not self.all_live:
-            drift = (np.abs(theta[:-1].mean(axis=1)) * self.design.columns.extent).sum()
-            intercept[~self.live] = theta[-1].mean() - offset - drift - 100
+        if self.standings.ranks.any():
+            extents = np.append(self.design.columns.extent, 1)
+            widest = 2 * np.einsum("jk,j->k", np.abs(theta), extents).max()
+            intercept -= self.standings.ranks * (widest + self.lead)
         return coef, intercept
+
+    def _levelled(self, intercept: np.ndarray) -> np.ndarray:
+        """Nothing in the data says how high one pool lies beside another, so each sums to 0."""
+        pools = self.design.pools
+        return pools.centred(intercept[None])[0] if pools.several else intercept
 
     def _shifted(
         self, intercept: np.ndarray, coef: np.ndarray, sign: int, offset: float = 0.0
@@ -288,7 +307,7 @@ class Problem:
         return vectors[FLOAT64].shear(lines, 0 * sources, sources, factors)[0]
 
     def _intercept_error(self, theta: np.ndarray, model: Model) -> float:
-        """How far the model's logits are from theta's, besides a move that all classes share."""
+        """How far the model's logits are from theta's, besides a move that a pool shares."""
         coef, intercept = model
         if self.shift is None:
             return EPSILON * norm(theta[-1])
@@ -297,7 +316,7 @@ class Problem:
         if self.n_outputs == 1:
             return norm(first - theta[-1])
         error = self._shifted(intercept, coef, 1, theta[-1, 0] - first[0])[live] - theta[-1]
-        return norm(error - error.mean())
+        return norm(self.design.pools.centred(error[None]))
 
 
 def _emphasis_of(terms: PenaltyTerms, data: Data, columns: Columns, centred: bool) -> Emphasis:

@@ -26,10 +26,15 @@ class Sizes(NamedTuple):
 
 class Rounding:
     def __init__(
-        self, data: Data, columns: Columns, mass: float, largest: Callable[[], np.ndarray]
+        self,
+        data: Data,
+        columns: Columns,
+        mass: float,
+        largest: Callable[[], np.ndarray],
+        offset_size: float,
     ) -> None:
         """`largest` gives the features whose errors are worth a closer look."""
-        self.data, self.largest = data, largest
+        self.data, self.largest, self.offset_size = data, largest, offset_size
         # A sum of n terms is taken to be right to √n ε times the sum of their sizes.
         self.unit = EPSILON * math.sqrt(data.n_rows + data.n_features)
         self._crude_sizes = _heft_and_extent(mass, columns)
@@ -53,6 +58,7 @@ class Rounding:
         springs = np.minimum(widest / 2, math.sqrt(point.variances.max()) * extent)
         springs = np.minimum(springs, heft) if measured else springs
         sizes = Sizes(heft, extent, errors, springs, row_norms(point.at.theta))
+        sizes.coefficients[-1] += self.offset_size  # which rounds the logits as an intercept does
         self._sized[measured] = point.at, sizes
         return sizes
 

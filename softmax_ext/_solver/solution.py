@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .pools import Walkover
 from .separation.search import FEW, Separation
 
 Model = tuple[np.ndarray, np.ndarray]  # coef and intercept
@@ -15,6 +16,7 @@ Model = tuple[np.ndarray, np.ndarray]  # coef and intercept
 class Outcome(Enum):
     PROVEN = auto()
     SEPARABLE = auto()  # there is no optimum
+    WALKOVER = auto()  # there is none because of closed classes, but the model is the limit
     OUT_OF_STEPS = auto()
     STALLED = auto()  # rounding errors hide any further progress
     ROUNDED = auto()  # solved, but float64 cannot hold the intercept closely enough
@@ -28,6 +30,7 @@ class Solution(NamedTuple):
     outcome: Outcome = Outcome.STOPPED
     separation: Separation | None = None  # from when it is found, whatever the outcome
     has_factors_of_0: bool = False  # which are then its cause
+    walkover: Walkover | None = None
 
 
 def trouble(solution: Solution, names: Sequence[object] | None, classes: np.ndarray) -> str | None:
@@ -45,6 +48,15 @@ def trouble(solution: Solution, names: Sequence[object] | None, classes: np.ndar
         return (
             f"{describe(solution.separation, names, classes)}. The classes are separable, so "
             f"without a penalty the coefficients would grow without end. {model}. {cure}."
+        )
+    if solution.walkover is not None and solution.outcome is Outcome.WALKOVER:
+        winners, losers = (
+            _listed("class", "classes", classes[k].tolist()) for k in solution.walkover
+        )
+        return (
+            f"wherever the offset opens {winners} beside {losers}, the row has the former, so "
+            "their intercepts would part without end. The model is that limit, and is otherwise "
+            f"at its optimum. Close {losers} in those rows, or open {winners} in others."
         )
     return {
         Outcome.OUT_OF_STEPS: f"max_iter was reached before tol, and {proven}. Raise max_iter.",

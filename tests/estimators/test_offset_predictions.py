@@ -106,8 +106,9 @@ def test_a_bad_offset_is_refused_by_its_entry(trips, spoil, message):
 def test_a_row_whose_own_class_is_closed_is_refused(trips):
     model, X, y, offset = trips
     own = y[:, None] == NAMES
-    with pytest.raises(ValueError, match=rf"offset is -inf .* row 11, .*\['{y[11]}'\]"):
-        model.loss(X, y, offset=changed(offset, 11, np.where(own[11], -np.inf, 0)))
+    for closed in -np.inf, np.finfo(float).min:
+        with pytest.raises(ValueError, match=f"offset closes class '{y[11]}' at row 11,"):
+            model.loss(X, y, offset=changed(offset, 11, np.where(own[11], closed, 0)))
     row = np.isinf(offset).any(axis=1).argmax()
-    with pytest.raises(ValueError, match=f"offset is -inf .* row {row},"):
+    with pytest.raises(ValueError, match=f"offset closes class .* at row {row},"):
         model.loss(X, own + 1e-9, offset=offset)

@@ -100,10 +100,10 @@ class Block:
             self.curvatures[: len(features)][objective.columns.extent[features] == 0] = 1
         # Summing and factoring the Hessian may lose this share of its diagonal.
         self.margin = objective.rounding.unit * math.sqrt(4 * size)
-        # Moving all classes at once has no curvature, so each line's stiffest class is held.
+        # Moving a pool's classes at once has no curvature, so its stiffest in each line is held.
         self.held = np.zeros(shape)
         if shape[1] > 1:
-            self.held[np.arange(shape[0]), self.curvatures.argmax(axis=1)] = 1
+            self.held[objective.design.pools.largest(self.curvatures)] = 1
 
     def _hessian(self) -> np.ndarray:
         objective = self.objective
@@ -161,7 +161,7 @@ class Block:
         # The penalty's curvature takes a share of the move, and the held class their sum.
         held = self.held[: len(self.features)]
         errors = distance * np.sqrt(self.ridges) * (1 - held)
-        errors += held * errors.sum(axis=1, keepdims=True)
+        errors += held * self.objective.design.pools.sums(errors)
         return Correction(distance, reach, charge, Slopes(self.features, self.wanted, errors))
 
 
@@ -173,11 +173,11 @@ def _penalty_slopes(objective: Objective, dual: Dual) -> tuple[np.ndarray, np.nd
     ridges = np.zeros(objective.shape) + ridge + (0 if corner is None else corner.ridges)
     ridges[free] = 1
     slopes = -ridges * move - (0 if corner is None else corner.slopes)
-    # The loss's own slopes sum to zero over the classes, and must not outgrow the penalty's.
+    # The loss's own slopes sum to zero over a pool, and must not outgrow the penalty's.
     pull = ridge * dual.point.theta
     if objective.shape[1] > 1:
-        shares = ridges / ridges.sum(axis=1, keepdims=True)
-        slopes -= shares * (slopes - pull).sum(axis=1, keepdims=True)
+        sums = objective.design.pools.sums
+        slopes -= ridges / sums(ridges) * sums(slopes - pull)
     if penalty.has_corner:
         limit = ridge * np.abs(move).max(axis=1, keepdims=True)
         limit[:-1] += penalty.lassos

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._arrays.targets import Targets
+from ..._data.classes import closings, offsets_of, open_classes
 from ..._data.shard import Shard
 from ..._functions.softmax import softmax
 from ..objective import Objective
@@ -38,8 +39,8 @@ def _score_ranges(shard: Shard, theta: np.ndarray) -> np.ndarray:
     """Each class's lowest logit in its own rows; minus its highest in any other's; and the least
     margin by which it loses in those."""
     ranges = np.full((3, shard.n_classes), math.inf)
-    for _, logits, own in scored_blocks(shard, theta):
-        others = own.sum(axis=1, keepdims=True) > own
+    for rows, logits, own in scored_blocks(shard, theta):
+        others = (own.sum(axis=1, keepdims=True) > own) & open_classes(shard, rows.positions)
         own_logits = np.where(own, logits, math.inf)
         margins = own_logits.min(axis=1, keepdims=True) - logits
         block = own_logits, np.where(others, -logits, math.inf), np.where(others, margins, math.inf)
@@ -91,10 +92,11 @@ def _with_ties(shard: Shard, theta: np.ndarray, doubt: float, usual: np.ndarray)
     scales = np.divide(1, usual[:-1] ** 2, out=np.zeros(shard.n_features), where=usual[:-1] > 0)
     for rows, logits, own in scored_blocks(shard, theta):
         masses = 1 if shard.row_weights is None else shard.row_weights[rows.chosen, None]
+        logits += offsets_of(shard, rows.positions)
         table[rows.chosen] = own | (masses * softmax(logits) > doubt)
         squares = weighted_sums(values_of(rows) ** 2, scales)
         weights[rows.chosen] = 1 / (1 + squares / (100 * shard.n_features))
-    targets = Targets(table=table, sample_weight=weights)
+    targets = Targets(table=table, sample_weight=weights, offset=closings(shard))
     return Shard(shard.rows, targets, shard.n_classes, shard.budget)
 
 

@@ -1,7 +1,7 @@
 """Judges a direction by its margins: how far it puts each row's own class above each other class.
 
 If no margin is negative and one is positive, the unpenalised loss falls along it for ever. Only
-which classes a row has matters to that, and not their weights.
+which classes a row has and which are open to it matter to that: not their weights or offsets.
 """
 
 import math
@@ -15,6 +15,7 @@ from ..._arrays.rows import Rows
 from ..._arrays.targets import Targets
 from ..._compiled import FLOAT64, linear
 from ..._compiled.descriptors import Prediction
+from ..._data.classes import closings, open_classes, own_classes, weighted_rows
 from ..._data.columns import survey
 from ..._data.dense import EPSILON, norm
 from ..._data.layout import as_layer
@@ -22,6 +23,7 @@ from ..._data.shard import Data, Shard
 from ..basis import AS_GIVEN
 from ..objective import Objective
 from ..penalty import Penalty
+from ..pools import Pools
 
 TIE = 32 * EPSILON  # the share of a logit's |terms| that rounding may have made or lost
 WIN = 1e4  # times the largest tie
@@ -71,10 +73,9 @@ class Judge:
 def loss_of(data: Data, like: Objective) -> Objective:
     """The unpenalised loss of other targets for an objective's rows."""
     mass, columns = survey(data)
-    n_outputs = like.shape[1] if data.n_classes == like.data.n_classes else 1
-    design = like.design._replace(
-        data=data, columns=columns, n_outputs=n_outputs, scale=1.0, mass=mass
-    )
+    design = like.design._replace(data=data, columns=columns, scale=1.0, mass=mass)
+    if data.n_classes != like.data.n_classes:
+        design = design._replace(n_outputs=1, pools=Pools())
     return Objective(design, Penalty(0, 0))
 
 
@@ -100,15 +101,6 @@ def _sampled_exponents(shard: Shard) -> np.ndarray:
 # Blocks of rows.
 
 
-def weighted_rows(shard: Shard) -> np.ndarray:
-    """The positions, among the stored rows, of those in use that have some weight."""
-    stored = shard.rows.positions
-    if shard.row_weights is not None:
-        stored = stored[shard.row_weights[stored] > 0]
-    labels = shard.targets.labels
-    return stored if labels is None else stored[labels[stored] >= 0]
-
-
 def row_blocks(shard: Shard, stored: np.ndarray) -> Iterator[Rows]:
     step = 1 + 2**17 // int(shard.per_row + shard.n_classes)
     for start in range(0, len(stored), step):
@@ -127,32 +119,24 @@ def weighted_sums(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
     return values @ factors
 
 
-def own_classes(shard: Shard, stored: np.ndarray) -> np.ndarray:
-    """Which classes have weight in each of these rows."""
-    targets = shard.targets
-    labels, table, class_weight = targets.labels, targets.table, targets.class_weight
-    if labels is not None:
-        return labels[stored, None] == np.arange(shard.n_classes)
-    assert table is not None
-    return (table[stored] > 0) & (True if class_weight is None else class_weight > 0)
-
-
 def with_own_classes(shard: Shard, alone: int | None = None) -> Shard:
     """The same rows, with a weight of 1 for each of their classes that has any.
 
     Given a class to stand `alone`, there are two: all of the others, and that one.
     """
     stored, n_stored = weighted_rows(shard), shard.rows.n_stored
-    own = own_classes(shard, stored)
+    own, offset = own_classes(shard, stored), closings(shard)
     if alone is not None:
-        own = np.c_[own.sum(axis=1) > own[:, alone], own[:, alone]]
+        own = np.c_[np.delete(own, alone, axis=1).any(axis=1), own[:, alone]]
+        if offset is not None:
+            offset = np.c_[np.delete(offset, alone, axis=1).max(axis=1), offset[:, alone]]
     table = np.zeros((n_stored, own.shape[1]), bool)
     table[stored] = own
-    return Shard(shard.rows, Targets(table=table), own.shape[1], shard.budget)
+    return Shard(shard.rows, Targets(table=table, offset=offset), own.shape[1], shard.budget)
 
 
 def scored_blocks(shard: Shard, theta: np.ndarray) -> Iterator[tuple[Rows, np.ndarray, np.ndarray]]:
-    """Rows that have weight, their logits, and their own classes."""
+    """Rows that have weight, their logits before any offset, and their own classes."""
     for rows in row_blocks(shard, weighted_rows(shard)):
         logits = np.zeros((rows.n_rows, shard.n_classes))
         outputs = logits[:, -theta.shape[1] :]
@@ -164,11 +148,15 @@ def scored_blocks(shard: Shard, theta: np.ndarray) -> Iterator[tuple[Rows, np.nd
 def margin_blocks(
     shard: Shard, trial: Trial
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-    """Positions of stored rows, their margins, the largest tie in each, and their own classes."""
+    """Positions of stored rows, their margins, the largest tie in each, and their own classes.
+
+    A closed class can neither win nor lose, so its margin is 0.
+    """
     sizes = np.abs(trial.direction).max(axis=1)
     for rows, logits, own in scored_blocks(shard, trial.direction):
         terms = weighted_sums(abs(values_of(rows)), sizes[:-1]) + sizes[-1]
         margins = logits.min(axis=1, where=own, initial=math.inf, keepdims=True) - logits
+        margins *= open_classes(shard, rows.positions)
         yield rows.positions, margins, TIE * terms[:, None] + trial.slack, own
 
 

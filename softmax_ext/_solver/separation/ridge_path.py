@@ -11,6 +11,7 @@ from itertools import islice
 import numpy as np
 
 from ..._compiled import FLOAT64
+from ..._data.classes import offsets_of
 from ..._data.shard import Shard
 from ..._functions.softmax import softmax
 from ..ladder import Ladder
@@ -80,8 +81,8 @@ def _unsure_in_shard(
 ) -> tuple[int, float]:
     count, largest = 0, 0.0
     blocks = zip(scored_blocks(shard, theta), scored_blocks(shard, move), strict=True)
-    for (_, logits, own), (_, changes, _) in blocks:
-        shares = softmax(logits)
+    for (rows, logits, own), (_, changes, _) in blocks:
+        shares = softmax(logits + offsets_of(shard, rows.positions))
         changes -= (shares * changes).sum(axis=1, keepdims=True)
         unsure = changes[own & (shares < sure)]
         count, largest = count + len(unsure), np.abs(unsure).max(initial=largest)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._data.classes import own_classes, weighted_rows
 from ..._data.columns import lightest_target
 from ..._data.shard import Shard
 from ..basis import AS_GIVEN
@@ -22,11 +23,9 @@ from .guesses import by_single_classes, by_ties
 from .margins import (
     Judge,
     loss_of,
-    own_classes,
     row_blocks,
     spans,
     values_of,
-    weighted_rows,
     with_own_classes,
 )
 
@@ -154,6 +153,8 @@ def _unweighted(objective: Objective, alone: int | None = None) -> Objective:
 
 def _by_single_columns(objective: Objective) -> Separation | None:
     """Columns with a value that each class lies wholly above or below, or on, as with a flag."""
+    if objective.design.offset.closes:  # the classes on either side may never meet
+        return None
     ranges = objective.design.data.gather(_class_ranges, merge=np.minimum)
     ranges[np.isinf(ranges)] = 0  # a class of no weight, which only a fit with no intercept keeps
     lows, highs = ranges[0], -ranges[1]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._compiled import FLOAT64
+from ..._data.classes import open_classes
 from ..._data.dense import EPSILON, dot
 from ..._data.shard import Data, Shard
 from ..ladder import Ladder
@@ -41,7 +42,10 @@ class Ties:
 
     def steepest(self, slope: np.ndarray) -> np.ndarray | None:
         """The direction that goes up a slope fastest while it holds the ties, if any does."""
-        return self.project(lambda: self.inverse(slope), 1e-10)
+        direction = self.project(lambda: self.inverse(slope), 1e-10)
+        if direction is None or dot(slope, direction) <= 1e-13 * dot(abs(slope), abs(direction)):
+            return None  # or else it only moves a pool's classes at once
+        return direction
 
     def project(self, start: Callable[[], np.ndarray], share: float) -> np.ndarray | None:
         """The nearest direction that holds the ties, unless under this share of it is left."""
@@ -82,5 +86,5 @@ def _with_margins_below(shard: Shard, trial: Trial, limit: float) -> Shard:
     assert shard.targets.table is not None
     table = shard.targets.table.copy()
     for stored, margins, tie, _ in margin_blocks(shard, trial):
-        table[stored] |= margins <= limit * tie
+        table[stored] |= (margins <= limit * tie) & open_classes(shard, stored)
     return Shard(shard.rows, shard.targets._replace(table=table), shard.n_classes, shard.budget)

@@ -57,6 +57,7 @@ RACES = {
     ),
     "grid": Race("Choosing C on a given grid", "`LogisticRegressionCV`", 15, 8, headline=True),
     "automatic C": Race("`SoftmaxRegressionCV()`", "our own fit at the C chosen", ceiling=25),
+    "controls": Race("Factors, standardising and offsets", "our own fit without", ceiling=1.2),
     "training": Race("Gradient training", TRAINING_PEERS, 4.5, 2.5, headline=True),
     "training, avx2": Race("Gradient training, AVX2", TRAINING_PEERS, 3),
     "stream": Race(

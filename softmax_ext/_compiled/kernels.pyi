@@ -210,26 +210,33 @@ class Algebra(Protocol):
         centred: bool,
     ) -> ndarray: ...
 
+class Quadratic(Protocol):
+    violation: float
+    slope: float
+    growth: float
+    def minimise(
+        self, hessian: object, *, has_intercept: bool, accuracy: float, most_products: int
+    ) -> tuple[bool, float]: ...
+    def moved(self, share: float) -> ndarray: ...
+
 class Lasso(Protocol):
     def copy_columns(self, rows: Rows) -> object: ...
     def from_columns(
         self, x: object, cache: ndarray, lines: ndarray, starts: ndarray
     ) -> object: ...
     def from_matrix(self, upper: ndarray, places: ndarray, starts: ndarray) -> object: ...
-    def minimise(
+    def select(
+        self, theta: ndarray, slopes: ndarray, bars: ndarray
+    ) -> tuple[ndarray, ndarray, ndarray]: ...
+    def quadratic(
         self,
-        hessian: object,
-        start: ndarray,
-        slopes: ndarray,
-        *,
-        lassos: ndarray,
-        ridges: ndarray,
-        floors: ndarray,
-        has_intercept: bool,
-        accuracy: float,
-        most_products: int,
-        leaders: ndarray | None = ...,
-    ) -> tuple[ndarray, bool, float]: ...
+        theta: ndarray,
+        gradient: ndarray,
+        chosen: tuple[ndarray, ndarray, ndarray],
+        terms: ndarray,
+        share: float,
+        labels: ndarray | None,
+    ) -> Quadratic: ...
 
 class Vectors(Protocol):
     def try_step(

@@ -1,26 +1,37 @@
 """Reads the parameters that say how the penalty differs from column to column."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence, ValuesView
 from typing import Any
 
 import numpy as np
 
 from .._arrays.checks import as_numbers
-from .._arrays.frames import Matrix, dict_if_named, names_if_frame
+from .._arrays.frames import Matrix, dict_if_named, is_missing, names_if_frame
 from .._compiled import FLOAT64
 from .._compiled.checks import check_switch
-from .._solver import PenaltyTerms
+from .._solver import Groups, PenaltyTerms
 
 # Beyond these, a factor times the square of a column's unit could leave float64's range.
 LEAST_FACTOR, MOST_FACTOR = 1e-100, 1e100
+ALONE = object()  # the label of a column that a dict of groups leaves out
 
 
 def read_penalty_terms(model: Any, X: Matrix, n_features: int) -> PenaltyTerms:
     check_switch(model.standardize, "standardize")
-    if model.penalty_factor is None:
-        return PenaltyTerms(None, bool(model.standardize))
+    terms = PenaltyTerms(standardize=bool(model.standardize))
     names = names_if_frame(X) or range(n_features)
-    return PenaltyTerms(_read_factors(model.penalty_factor, names), bool(model.standardize))
+    if model.penalty_factor is not None:
+        terms = terms._replace(factors=_read_factors(model.penalty_factor, names))
+    if model.feature_groups is not None:
+        terms = terms._replace(parts=_read_groups(model.feature_groups, names, terms.factors))
+        if not np.any(model.l1_ratio):
+            warnings.warn(
+                "feature_groups has no effect at l1_ratio=0, since it replaces the L1 term. "
+                "Set l1_ratio=1 for the group lasso.",
+                stacklevel=3,
+            )
+    return terms
 
 
 def by_column(given: Any, name: str, columns: Sequence[Hashable], default: object) -> Any:
@@ -62,3 +73,48 @@ def _read_factors(given: object, columns: Sequence[Hashable]) -> np.ndarray:
             f"penalty_factor must be {rule}, but is {factors[j]} for column {columns[j]!r}"
         )
     return factors
+
+
+def _read_groups(given: object, columns: Sequence[Hashable], factors: np.ndarray | None) -> Groups:
+    own = np.arange(len(columns))
+    if isinstance(given, str):
+        if given != "columns":
+            raise ValueError(
+                'feature_groups must be "columns", a label for each column of X or a dict by name, '
+                f"not {given!r}"
+            )
+        return Groups(own)
+    entries = given.values() if isinstance(given, Mapping) else given
+    if isinstance(entries, ValuesView | list | tuple):
+        _refuse_lists(entries)
+    labels = by_column(given, "feature_groups", columns, ALONE)
+    labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+    firsts: dict[Hashable, int] = {}
+    leaders = np.array(
+        [j if label is ALONE else firsts.setdefault(label, j) for j, label in enumerate(labels)]
+    )
+    for label, j in firsts.items():
+        if is_missing(label):
+            raise ValueError(
+                f"feature_groups is {label} for column {columns[j]!r}; give every column a label"
+            )
+    if factors is None:
+        return Groups(leaders)
+    if (differs := factors != factors[leaders]).any():
+        j = int(differs.argmax())
+        raise ValueError(
+            f"penalty_factor must be the same throughout each of feature_groups, but in group "
+            f"{labels[j]!r} it is {factors[leaders[j]]:g} for column {columns[leaders[j]]!r} and "
+            f"{factors[j]:g} for column {columns[j]!r}"
+        )
+    return Groups(np.where(factors, leaders, own))
+
+
+def _refuse_lists(labels: Iterable[object]) -> None:
+    """Other libraries take the columns of each group."""
+    for label in labels:
+        if not isinstance(label, Hashable):
+            raise ValueError(
+                "feature_groups must give the label of each column, not the columns of each group, "
+                f"but it has {label!r}"
+            )

@@ -63,6 +63,12 @@ class SoftmaxRegression(NewtonClassifier):
     penalty_factor : array_like or dict, optional
         Multiplies each column's penalty: a number for each column, or for some by name, which
         leaves the others at 1. They are not rescaled. A column with 0 has no penalty.
+    feature_groups : "columns", array_like or dict, optional
+        The group lasso: in place of the L1 term, each group is charged the length of all its
+        coefficients times the root of its number of columns, so it enters or leaves whole, for
+        all classes. "columns" makes each column a group. Otherwise give a label for each column,
+        or for some by name, which leaves the others alone. It needs `l1_ratio` above 0, and one
+        `penalty_factor` throughout a group.
     standardize : bool, default False
         Penalise the coefficients that the columns would have at a (weighted) variance of 1, as
         after ``StandardScaler``. X is not copied, and `coef_` is in its own units.
@@ -107,6 +113,7 @@ class SoftmaxRegression(NewtonClassifier):
         *,
         l1_ratio: float = 0.0,
         penalty_factor: ArrayLike | Mapping[Any, float] | None = None,
+        feature_groups: str | ArrayLike | Mapping[Any, Any] | None = None,
         standardize: bool = False,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
@@ -118,6 +125,7 @@ class SoftmaxRegression(NewtonClassifier):
         self.C = C
         self.l1_ratio = l1_ratio
         self.penalty_factor = penalty_factor
+        self.feature_groups = feature_groups
         self.standardize = standardize
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight

@@ -48,7 +48,7 @@ class SoftmaxRegressionCV(NewtonClassifier):
     l1_ratio : float or list of floats, default 0.0
         The penalty's L1 share. Each of a list is searched on the same folds. The one that reaches
         the best mean score is kept (of equals, the first), and `select` chooses among its Cs.
-    penalty_factor, standardize, fit_intercept, class_weight, tol, max_iter, verbose
+    penalty_factor, feature_groups, standardize, fit_intercept, class_weight, tol, max_iter, verbose
         As for `SoftmaxRegression`. Each fold is standardised by its own training rows.
 
     Attributes
@@ -87,6 +87,7 @@ class SoftmaxRegressionCV(NewtonClassifier):
         select: Literal["best", "1se"] = "best",
         l1_ratio: float | ArrayLike = 0.0,
         penalty_factor: ArrayLike | Mapping[Any, float] | None = None,
+        feature_groups: str | ArrayLike | Mapping[Any, Any] | None = None,
         standardize: bool = False,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
@@ -100,6 +101,7 @@ class SoftmaxRegressionCV(NewtonClassifier):
         self.select = select
         self.l1_ratio = l1_ratio
         self.penalty_factor = penalty_factor
+        self.feature_groups = feature_groups
         self.standardize = standardize
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight

@@ -8,6 +8,7 @@ import numpy as np
 from .._solver import Model, Problem
 from .._solver.emphasis import scaled
 from .._solver.newton import minimise
+from .._solver.penalty import Penalty
 
 SLIGHT = 1e-3  # a share of the loss, or of the score, that is not worth another C
 FIRST_GAIN = 0.01  # the share of the loss that the first C may remove
@@ -36,7 +37,7 @@ class Headroom:
         self.slopes = scaled(slopes, problem.emphasis.per_root_ridge)
         self.variance = scaled(objective.variance, problem.emphasis.per_ridge)
         #: For each feature, the L1 term that would just hold it at 0.
-        self.pulls = scaled(np.abs(slopes).max(axis=1), problem.emphasis.per_lasso)
+        self.pulls = Penalty(0, 1, problem.emphasis).pulls(slopes)
 
     def first_C(self) -> float:
         """At the model without features: a C that leaves almost none."""

@@ -2,10 +2,12 @@
 
 from .emphasis import PenaltyTerms
 from .ladder import Handover
+from .parts import Groups
 from .problem import Problem
 from .solution import Model, Outcome, Solution, describe, trouble
 
 __all__ = [
+    "Groups",
     "Handover",
     "Model",
     "Outcome",

@@ -9,6 +9,7 @@ from numpy import ndarray
 from .._compiled import vectors
 from .._data.columns import Columns
 from .._data.dense import EPSILON
+from .parts import SINGLES, Parts
 
 LEAST_DEVIATION = 1e-100  # whose square, times the least factor, is still a normal number
 
@@ -20,6 +21,7 @@ class PenaltyTerms(NamedTuple):
 
     factors: Scales = None
     standardize: bool = False
+    parts: Parts = SINGLES
 
 
 def scaled(array: ndarray, by: Scales) -> ndarray:
@@ -31,14 +33,17 @@ class Emphasis:
     """Feature j is charged factors[j] times the penalty on units[j] times its coefficients.
 
     A feature is *free* if its factor is 0. Its unit then only says how large it is beside the rest.
+    Of the L1 term's `parts`, a free feature shares none with others.
     """
 
-    def __init__(self, factors: ndarray, units: ndarray) -> None:
-        self.factors, self.units = factors, units
+    def __init__(self, factors: ndarray, units: ndarray, parts: Parts = SINGLES) -> None:
+        self.factors, self.units, self.parts = factors, units, parts
         [self.free] = (factors == 0).nonzero()
 
     def select(self, features: ndarray) -> "Emphasis":
-        return self if self is EVEN else Emphasis(self.factors[features], self.units[features])
+        if self is EVEN:
+            return self
+        return Emphasis(self.factors[features], self.units[features], self.parts.select(features))
 
     def without_factors(self) -> "Emphasis":
         return self if self is EVEN else Emphasis(np.ones_like(self.units), self.units)
@@ -46,7 +51,7 @@ class Emphasis:
     @cached_property
     def lasso(self) -> Scales:
         """The factor on each feature's L1 term."""
-        return self.factors * self.units
+        return scaled(self.factors * self.units, self.parts.roots)
 
     @cached_property
     def ridge(self) -> Scales:
@@ -55,7 +60,7 @@ class Emphasis:
     @cached_property
     def per_lasso(self) -> Scales:
         """Puts slopes in the terms of an even L1 term. Like the next two, it is 0 where free."""
-        return _reciprocal(self.factors * self.units)
+        return _reciprocal(scaled(self.factors * self.units, self.parts.roots))
 
     @cached_property
     def per_ridge(self) -> Scales:
@@ -82,7 +87,7 @@ class Emphasis:
 
 
 class _Even(Emphasis):
-    free = np.empty(0, np.intp)
+    free, parts = np.empty(0, np.intp), SINGLES
     lasso = ridge = nominal = per_lasso = per_ridge = per_root_ridge = None
 
     def __init__(self) -> None:

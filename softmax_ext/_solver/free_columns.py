@@ -39,7 +39,7 @@ class FreeColumns:
         repeats = np.r_[repeats, free[variance[free] == 0]]
         units[tangled] = usual_units[tangled] / HUGE
         factors[repeats], units[repeats] = 1, usual_units[repeats]
-        self.emphasis = Emphasis(factors, units)
+        self.emphasis = Emphasis(factors, units, given.parts)
 
     def separation(self) -> Separation | None:
         """There is an optimum unless these columns alone separate the classes."""
@@ -53,7 +53,7 @@ class FreeColumns:
         free = self.emphasis.free
         factors, units = self.emphasis.factors.copy(), self.emphasis.units.copy()
         factors[free], units[free] = WEAK / (penalty.ridge + penalty.lasso), self.deviations[free]
-        return penalty._replace(emphasis=Emphasis(factors, units))
+        return penalty._replace(emphasis=Emphasis(factors, units, self.emphasis.parts))
 
     def fitted_alone(self, origin: ndarray) -> ndarray:
         """From the best model without features, about the best one with only these."""

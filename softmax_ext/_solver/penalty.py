@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._compiled import vectors
 from .._data.dense import combine, dot, norm
 from .emphasis import EVEN, Emphasis, scaled
+from .parts import Parts
 
 INTERCEPT_LINE = np.array([-1])
 
@@ -15,6 +15,7 @@ INTERCEPT_LINE = np.array([-1])
 class Penalty(NamedTuple):
     """ridge / 2 * |coef|² + lasso * |coef|₁, with each feature's part as its emphasis has it.
 
+    The L1 term is a sum of the lengths of its `parts`, which are single coefficients or groups.
     A *slope* here is that of the loss and the ridge together: of all but the L1 term. The *length*
     of some slopes, or of their errors, is taken in the terms of an even ridge.
     """
@@ -42,6 +43,10 @@ class Penalty(NamedTuple):
         """Of theta: those of the free features, and the intercept's."""
         return np.append(self.free, -1) if len(self.free) else INTERCEPT_LINE
 
+    @property
+    def parts(self) -> Parts:
+        return self.emphasis.parts
+
     def select(self, features: np.ndarray) -> "Penalty":
         return self._replace(emphasis=self.emphasis.select(features))
 
@@ -67,7 +72,7 @@ class Penalty(NamedTuple):
     def value(self, coef: np.ndarray) -> float:
         value = self.ridge / 2 * self.square(coef) if self.ridge else 0.0
         if self.lasso:
-            value += self.lasso * vectors[coef.dtype].total_size(scaled(coef, self.emphasis.lasso))
+            value += self.lasso * self.parts.total_length(scaled(coef, self.emphasis.lasso))
         return value
 
     def length(self, slopes: np.ndarray) -> float:
@@ -77,12 +82,26 @@ class Penalty(NamedTuple):
         """Each slope over that of its feature's L1 term, or 0 if it has none."""
         return scaled(slopes, self.emphasis.per_lasso) / self.lasso
 
+    def pulls(self, slopes: np.ndarray) -> np.ndarray:
+        """For each feature, the share of the L1 term that would just hold it at 0."""
+        return self.parts.longest(scaled(slopes, self.emphasis.per_lasso)) / self.lasso
+
+    def signs(self, coef: np.ndarray) -> np.ndarray:
+        """What the L1 term sees of coef, with each part's length made 1, or left at 0."""
+        seen = scaled(coef, self.emphasis.lasso)
+        lengths = self.parts.lengths(seen)
+        return seen / self.parts.spread(np.where(lengths, lengths, 1))
+
+    def excess(self, slopes: np.ndarray) -> np.ndarray:
+        """What is left of each part's slopes once the L1 term has balanced all that it can."""
+        pulls = self.parts.lengths(self.share_of_lasso(slopes))
+        return slopes * self.parts.spread(1 - 1 / np.maximum(pulls, 1))
+
     def steepest(self, coef: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        """The objective's subgradient that is nearest to zero."""
-        if not self.lasso:
-            return slope
-        lassos = self.lassos
-        return slope + np.where(coef, lassos * np.sign(coef), -slope.clip(-lassos, lassos))
+        """The subgradient that is nearest to zero, for the features that have an L1 term."""
+        signs = self.signs(coef)
+        in_use = self.parts.spread(self.parts.lengths(signs))
+        return np.where(in_use, slope + self.lassos * signs, self.excess(slope))
 
     def cost(self, error: np.ndarray, length: float, share: float, value: float) -> float:
         """About what `gap` charges for a slope that is off by `error`, and a little more.
@@ -93,7 +112,7 @@ class Penalty(NamedTuple):
         if self.ridge:
             cost = (self.length(error) + length) ** 2 / (2 * self.ridge)
         if self.lasso:
-            share += np.abs(self.share_of_lasso(error)).max(initial=0)
+            share += self.pulls(error).max(initial=0)
             cost = min(cost, 2 * value * share)
         return cost
 
@@ -113,15 +132,17 @@ class Penalty(NamedTuple):
         if not self.lasso:
             length = self.length(slope) + error
             return length * length / (2 * self.ridge)
-        lassos, per_ridge = self.lassos, self.emphasis.per_ridge
-        excess = np.maximum(np.abs(slope) + errors - lassos, 0)
-        slack = (lassos + errors) * np.abs(coef) + slope * coef
-        slack[self.free] = 0
-        gap = float(slack.sum()) + value * float(self.share_of_lasso(excess).max(initial=0))
+        parts, per_ridge = self.parts, self.emphasis.per_ridge
+        sizes, bounds = np.abs(coef), np.abs(slope) + errors
+        plane = errors * sizes + slope * coef
+        plane[self.free] = 0
+        slack = parts.lengths(self.lassos * coef) + parts.sums(plane)
+        gap = float(slack.sum()) + value * (float(self.pulls(bounds).max(initial=1)) - 1)
         if not self.ridge:
             return gap
-        # The ridge bounds what each coefficient gains from its excess, or from its whole slope.
-        by_excess = slack + excess * (np.abs(coef) + scaled(excess, per_ridge) / (2 * self.ridge))
+        # The ridge bounds what each part gains from its excess, or from its whole slope.
+        excess = self.excess(bounds)
+        by_excess = parts.sums(excess * (sizes + scaled(excess, per_ridge) / (2 * self.ridge)))
         squares = (np.abs(self.steepest(coef, slope)) + errors) ** 2
-        by_slope = scaled(squares, per_ridge) / (2 * self.ridge)
-        return min(gap, float(np.minimum(by_excess, by_slope).sum()))
+        by_slope = parts.sums(scaled(squares, per_ridge)) / (2 * self.ridge)
+        return min(gap, float(np.minimum(slack + by_excess, by_slope).sum()))

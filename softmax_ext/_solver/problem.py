@@ -18,6 +18,7 @@ from .._data.row_gram import RowGram
 from .._data.shard import Data, Shard
 from .emphasis import EVEN, Emphasis, PenaltyTerms, standard_units
 from .free_columns import FreeColumns
+from .l1.optimum import settle
 from .l1.working_set import minimise_l1
 from .l2.head_start import head_start
 from .l2.row_mixtures import row_gram, search_mixtures, suits_mixtures
@@ -250,7 +251,8 @@ class Problem:
         """The model's point, unless it is worse than having no features."""
         if model is None:
             return None
-        point = objective.evaluate(self.to_theta(model, objective.sums_to_zero))
+        theta, penalty = self.to_theta(model, objective.sums_to_zero), objective.penalty
+        point = objective.evaluate(settle(penalty, theta) if penalty.has_corner else theta)
         return point if point.value <= self.featureless_loss else None
 
     def _in_users_terms(self, found: Separation) -> Separation:
@@ -321,10 +323,10 @@ class Problem:
 
 def _emphasis_of(terms: PenaltyTerms, data: Data, columns: Columns, centred: bool) -> Emphasis:
     """`centred` says whether far offsets have been taken from the columns."""
-    if terms.factors is None and not terms.standardize:
+    if terms.factors is None and not terms.standardize and terms.parts.labels is None:
         return EVEN
     ones = np.ones(data.n_features)
     if terms.standardize and data.sparse and not centred:  # whose sums lose a far one's variance
         columns = recentre(data, True)[1]
     units = standard_units(columns, data.n_rows) if terms.standardize else ones
-    return Emphasis(ones if terms.factors is None else terms.factors, units)
+    return Emphasis(ones if terms.factors is None else terms.factors, units, terms.parts)

@@ -4,17 +4,20 @@
 # has both, so a small group turns as readily as a large one grows. A group is cut to 0 when a step
 # takes it past the plane through 0 that is square to its radius.
 #
-# Needs: common, curvature, quadratic.
+# Needs: common, quadratic.
 
 from libc.math cimport sqrt
 
 
 @cython.final
 cdef class GroupQuadratic(Quadratic):
-    """Every output has the same lines, and a line's coefficients share a lasso and sum to 0."""
+    """`labels` numbers the group of each line of theta, below their count.
 
-    cdef cnp.ndarray given_leaders
-    cdef const Py_ssize_t* leaders  # for each line, the first of its group
+    Every output must have the same lines, and each line must sum to 0 over several outputs, as it
+    does at the optimum. A line with no lasso must be alone in its group.
+    """
+
+    cdef Py_ssize_t* leaders  # for each chosen line, the first of its group
     cdef Py_ssize_t n_lines
     cdef double* normals  # the term's part of `steepest`
     # For each line.
@@ -26,12 +29,21 @@ cdef class GroupQuadratic(Quadratic):
     cdef double* sums
     cdef double* more_sums
 
-    def __init__(self, cnp.ndarray leaders not None):
-        self.given_leaders, self.n_lines = leaders, length(leaders, 0)
-        self.leaders = <Py_ssize_t*>data_of(leaders)
+    def __init__(self, theta, gradient, chosen, terms, share, cnp.ndarray labels not None):
+        lines, starts = chosen[1:]
+        self.n_lines = starts[1]
+        self.leaders = <Py_ssize_t*>allocate(self.owner, self.n_lines * sizeof(Py_ssize_t))
+        cdef Py_ssize_t* firsts = <Py_ssize_t*>allocate(self.owner, cnp.PyArray_NBYTES(labels))
+        cdef const Py_ssize_t* line = <Py_ssize_t*>data_of(lines)
+        cdef const Py_ssize_t* label = <Py_ssize_t*>data_of(labels)
+        cdef Py_ssize_t j
+        for j in reversed(range(self.n_lines)):
+            firsts[label[line[j]]] = j
+        for j in range(self.n_lines):
+            self.leaders[j] = firsts[label[line[j]]]
+        Quadratic.__init__(self, theta, gradient, chosen, terms, share)
 
-    cdef int cover(self, Curvature hessian, start, slopes, lassos, ridges) except -1:
-        Quadratic.cover(self, hessian, start, slopes, lassos, ridges)
+    cdef int prepare(self) except -1:
         cdef Py_ssize_t j, n = self.n_lines
         self.normals, self.radii = self.zeros(self.n), self.zeros(n)
         self.squares, self.inverse_squares = self.zeros(n), self.zeros(n)
@@ -61,10 +73,31 @@ cdef class GroupQuadratic(Quadratic):
         for j in range(n):
             out[j] = out[leaders[j]]
 
+    cdef double longest(self, const double* values) noexcept nogil:
+        cdef double most = 0
+        cdef Py_ssize_t j
+        self.group_dots(values, values, NULL, self.sums)
+        for j in range(self.n_lines):
+            most = max(self.sums[j], most)
+        return sqrt(most)
+
+    cdef double change(self) noexcept nogil:
+        """By the difference of two squares, since the radii may agree to many digits."""
+        cdef double total = 0
+        cdef Py_ssize_t j, c
+        for c in range(self.n):
+            self.search[c], self.cut[c] = self.coef[c] - self.start[c], self.coef[c] + self.start[c]
+        self.group_dots(self.search, self.cut, self.squares, self.sums)
+        self.group_dots(self.start, self.start, self.squares, self.more_sums)
+        for j in range(self.n_lines):
+            if self.leaders[j] == j and self.sums[j] != 0:
+                total += self.sums[j] / (self.radii[j] + sqrt(self.more_sums[j]))
+        return total
+
     cdef void confine(self, double* slopes) noexcept nogil:
         cdef Py_ssize_t first, j, n = self.n_lines
         cdef double* sums = self.sums
-        cdef double share = 1.0 / self.hessian.n_outputs
+        cdef double share = 1.0 / self.n_outputs
         if share == 1:
             return
         memset(sums, 0, n * sizeof(double))
@@ -75,8 +108,8 @@ cdef class GroupQuadratic(Quadratic):
             for j in range(n):
                 slopes[first + j] -= share * sums[j]
 
-    cdef void find_normals(self) noexcept nogil:
-        """Their change since the last step joins its `product`, as the slopes' change has."""
+    cdef void find_steepest(self) noexcept nogil:
+        """The normals' change over the last step joins the slopes' change, in `product`."""
         cdef Py_ssize_t first, j, c, n = self.n_lines
         cdef double* by_coef = self.sums
         cdef double* by_slope = self.more_sums
@@ -109,7 +142,6 @@ cdef class GroupQuadratic(Quadratic):
         cdef double* outward = self.cut_product  # and those over the diagonal
         cdef double* stride = self.sums
         cdef double* stiffness = self.more_sums
-        self.find_normals()
         for first from 0 <= first < self.n by n:
             for j in range(n):
                 c = first + j

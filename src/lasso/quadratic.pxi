@@ -6,20 +6,33 @@
 #
 # Needs: common, curvature.
 
+from libc.math cimport fabs
+
 # Of each diagonal entry, added so that rounding errors cannot make a curvature negative.
 cdef double JITTER = 1e-7 if REAL_BITS == 32 else 1e-13
 
 
 cdef class Quadratic:
-    """The search, for which a subclass supplies the term with corners."""
+    """The objective near theta, for the `chosen` coefficients. A subclass has the corners.
+
+    `terms` has the lasso, ridge, nominal slope and stride of each line, as (4, lines). The lassos
+    and the nominal slopes are taken times `share`. The slopes include the ridges'. All are float64.
+    """
+
+    cdef readonly double violation  # the steepest slope of the whole, over its nominal one
+    cdef readonly double slope, growth  # of the whole along the step, and of the term with corners
 
     cdef list owner
+    cdef cnp.ndarray theta, gradient
+    cdef const Py_ssize_t* places
     cdef Curvature hessian
-    cdef Py_ssize_t n, n_products
+    cdef Py_ssize_t n, n_outputs, n_products
     cdef double* lassos
     cdef double* ridges
+    cdef double* floors  # for the diagonal, so that no coefficient alone moves far past its stride
     cdef double* centres
     cdef double* inverse_diagonal
+    cdef double* start
     cdef double* coef
     cdef double* slopes  # of all but the term with corners
     cdef double* steepest  # the subgradient that is nearest to 0
@@ -33,27 +46,104 @@ cdef class Quadratic:
     cdef double free_size, held_size  # of `steepest`, squared, for coefficients off 0 and at 0
     cdef double curvature  # along the last step, or 0
 
-    cdef int cover(self, Curvature hessian, start, slopes, lassos, ridges) except -1:
-        self.owner, self.hessian, self.n = [], hessian, hessian.n
-        self.coef, self.slopes = self.copy(start), self.copy(slopes)
-        self.lassos, self.ridges = self.copy(lassos), self.copy(ridges)
-        self.centres, self.inverse_diagonal = self.zeros(self.n), self.zeros(self.n)
-        self.steepest, self.downhill = self.zeros(self.n), self.zeros(self.n)
-        self.search, self.product = self.zeros(self.n), self.zeros(self.n)
-        self.cut, self.cut_product = self.zeros(self.n), self.zeros(self.n)
-        self.free, self.uncentred = self.zeros(self.n), self.zeros(self.n)
-        return 0
+    def __cinit__(self):
+        self.owner = []
+
+    def __init__(
+        self, cnp.ndarray theta, cnp.ndarray gradient, chosen, cnp.ndarray terms, double share
+    ):
+        places, lines, _ = chosen
+        self.owner.append(places)
+        self.theta, self.gradient, self.places = theta, gradient, <Py_ssize_t*>data_of(places)
+        self.n, self.n_outputs = length(places, 0), length(theta, 1)
+        cdef Py_ssize_t c, n = self.n, n_lines = length(theta, 0)
+        cdef const Py_ssize_t* line = <Py_ssize_t*>data_of(lines)
+        cdef const double* by_line = <double*>data_of(terms)
+        self.start = self.taken(<double*>data_of(theta), self.places, 1)
+        self.coef = self.taken(<double*>data_of(theta), self.places, 1)
+        self.slopes = self.taken(<double*>data_of(gradient), self.places, 1)
+        self.lassos = self.taken(by_line, line, share)
+        self.ridges = self.taken(by_line + n_lines, line, 1)
+        self.floors = self.taken(by_line + 3 * n_lines, line, 1)
+        self.steepest, self.free = self.zeros(n), self.zeros(n)
+        self.search, self.product, self.cut = self.zeros(n), self.zeros(n), self.zeros(n)
+        self.prepare()
+        self.find_steepest()
+        for c in range(n):
+            self.floors[c] = fabs(self.steepest[c]) / (2 * fabs(self.coef[c]) + self.floors[c])
+            self.cut[c] = self.steepest[c] / (share * by_line[2 * n_lines + line[c]])
+        self.violation = self.longest(self.cut)
+
+    def minimise(
+        self, Curvature hessian not None, *, bint has_intercept, double accuracy,
+        Py_ssize_t most_products,
+    ):
+        """Find the step that leaves `accuracy` of the steepest slope. Call it only once.
+
+        Returns whether that was reached, and what it cost in nanoseconds.
+        """
+        cdef Py_ssize_t c, stop, n = self.n
+        cdef Py_ssize_t wave = 1 + <Py_ssize_t>(BETWEEN_SIGNALS / (hessian.cost + n * ROW_COST))
+        self.hessian, self.downhill, self.uncentred = hessian, self.zeros(n), self.zeros(n)
+        self.centres, self.inverse_diagonal = self.zeros(n), self.zeros(n)
+        self.cut_product = self.zeros(n)
+        with nogil:
+            self.centre(has_intercept)
+        cdef double enough = accuracy * accuracy * self.measure()
+        cdef bint going = enough > 0
+        while going and self.n_products < most_products:
+            PyErr_CheckSignals()
+            stop = min(self.n_products + wave, most_products)
+            with nogil:
+                while going and self.n_products < stop:
+                    going = self.step() and self.measure() > enough
+        for c in range(n):
+            self.search[c] = self.coef[c] - self.start[c]
+        self.uncentre(self.search, self.coef)
+        cdef const double* gradient = <double*>data_of(self.gradient)
+        self.slope = self.growth = self.change()
+        for c in range(n):
+            self.slope += gradient[self.places[c]] * (self.coef[c] - self.start[c])
+        self.hessian = None
+        return self.free_size + self.held_size <= enough, (self.n_products + 2) * hessian.cost
+
+    def moved(self, double share):
+        """A copy of theta, after this share of the step."""
+        theta = self.theta.copy()
+        cdef double* out = <double*>data_of(theta)
+        cdef Py_ssize_t c
+        for c in range(self.n):
+            out[self.places[c]] = self.coef[c] + (share - 1) * (self.coef[c] - self.start[c])
+        return theta
 
     cdef double* zeros(self, Py_ssize_t n) except NULL:
         return <double*>allocate_zeros(self.owner, n * sizeof(double))
 
-    cdef double* copy(self, source) except NULL:
-        return <double*>memcpy(self.zeros(self.n), data_of(source), self.n * sizeof(double))
+    cdef double* taken(self, const double* values, const Py_ssize_t* at, double factor) except NULL:
+        cdef double* out = <double*>allocate(self.owner, self.n * sizeof(double))
+        cdef Py_ssize_t c
+        for c in range(self.n):
+            out[c] = factor * values[at[c]]
+        return out
 
     # The term with corners.
 
+    cdef int prepare(self) except -1:
+        return 0
+
+    cdef double longest(self, const double* values) noexcept nogil:
+        """The greatest length of one of the term's parts."""
+        pass
+
+    cdef double change(self) noexcept nogil:
+        """From `start` to `coef`."""
+        pass
+
+    cdef void find_steepest(self) noexcept nogil:
+        """And which coefficients are `free`."""
+        pass
+
     cdef void find_downhill(self) noexcept nogil:
-        """And `steepest`, and which coefficients are `free`."""
         pass
 
     cdef double find_cut(self, double length) noexcept nogil:
@@ -74,20 +164,21 @@ cdef class Quadratic:
 
     # The quadratic.
 
-    cdef void centre(self, bint has_intercept, const double* floors) noexcept nogil:
+    cdef void centre(self, bint has_intercept) noexcept nogil:
         cdef const Py_ssize_t* starts = self.hessian.starts
         cdef double* sums = self.product
         cdef double* squares = self.cut_product
-        cdef double diagonal
+        cdef double diagonal, lack
         cdef Py_ssize_t k, c, last
         self.hessian.moments(sums, squares)
-        for k in range(self.hessian.n_outputs):
+        for k in range(self.n_outputs):
             last = starts[k + 1] - 1
             for c in range(starts[k], last + 1):
                 if has_intercept and c < last and squares[last] > 0:
                     self.centres[c] = sums[c] / squares[last]
                 diagonal = max(squares[c] - self.centres[c] * sums[c], 10 * JITTER * squares[c])
-                self.ridges[c] += max(JITTER * diagonal, floors[c] - diagonal - self.ridges[c])
+                lack = self.floors[c] - diagonal - self.ridges[c]
+                self.ridges[c] += max(JITTER * diagonal, lack)
                 self.inverse_diagonal[c] = 1 / max(diagonal + self.ridges[c], 1e-100)
         self.centre_slopes(self.slopes)
         self.confine(self.slopes)
@@ -95,7 +186,7 @@ cdef class Quadratic:
     cdef void centre_slopes(self, double* slopes) noexcept nogil:
         cdef const Py_ssize_t* starts = self.hessian.starts
         cdef Py_ssize_t k, c, last
-        for k in range(self.hessian.n_outputs):
+        for k in range(self.n_outputs):
             last = starts[k + 1] - 1
             for c in range(starts[k], last):
                 slopes[c] -= self.centres[c] * slopes[last]
@@ -104,7 +195,7 @@ cdef class Quadratic:
         """Add to `out` what the intercepts must do to make up for a move's centring."""
         cdef const Py_ssize_t* starts = self.hessian.starts
         cdef Py_ssize_t k, n
-        for k in range(self.hessian.n_outputs):
+        for k in range(self.n_outputs):
             n = starts[k + 1] - starts[k]
             if n:
                 out[starts[k + 1] - 1] -= inner(self.centres + starts[k], move + starts[k], n)
@@ -126,6 +217,7 @@ cdef class Quadratic:
         """The squared length of `steepest`, by the preconditioner."""
         cdef Py_ssize_t c, n = self.n
         cdef double* part = self.cut
+        self.find_steepest()
         self.find_downhill()
         for c in range(n):
             part[c] = self.downhill[c] * self.free[c]

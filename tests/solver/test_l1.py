@@ -37,10 +37,8 @@ def test_a_step_minimises_the_quadratic_model(n_classes, form, has_intercept, gr
     chosen = rng.random(theta.shape) < 0.6
     chosen[-1] = has_intercept
     if grouped:
-        chosen[:], theta = (
-            chosen[:, :1],
-            theta - theta.mean(axis=1, keepdims=True) * (n_outputs > 1),
-        )
+        chosen[:] = chosen[:, :1]
+        theta -= theta.mean(axis=1, keepdims=True) * (n_outputs > 1)
     outputs, lines = np.ascontiguousarray(chosen.T.nonzero())
     starts = outputs.searchsorted(np.arange(n_outputs + 1))
 
@@ -60,15 +58,22 @@ def test_a_step_minimises_the_quadratic_model(n_classes, form, has_intercept, gr
 
     start, penalised = theta[lines, outputs], 1.0 * (lines < n_features)
     slopes = matrix @ rng.standard_normal(len(start))
-    lassos, groups, leaders = 3 * penalised, np.arange(len(start)), None
+    gradient, places = np.zeros(theta.shape), lines * n_outputs + outputs
+    gradient.put(places, slopes)
+    terms = np.tile([[3], [0.5], [1], [np.inf]], n_features + 1)
+    terms[:2, -1] = 0
+    groups, labels = np.arange(len(start)), None
     if grouped:
-        lassos *= 5 + lines % 5
-        groups = np.where(penalised, lines % 23, 23)
-        leaders = (groups[: starts[1], None] == groups[: starts[1]]).argmax(axis=1)
-    end, solved, _ = lasso[np.dtype(dtype)].minimise(
-        hessian, start, slopes, lassos=lassos, ridges=penalised / 2, floors=0 * start,
-        has_intercept=has_intercept, accuracy=1e-5, most_products=1000, leaders=leaders,
-    )  # fmt: skip
+        terms[0] *= 5 + np.arange(n_features + 1) % 5
+        labels = np.append(np.arange(n_features) % 23, 23)
+        groups = labels[lines]
+    model = lasso[np.dtype(dtype)].quadratic(
+        theta, gradient, (places, lines, starts), terms, 1, labels
+    )
+    solved, _ = model.minimise(
+        hessian, has_intercept=has_intercept, accuracy=1e-5, most_products=1000
+    )
+    end, lassos = model.moved(1).take(places), terms[0, lines]
     slopes = slopes + matrix @ (end - start) + penalised / 2 * (end - start)
     radii = np.sqrt(np.bincount(groups, (lassos * end) ** 2))[groups]
     pulls = np.sqrt(np.bincount(groups, (slopes / lassos.clip(1)) ** 2))[groups]

@@ -28,8 +28,8 @@ MOST_BLOCKS = 32  # for the threads; more would cut rare columns into runs of on
 class Chosen(NamedTuple):
     """Entries of theta, in order of output and then of line."""
 
+    places: np.ndarray  # in theta as a flat array
     lines: np.ndarray
-    outputs: np.ndarray
     starts: np.ndarray  # where each output's begin, and then their number
 
 
@@ -87,11 +87,10 @@ class ByMatrix:
             grams = self.objective.grams(point, self.pairs, self._n_samples(early), self.dtype)
             self.upper = algebra[self.dtype].assemble(grams, n_outputs, None)[0]
             self.staleness = math.inf if early else 0.0
-        places = chosen.lines * n_outputs + chosen.outputs
-        return lasso[self.dtype].from_matrix(self.upper, places, chosen.starts)
+        return lasso[self.dtype].from_matrix(self.upper, chosen.places, chosen.starts)
 
 
-def _precision(objective: Objective) -> np.dtype:
+def precision(objective: Objective) -> np.dtype:
     lightest, heaviest = objective.penalty.emphasis.nominal_range
     load = objective.loads.max(initial=0)
     in_range = load * lightest > 1e-12 and load * heaviest < 1e12
@@ -101,7 +100,7 @@ def _precision(objective: Objective) -> np.dtype:
 def columns_fit(objective: Objective) -> bool:
     """Whether X is in this process, with room for a copy that 32 bits can index."""
     data = objective.data
-    copy = data.n_rows * (data.per_row + 1) * (_precision(objective).itemsize + 4 * data.sparse)
+    copy = data.n_rows * (data.per_row + 1) * (precision(objective).itemsize + 4 * data.sparse)
     room = min(objective.budget / 2, 2**32 if data.sparse else math.inf)
     return isinstance(data, Shard) and data.holds_cache and copy <= room
 
@@ -110,7 +109,7 @@ class Hessians:
     """Uses columns, until one step's products have cost as much as the matrix would."""
 
     def __init__(self, objective: Objective) -> None:
-        self.dtype, passes = _precision(objective), math.inf
+        self.dtype, passes = precision(objective), math.inf
         self.matrix: ByMatrix | None = None
         self.columns: ByColumns | None = None
         if math.prod(objective.shape) <= objective.largest_matrix:

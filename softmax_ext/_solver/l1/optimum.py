@@ -22,16 +22,19 @@ def settle(penalty: Penalty, theta: np.ndarray) -> np.ndarray:
 
     The median leaves the least L1 penalty. With an even number of classes so does anything
     between the middle two, and of those the nearest to the mean leaves the least sum of squares.
-    A free feature has only that sum to go by.
+    That sum is all that counts for a free feature, or one in a group.
     """
     if (n_classes := theta.shape[1]) == 1:
         return theta
-    if not penalty.ridge:
+    centred = penalty.free
+    if penalty.parts.labels is not None:
+        [centred] = vectors[FLOAT64].row_peaks(theta[:-1]).nonzero()
+    elif not penalty.ridge:
         peaks = vectors[FLOAT64].row_peaks(theta[:-1])
         [used] = scaled(peaks, penalty.emphasis.lasso).nonzero()
         ordered = np.sort(theta[used], axis=1)
         low, high = ordered[:, (n_classes - 1) // 2], ordered[:, n_classes // 2]
         theta[used] -= (low if n_classes % 2 else ordered.mean(axis=1).clip(low, high))[:, None]
-    if len(penalty.free):
-        theta[penalty.free] -= theta[penalty.free].mean(axis=1, keepdims=True)
+    if len(centred):
+        theta[centred] -= theta[centred].mean(axis=1, keepdims=True)
     return theta

@@ -6,20 +6,22 @@ throughout. The steps go on until the slopes alone give a proof.
 
 import math
 from collections.abc import Generator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..._compiled import lasso
-from ..._data.dense import dot
+from ..._compiled import FLOAT64, lasso
 from ..basis import AS_GIVEN
-from ..emphasis import EVEN, scaled
 from ..newton import Iterate
 from ..objective import Objective
 from ..point import Point
 from ..proof.certificate import NO_PROOF, Certificate, Proof, relative
 from ..steps import ROUNDING, damping_for
-from .hessians import Chosen, Hessians
+from .hessians import Chosen, Hessians, precision
 from .optimum import LEVEL, Widen, settle
+
+if TYPE_CHECKING:
+    from ..._compiled.kernels import Quadratic
 
 FIRST_COEFFICIENTS = 200  # times √outputs may leave 0 in a step, besides as many as are in use
 NEAR = 1e-5  # the share of the value that a step gains once the quadratic model holds good
@@ -38,46 +40,44 @@ def plain_certificate(objective: Objective, tol: float) -> Certificate:
     return certificate
 
 
-class _Moving:
-    """The coefficients that a step may move, as flat arrays, for an L1 term of this weight."""
-
-    def __init__(self, objective: Objective, point: Point, weight: float) -> None:
-        self.chosen = lines, outputs, _ = _choose(objective, point, weight)
-        self.entries = lines * objective.shape[1] + outputs
-        self.coef, self.slopes = point.theta.take(self.entries), point.gradient.take(self.entries)
-        penalised = lines < objective.shape[0] - 1
-        self.lassos, self.ridges = weight * penalised, objective.penalty.ridge * penalised
-        nominal: float | np.ndarray = weight  # what each slope is compared with
-        if (emphasis := objective.penalty.emphasis) is not EVEN:
-            own = emphasis.select(lines * penalised)
-            self.lassos, self.ridges = (
-                scaled(self.lassos, own.lasso),
-                scaled(self.ridges, own.ridge),
-            )
-            nominal = np.where(self.lassos, self.lassos, weight * np.where(penalised, own.units, 1))
-        # One that is at 0 was chosen because its slope is the stronger.
-        signs = np.sign(np.where(self.coef, self.coef, -self.slopes))
-        self.steepness = np.abs(self.slopes + self.lassos * signs)
-        #: The steepest slope of the whole objective, as a share of the L1 term's.
-        self.violation = float((self.steepness / nominal).max(initial=0))
+def _terms(objective: Objective) -> np.ndarray:
+    """For each line: its lasso, its ridge, what its slopes are compared with, and its stride."""
+    penalty, extent = objective.penalty, objective.columns.extent
+    terms = lassos, ridges, nominal, strides = np.empty((4, objective.shape[0]))
+    lassos[:-1, None], ridges[:-1] = penalty.lassos, objective.ridges
+    nominal[:-1], strides[:-1] = lassos[:-1], STRIDE / np.where(extent, extent, 1e30)
+    if len(penalty.free):
+        nominal[penalty.free] = penalty.lasso * penalty.emphasis.units[penalty.free]
+    terms[:, -1] = 0, 0, penalty.lasso, STRIDE
+    return terms
 
 
-def _choose(objective: Objective, point: Point, weight: float) -> Chosen:
-    n_outputs, pulls, used = objective.shape[1], np.abs(point.gradient), point.theta != 0
-    if (per_lasso := objective.penalty.emphasis.per_lasso) is not None:
-        pulls[:-1] = scaled(pulls[:-1], per_lasso)
-    used[objective.penalty.free], used[-1] = True, objective.fit_intercept
-    pulls[used] = math.inf
-    [entries] = (pulls.ravel() > weight).nonzero()
-    room = 2 * np.count_nonzero(used) + int(FIRST_COEFFICIENTS * n_outputs**0.5)
-    if len(entries) > room:
-        pulls = pulls.take(entries)
-        entries = entries[pulls >= np.partition(pulls, -room)[-room]]
-    lines, outputs = np.divmod(entries, n_outputs)
-    if n_outputs > 1:
-        order = outputs.argsort(kind="stable")
-        lines, outputs = lines[order], outputs[order]
-    return Chosen(lines, outputs, outputs.searchsorted(np.arange(n_outputs + 1)))
+def _choose(objective: Objective, point: Point, lassos: np.ndarray, share: float) -> Chosen:
+    """Those in use, and the most promising whose slopes pass this share of the lassos."""
+    penalty, n_outputs = objective.penalty, objective.shape[1]
+    theta, first = point.theta, int(FIRST_COEFFICIENTS * n_outputs**0.5)
+
+    def above(bars: np.ndarray) -> Chosen:
+        bars[penalty.free], bars[-1] = -1, -1 if objective.fit_intercept else math.inf
+        return Chosen(*lasso[FLOAT64].select(theta, point.gradient, bars))
+
+    if penalty.parts.labels is not None:
+        used, pulls = penalty.parts.longest(theta[:-1]) > 0, penalty.pulls(point.gradient[:-1])
+        wanted = pulls[(pulls > share) & ~used]
+        share = _least_of_best(wanted, int(used.sum()) + first // n_outputs + 1, share)
+        return above(np.where(np.append(used | (pulls > share), False), -1, math.inf))
+    chosen = above(share * lassos)
+    if len(chosen.places) <= first:
+        return chosen
+    held = (theta.take(chosen.places) == 0) & (lassos[chosen.lines] > 0)
+    wanted = np.abs(point.gradient.take(chosen.places[held])) / lassos[chosen.lines[held]]
+    least = _least_of_best(wanted, len(held) - len(wanted) + first, share)
+    return chosen if least == share else above(least * lassos)
+
+
+def _least_of_best(pulls: np.ndarray, room: int, share: float) -> float:
+    """A bar that lets in the strongest, and their equals. It is `share` if all have room."""
+    return share if len(pulls) <= room else np.partition(pulls, -room)[-room] * (1 - ROUNDING)
 
 
 class ProximalNewton:
@@ -93,8 +93,9 @@ class ProximalNewton:
         self.certificate = plain_certificate(objective, tol)
         self.progress = 1.0  # the share of the value that the last step gained
         self.margin = 0.0
-        extent = np.append(objective.columns.extent, 1)
-        self.strides = STRIDE / np.where(extent, extent, 1e30)
+        self.terms, self.kernels = _terms(objective), lasso[precision(objective)]
+        labels = objective.penalty.parts.labels
+        self.labels = None if labels is None else np.append(labels, len(labels))
 
     def run(self, provisional: bool, widen: Widen) -> Generator[Iterate, None, Proof | None]:
         """If `provisional`, it ends early, with no proof. Iterates are given to `widen`."""
@@ -104,8 +105,12 @@ class ProximalNewton:
             if self.progress > NEAR:
                 penalty_share = max(1 - self.point.loss / self.point.value, ROUNDING)
                 self.margin = min(LEVEL, tol / penalty_share) / 3
-            moving = _Moving(objective, self.point, objective.penalty.lasso * (1 - self.margin))
-            violation = moving.violation
+            point, share = self.point, 1 - self.margin
+            chosen = _choose(objective, point, self.terms[0], share)
+            model = self.kernels.quadratic(
+                point.theta, point.gradient, chosen, self.terms, share, self.labels
+            )
+            violation = model.violation
             if (
                 provisional
                 and violations
@@ -114,7 +119,7 @@ class ProximalNewton:
                 return NO_PROOF
             bearable = math.inf if objective.penalty.ridge else tol + self.margin
             if (surplus := violation / min(0.6 * LEVEL, bearable)) < 1:
-                proof = self._prove(settled=bool(violations))
+                proof = self._prove()
                 if (surplus := relative(proof.gap, self.point.value) / tol) <= 1:
                     return proof
             hessians = hessians or Hessians(objective)
@@ -127,15 +132,13 @@ class ProximalNewton:
                 if n_idle > PATIENCE or (violation < 1 and self._is_past_proof()):
                     break
             violations.append(violation)
-            if not self._step(hessians, moving, surplus):
+            if not self._step(hessians, chosen, model, surplus):
                 break
         return None
 
-    def _prove(self, settled: bool) -> Proof:
-        point = self.point
-        theta = point.theta if settled else settle(self.objective.penalty, point.theta.copy())
-        if point.at.damping or not (settled or np.array_equal(theta, point.theta)):
-            self.point = self.objective.evaluate(theta)
+    def _prove(self) -> Proof:
+        if self.point.at.damping:
+            self.point = self.objective.evaluate(self.point.theta)
         return self.certificate.prove(self.point)
 
     def _is_past_proof(self) -> bool:
@@ -145,39 +148,33 @@ class ProximalNewton:
         errors = errors - self.margin * penalty.lassos / 2
         return penalty.cost(np.maximum(errors, 0), 0, 0, value) > self.tol * value
 
-    def _step(self, hessians: Hessians, moving: _Moving, surplus: float) -> bool:
+    def _step(self, hessians: Hessians, chosen: Chosen, model: "Quadratic", surplus: float) -> bool:
         """`surplus` is the factor by which the slopes must still fall. False if it fails."""
-        if (hessian := hessians.at(self.point, moving.chosen, self.progress)) is None:
+        if (hessian := hessians.at(self.point, chosen, self.progress)) is None:
             return False
-        floors = moving.steepness / (2 * np.abs(moving.coef) + self.strides[moving.chosen.lines])
         # Newton's error falls with the square of the step, so solve to match.
         accuracy = max(min(0.1, 3 * math.sqrt(self.progress)), min(0.1 / surplus, 0.3), 1e-3)
-        end, solved, cost = lasso[hessians.dtype].minimise(
-            hessian, moving.coef, moving.slopes, lassos=moving.lassos, ridges=moving.ridges,
-            floors=floors, has_intercept=self.objective.fit_intercept, most_products=MOST_PRODUCTS,
+        solved, cost = model.minimise(
+            hessian, has_intercept=self.objective.fit_intercept, most_products=MOST_PRODUCTS,
             accuracy=accuracy if hessians.columns else accuracy / 10,  # a matrix's are cheap
         )  # fmt: skip
         hessians.charge(cost)
-        length = self._search(moving, end)
+        length = self._search(model)
         if length < 1:
             hessians.improve()
         return length > 0 and (solved or hessians.columns is not None)
 
-    def _search(self, moving: _Moving, end: np.ndarray) -> float:
-        """Move towards the end for as far as lowers the value. Returns that share, or 0."""
-        objective, start, move = self.objective, self.point, end - moving.coef
-        growth = dot(moving.lassos, np.abs(end) - np.abs(moving.coef))
-        slope = dot(moving.slopes, move) + growth
+    def _search(self, model: "Quadratic") -> float:
+        """Take as much of the model's step as lowers the value. Returns that share, or 0."""
+        objective, start, slope, growth = self.objective, self.point, model.slope, model.growth
         # Only rounding can make it rise, unless the model's own search has diverged.
         if slope == 0 or not -math.inf < slope < NEAR * start.value:
             return 0
         progress, length = abs(slope) / 2 / start.value, 1.0
         allowed = 1e-4 * slope + growth * self.margin / (1 - self.margin)  # values have no margin
         while length > 1e-3:
-            theta = start.theta.copy()
-            theta.put(moving.entries, end + (length - 1) * move)
             damping = damping_for(progress) if start.at.damping or length < 1 else 0.0
-            point = objective.evaluate(settle(objective.penalty, theta), damping)
+            point = objective.evaluate(settle(objective.penalty, model.moved(length)), damping)
             if point.value - start.value <= length * allowed + 10 * ROUNDING * start.value:
                 self.point, self.progress = point, progress
                 return length

@@ -27,20 +27,21 @@ POLISHES = 6  # the steps to spend after a proof, on making the slopes level
 def _with_zeros(objective: Objective, point: Point, width: float) -> Point:
     """The point with exact zeros where a coefficient's size comes only from the rounding."""
     theta, penalty = point.theta.copy(), objective.penalty
-    coef = theta[:-1]
+    coef, parts = theta[:-1], penalty.parts
+    slopes = objective.basis.as_slopes(point.gradient)[:-1]
     # A slope within the penalty's holds a coefficient at a few widths, however large its column.
-    slack = 1 - penalty.share_of_lasso(objective.basis.as_slopes(point.gradient)[:-1]) ** 2
+    slack = 1 - parts.lengths(penalty.share_of_lasso(slopes)) ** 2
     variance = objective.design.columns.spread(objective.fit_intercept)[1]
-    pull = penalty.share_of_lasso(np.outer(variance, point.variances) * np.abs(coef))
-    slack[penalty.free] = 0
-    coef[(scaled(np.abs(coef), penalty.emphasis.lasso) < 1e4 * width) & (pull < slack)] = 0
+    pull = parts.lengths(penalty.share_of_lasso(np.outer(variance, point.variances) * coef))
+    sizes = parts.lengths(scaled(coef, penalty.emphasis.lasso))  # which are 0 for free features
+    np.copyto(coef, 0, where=parts.spread((sizes > 0) & (sizes < 1e4 * width) & (pull < slack)))
     return objective.evaluate(settle(objective.penalty, theta))
 
 
 def _is_level(objective: Objective, point: Point) -> bool:
     penalty = objective.penalty
     slope = penalty.steepest(point.theta[:-1], objective.basis.as_slopes(point.gradient)[:-1])
-    return bool(np.abs(penalty.share_of_lasso(slope)).max() <= LEVEL)
+    return bool(penalty.pulls(slope).max() <= LEVEL)
 
 
 class Sharpener:
@@ -51,8 +52,9 @@ class Sharpener:
     def __init__(self, objective: Objective, point: Point, tol: float, gap: float) -> None:
         self.tol, self.accuracy = tol, 0.01
         self._adopt(objective, point)
-        self.per_width = point.theta[:-1].size * objective.penalty.lasso  # its part of the gap
-        self.width, self.signs = 0.3 * gap / self.per_width, np.sign(point.theta[:-1])
+        penalty, coef = objective.penalty, point.theta[:-1]
+        self.per_width = penalty.parts.lengths(coef).size * penalty.lasso  # its part of the gap
+        self.width, self.signs = 0.3 * gap / self.per_width, penalty.signs(coef)
 
     def _adopt(self, objective: Objective, point: Point) -> None:
         self.objective, self.point = objective, point
@@ -97,7 +99,7 @@ class Sharpener:
         objective, point = self.objective, self.point
         barrier = Barrier(objective, self.width, point, self.signs)
         self.ladder.update(point)
-        self.inverse = self.ladder.inverse(objective.basis.as_curvatures(barrier.ridges))
+        self.inverse = self.ladder.inverse(objective.basis.as_curvatures(barrier.diagonal()))
         enough = 1e-17 * point.value
         step = barrier.step(point, self.ladder, self.inverse, enough, never_enough, self.accuracy)
         # An outlier's row can hide a large gain for many steps, which a narrow rounding would

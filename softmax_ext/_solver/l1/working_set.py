@@ -69,20 +69,24 @@ def _working_set(
     n_kept, n_wanted = np.count_nonzero(kept), np.count_nonzero((excess > 0) & ~kept)
     room = 2 * n_kept + FIRST_FEATURES * (5 if data.sparse else 1)
     size, crowded = n_kept + min(2 * n_wanted + room // 4, room), n_wanted > room / 2
-    copy = 0 if data.sparse else size * data.n_rows * data.dtype.itemsize
-    if not n_kept + n_wanted or size > data.n_features / 2 or copy > objective.budget / 4:
+    most = data.n_features / 2
+    if not data.sparse:
+        most = min(most, objective.budget / 4 / (data.n_rows * data.dtype.itemsize))
+    if not n_kept + n_wanted or size > most:
         return None, False
     # Picking sparse columns costs passes over X, which only a single round or a large theta repays.
     dear = data.sparse and data.n_rows * data.per_row > VALUES_EACH * math.prod(objective.shape)
     if crowded and dear and not hard and columns_fit(objective):
         return None, False
     features = np.sort(np.argpartition(np.where(kept, -np.inf, -excess), size)[:size])
+    if len(features := objective.penalty.parts.whole(features)) > most:
+        return None, False
     return features, bool(crowded or 0 < n_kept < 5 * (n_wanted - 3))
 
 
 def _excess(objective: Objective, point: Point) -> np.ndarray:
     """By what share each feature's steepest slope passes the penalty's."""
-    return objective.penalty.share_of_lasso(vectors[FLOAT64].row_peaks(point.gradient[:-1])) - 1
+    return objective.penalty.pulls(point.gradient[:-1]) - 1
 
 
 def _dual_excess(certificate: Certificate, point: Point, proof: Proof) -> np.ndarray:
@@ -92,7 +96,9 @@ def _dual_excess(certificate: Certificate, point: Point, proof: Proof) -> np.nda
         return _excess(objective, point)
     near = objective.relaxed(point, proof.cutoff) if proof.cutoff else point
     drift = objective.penalty.share_of_lasso(certificate.drift(near, proof)[:-1])
-    return _excess(objective, near) + drift
+    return _excess(objective, near) + objective.penalty.parts.longest_within(
+        drift, objective.shape[1]
+    )
 
 
 def _in_use(point: Point) -> np.ndarray:

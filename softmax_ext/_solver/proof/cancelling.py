@@ -21,8 +21,9 @@ from ..rounding import Sizes
 class Corner(Protocol):
     """A quadratic stand-in for the L1 term, which says how its slopes should follow a step."""
 
-    slopes: np.ndarray
-    ridges: np.ndarray
+    ridges: np.ndarray  # for each coefficient, no more than its part's least curvature
+
+    def slopes_after(self, move: np.ndarray) -> np.ndarray: ...
 
 
 class Dual(NamedTuple):
@@ -172,18 +173,16 @@ def _penalty_slopes(objective: Objective, dual: Dual) -> tuple[np.ndarray, np.nd
     ridge = np.append(objective.ridges, 0)[:, None]
     ridges = np.zeros(objective.shape) + ridge + (0 if corner is None else corner.ridges)
     ridges[free] = 1
-    slopes = -ridges * move - (0 if corner is None else corner.slopes)
+    slopes = -ridge * move - (0 if corner is None else corner.slopes_after(move))
     # The loss's own slopes sum to zero over a pool, and must not outgrow the penalty's.
     pull = ridge * dual.point.theta
     if objective.shape[1] > 1:
         sums = objective.design.pools.sums
         slopes -= ridges / sums(ridges) * sums(slopes - pull)
     if penalty.has_corner:
-        limit = ridge * np.abs(move).max(axis=1, keepdims=True)
-        limit[:-1] += penalty.lassos
-        limit[free] = 1
-        kept = limit / np.maximum(np.abs(slopes).max(axis=1, keepdims=True), limit)
-        slopes = kept * slopes + (1 - kept) * pull
+        limit = 1 + penalty.pulls((ridge * move)[:-1])
+        kept = (limit / np.maximum(penalty.pulls(slopes[:-1]), limit))[:, None]
+        slopes[:-1] = kept * slopes[:-1] + (1 - kept) * pull[:-1]
     ridges[:] = ridges.min(axis=1, keepdims=True)  # the slope with the least room may take it all
     slopes[free] = ridges[free] = 0
     return objective.basis.as_gradient(slopes), objective.basis.as_curvatures(ridges)

@@ -14,7 +14,7 @@ cdef struct Summary:
     vec peak  # the largest logit
     vec rest  # sum of exp(logit - peak), less the 1 of the peak, which would swamp a small sum
     vec mass  # sum of the targets
-    vec dot  # for a loss, the sum of target * (peak - logit)
+    vec dot  # for a loss, the sum of target * (peak - logit); other formulas give their own
 
 
 cdef inline Temperature make_temperature(double temperature) noexcept nogil:
@@ -30,7 +30,7 @@ cdef inline Temperature make_temperature(double temperature) noexcept nogil:
 
 
 cdef inline vec exp_of(vec x, Temperature t) noexcept nogil:
-    powers_of_two(&x, 1, t.rate, &t.rate_error if t.corrects else NULL, t.lowest)
+    powers_of_two(&x, 1, t.rate, t.corrects, t.rate_error, t.lowest)
     return x
 
 
@@ -49,17 +49,38 @@ cdef inline vec line_peak(const real* x, Py_ssize_t n, Py_ssize_t step, vec a) n
     return larger(larger(a, b), larger(c, d))
 
 
+cdef inline void peaks_abreast(Tile tile, View x, Py_ssize_t line, vec* peaks) noexcept nogil:
+    """Each lane's maximum, for BAND lines from this one on."""
+    cdef vec running[BAND]
+    cdef Py_ssize_t j, last = n_vectors(tile) - 1
+    cdef int i
+    for i in range(BAND):
+        running[i] = get(tile, x, line + i, last, -INFINITY)
+    for j in range(last):
+        for i in range(BAND):
+            running[i] = larger(running[i], load(whole_at(tile, x, line + i, j)))
+    for i in range(BAND):
+        peaks[i] = running[i]
+
+
+cdef inline Py_ssize_t _rows_abreast(Tile tile) noexcept nogil:
+    """How many of the first rows of a tile that lies along go BAND at a time."""
+    return tile.n_rows & -BAND if tile.n_classes < LONG_ROW else 0
+
+
 cdef inline vec find_peak(Tile tile, View x) noexcept nogil:
-    cdef vec peaks[LANES]
+    cdef vec peaks[LANES + BAND]
     cdef Py_ssize_t i, skip, n = tile.n_classes
     cdef const real* row
     if tile.across:
         return line_peak(x.data + x.stride, n - 1, x.stride, load(x.data))
-    for i in range(tile.n_rows):
+    for i from 0 <= i < _rows_abreast(tile) by BAND:
+        peaks_abreast(tile, x, i, peaks + i)
+    for i in range(_rows_abreast(tile), tile.n_rows):
         row = x.data + i * x.stride
         peaks[i] = load_part(row, n, -INFINITY)
         if n > LANES:  # vectors may overlap, so the inner ones can be aligned
-            skip = to_boundary(row) if n >= LONG_ROW else LANES
+            skip = to_boundary(row)
             peaks[i] = line_peak(
                 row + skip, <size_t>(n - skip - 1) // LANES, LANES,
                 larger(peaks[i], load(row + n - LANES)),
@@ -69,7 +90,8 @@ cdef inline vec find_peak(Tile tile, View x) noexcept nogil:
 
 cdef enum Exponentiation:
     SUM  # just find Summary.rest
-    KEEP  # and write out the exponentials
+    SUM_GAPS  # and as Summary.dot, the sum of gap * exp(-gap) over the gaps below the peak
+    KEEP  # find Summary.rest, and write out the exponentials
     KEEP_ROUGHLY  # the same for finite peaks, where only 1 + rest has to be accurate
 
 
@@ -78,80 +100,134 @@ cdef struct Prefetch:
     size_t read, write
 
 
-cdef struct Line:
-    # On its way through `exponentiate`.
-    View x, out
-    Py_ssize_t number
-    vec peak, rest, n_lower
-    Prefetch ahead
+cdef struct Lines:
+    # One line, or BAND of them, on their way through `_exponentiate_lines`.
+    vec peak[BAND]
+    vec rest[BAND]
+    vec n_lower[BAND]
+    vec dot[BAND]
+    size_t fetched  # bytes
 
 
 cdef inline void _exponentiate(
-    Tile tile, Line* s, Temperature t, Exponentiation how, Py_ssize_t j, int count, bint to_end
+    Tile tile, View x, View out, Py_ssize_t line, int height, Py_ssize_t j, int width, bint to_end,
+    Lines* s, Temperature t, Exponentiation how, Prefetch ahead,
 ) noexcept nogil:
+    """Take `width` vectors from j on, in each of `height` lines: four at most."""
     cdef vec e[4]
+    cdef vec gap[4]
+    cdef vec kept
     cdef mask lower[4]
-    cdef int i
-    for i in range(count):
-        if i * LANES * REAL_SIZE % CACHE_LINE == 0 and s.ahead.read:
-            prefetch(s.ahead.read + i * LANES * REAL_SIZE)
-            prefetch(s.ahead.write + i * LANES * REAL_SIZE)
-        if to_end and i == count - 1:
-            e[i] = get(tile, s.x, s.number, j + i, -INFINITY)
+    cdef int k, i
+    for k in range(height * width):
+        i = k // width
+        if k * LANES * REAL_SIZE % CACHE_LINE == 0 and ahead.read:
+            prefetch_near(ahead.read + s.fetched + k * LANES * REAL_SIZE)
+            prefetch_near(ahead.write + s.fetched + k * LANES * REAL_SIZE)
+        if to_end and k % width == width - 1:
+            e[k] = get(tile, x, line + i, j + k % width, -INFINITY)
         else:
-            e[i] = load(whole_at(tile, s.x, s.number, j + i))
-        lower[i] = differ(e[i], s.peak)
-        e[i] = e[i] - s.peak if how == KEEP_ROUGHLY else only(lower[i], e[i] - s.peak)
-    if s.ahead.read:
-        s.ahead.read += count * LANES * REAL_SIZE
-        s.ahead.write += count * LANES * REAL_SIZE
-    powers_of_two(e, count, t.rate, &t.rate_error if t.corrects else NULL, t.lowest)
+            e[k] = load(whole_at(tile, x, line + i, j + k % width))
+        lower[k] = differ(e[k], s.peak[i])
+        e[k] = e[k] - s.peak[i]  # NaN at an infinite peak, but only the lower entries are used
+        gap[k] = only(lower[k], larger(t.lowest, e[k]) * t.inverse)
+    s.fetched += height * REAL_SIZE * (
+        tile.n_classes - j * LANES if to_end and not tile.across else width * LANES
+    )
+    powers_of_two(e, height * width, t.rate, t.corrects, t.rate_error, t.lowest)
+    for k in range(height * width):
+        i = k // width
+        kept = choose(lower[k], e[k], splat(1)) if how == KEEP else e[k]
+        if how in (KEEP, KEEP_ROUGHLY) and to_end and k % width == width - 1:
+            put(tile, out, line + i, j + k % width, kept)
+        elif how in (KEEP, KEEP_ROUGHLY):
+            store(whole_at(tile, out, line + i, j + k % width), kept)
+        if how != KEEP_ROUGHLY:
+            e[k] = only(lower[k], e[k])
+            s.n_lower[i] = add_where(lower[k], s.n_lower[i], splat(1))
+        s.rest[i] = s.rest[i] + e[k]
+        s.dot[i] = s.dot[i] - e[k] * gap[k]
+
+
+cdef inline void _exponentiate_lines(
+    Tile tile, View x, View out, Py_ssize_t line, int height, const Summary* summaries,
+    Temperature t, Exponentiation how, Prefetch ahead, vec* rests, vec* ties, vec* dots,
+) noexcept nogil:
+    """Set the sums of each lane, for one line or BAND of them."""
+    cdef Lines s
+    cdef Sum rest[BAND]
+    cdef Sum dot[BAND]
+    cdef Py_ssize_t j = 0, n = n_vectors(tile)
+    cdef int i, width = BAND // height
+    s.fetched = line * REAL_SIZE * tile.n_classes * (LANES if tile.across else 1)
+    for i in range(height):
+        s.peak[i] = for_line(tile, &summaries[i if tile.across else 0].peak, line + i)
+        s.rest[i] = s.n_lower[i] = s.dot[i] = splat(0)
+        rest[i] = dot[i] = empty_sum()
+    while n - j > width:
+        _exponentiate(tile, x, out, line, height, j, width, False, &s, t, how, ahead)
+        j += width
+        if j % RUN == 0 and (tile.across or height == 1):
+            for i in range(height):
+                add_to(rest + i, s.rest[i])
+                add_to(dot + i, s.dot[i])
+                s.rest[i] = s.dot[i] = splat(0)
+    if height > 1 or n - j == 1:
+        _exponentiate(tile, x, out, line, height, j, 1, True, &s, t, how, ahead)
+    elif n - j == 2:
+        _exponentiate(tile, x, out, line, 1, j, 2, True, &s, t, how, ahead)
+    elif n - j == 3:
+        _exponentiate(tile, x, out, line, 1, j, 3, True, &s, t, how, ahead)
+    else:
+        _exponentiate(tile, x, out, line, 1, j, 4, True, &s, t, how, ahead)
+    if n > RUN and (tile.across or height == 1):
+        for i in range(height):
+            s.rest[i] = rest[i].rounded + (rest[i].lost + s.rest[i])
+            s.dot[i] = dot[i].rounded + (dot[i].lost + s.dot[i])
+    for i in range(height):
+        rests[line + i] = s.rest[i]
+        if how != KEEP_ROUGHLY:
+            ties[line + i] = splat(n) - s.n_lower[i]
+        if how == SUM_GAPS:
+            dots[line + i] = s.dot[i]
+
+
+cdef inline void exponentiate_tiles(
+    Tile tile, int count, View x, Summary* s, Temperature t, Exponentiation how, View out,
+    Prefetch ahead,
+) noexcept nogil:
+    """Given the peaks, find the sums, and maybe write exp(x - peak) to out, which may be x.
+
+    The count of tiles is 1, or may be BAND if they lie across.
+    """
+    cdef vec rests[LANES + BAND]
+    cdef vec ties[LANES + BAND]
+    cdef vec dots[LANES + BAND]
+    cdef vec n_peaks
+    cdef Py_ssize_t i
+    if tile.across:
+        _exponentiate_lines(tile, x, out, 0, count, s, t, how, ahead, rests, ties, dots)
+    else:
+        for i from 0 <= i < _rows_abreast(tile) by BAND:
+            _exponentiate_lines(tile, x, out, i, BAND, s, t, how, ahead, rests, ties, dots)
+        for i in range(_rows_abreast(tile), tile.n_rows):
+            _exponentiate_lines(tile, x, out, i, 1, s, t, how, ahead, rests, ties, dots)
     for i in range(count):
-        if how == KEEP_ROUGHLY:
-            s.rest = s.rest + e[i]
-        else:
-            s.rest = add_where(lower[i], s.rest, e[i])
-            s.n_lower = add_where(lower[i], s.n_lower, splat(1))
-        if how != SUM and to_end and i == count - 1:
-            put(tile, s.out, s.number, j + i, e[i])
-        elif how != SUM:
-            store(whole_at(tile, s.out, s.number, j + i), e[i])
+        n_peaks = splat(0) if how == KEEP_ROUGHLY else per_row(tile, ties + i, False)  # left out
+        s[i].rest = per_row(tile, rests + i, False) + (n_peaks - splat(1))
+        if how == SUM_GAPS:
+            s[i].dot = per_row(tile, dots + i, False)
 
 
 cdef inline vec exponentiate(
     Tile tile, View x, const vec* peak, Temperature t, Exponentiation how, View out,
     Prefetch ahead,
 ) noexcept nogil:
-    """Return Summary.rest, and maybe write exp(x - peak) to out, which may be x."""
-    cdef vec rests[LANES]
-    cdef vec ties[LANES]
-    cdef Line s
-    cdef Sum total
-    cdef Py_ssize_t i, j, n = n_vectors(tile)
-    s.x, s.out, s.ahead = x, out, ahead
-    for i in range(n_lines(tile)):
-        s.number, s.peak = i, for_line(tile, peak, i)
-        s.rest = s.n_lower = splat(0)
-        total, j = empty_sum(), 0
-        while n - j > 4:
-            _exponentiate(tile, &s, t, how, j, 4, False)
-            j += 4
-            if j % RUN == 0:
-                add_to(&total, s.rest)
-                s.rest = splat(0)
-        if n - j == 4:
-            _exponentiate(tile, &s, t, how, j, 4, True)
-        elif n - j == 3:
-            _exponentiate(tile, &s, t, how, j, 3, True)
-        elif n - j == 2:
-            _exponentiate(tile, &s, t, how, j, 2, True)
-        else:
-            _exponentiate(tile, &s, t, how, j, 1, True)
-        rests[i] = s.rest if n <= RUN else total.rounded + (total.lost + s.rest)
-        ties[i] = splat(n) - s.n_lower
-    if how == KEEP_ROUGHLY:
-        return per_row(tile, rests, False) - splat(1)
-    return per_row(tile, rests, False) + (per_row(tile, ties, False) - splat(1))
+    """Return Summary.rest for one tile."""
+    cdef Summary s
+    s.peak = peak[0]
+    exponentiate_tiles(tile, 1, x, &s, t, how, out, ahead)
+    return s.rest
 
 
 cdef inline vec log_total(const Summary* s) noexcept nogil:

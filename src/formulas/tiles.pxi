@@ -6,6 +6,9 @@
 # leads to the next row (along) or class (across). `across` is a constant wherever these
 # routines are inlined, so each formula serves both at full speed.
 #
+# A loop over a short line costs as much to start as to run, so the costly loops take a BAND
+# of lines at once: rows of one tile, or neighbouring tiles that lie across.
+#
 # Needs: common, copying.
 
 cdef struct Tile:
@@ -15,6 +18,7 @@ cdef struct Tile:
 
 
 cdef enum:
+    BAND = 4  # lines that go through a loop abreast
     RUN = 32  # vectors added plainly before the sum is compensated
     LONG_ROW = 12 * LANES  # from which it pays to keep vectors within cache lines
 
@@ -39,18 +43,18 @@ cdef inline Py_ssize_t n_vectors(Tile tile) noexcept nogil:
 
 cdef inline vec get(Tile tile, View x, Py_ssize_t line, Py_ssize_t j, real fill) noexcept nogil:
     if tile.across:
-        return load(x.data + j * x.stride)
+        return load(x.data + j * x.stride + line * LANES)
     return load_part(x.data + line * x.stride + j * LANES, tile.n_classes - j * LANES, fill)
 
 
 cdef inline real* whole_at(Tile tile, View x, Py_ssize_t line, Py_ssize_t j) noexcept nogil:
     """Where vector j is, which must not be a line's last."""
-    return x.data + (j * x.stride if tile.across else line * x.stride + j * LANES)
+    return x.data + (j * x.stride + line * LANES if tile.across else line * x.stride + j * LANES)
 
 
 cdef inline void put(Tile tile, View x, Py_ssize_t line, Py_ssize_t j, vec v) noexcept nogil:
     if tile.across:
-        store(x.data + j * x.stride, v)
+        store(x.data + j * x.stride + line * LANES, v)
     else:
         store_part(x.data + line * x.stride + j * LANES, v, tile.n_classes - j * LANES)
 

@@ -47,5 +47,5 @@ cdef extern from "simd/simd.h" nogil:
     vec deal(vec a, vec b, int parity, int stage)
 
     vec vsqrt(vec a)
-    void powers_of_two(vec* x, int count, vec rate, const vec* rate_error, vec lowest)
+    void powers_of_two(vec* x, int count, vec rate, bint corrects, vec rate_error, vec lowest)
     vec log_one_plus(vec x)

@@ -231,26 +231,36 @@ PRIMITIVE vec deal(vec a, vec b, int parity, int stage) {
 #define EXPONENT_BIAS BY_TYPE(127, 1023)
 #define TWO_TO_MANTISSA_BITS BY_TYPE(0x1p23f, 0x1p52)
 
+/* The coefficients of 2^r, highest first, but for the constant, which is exactly 1. They are minimax
+ * fits for |r| <= 1 / (2 STEPS), with the relative errors beside them. AVX-512 can look up 2^(i / STEPS)
+ * in two registers with one shuffle, which saves it nearly half of the terms. */
+#define STEPS (VECTOR_BITS == 512 ? 2 * LANES : 1)
+#define STEP_POWER(i, first, unused) (real)exp2((double)(first + i) / STEPS)
+static const real POWER_TERMS[] = {
+#if VECTOR_BITS == 512 && REAL_BITS == 32 /* 5.4e-8 */
+    0.2402270510704253f, 0.6931573406054407f
+#elif VECTOR_BITS == 512 /* 7.0e-18 */
+    0.00015403399937072401, 0.0013333818656128952, 0.009618129111441774, 0.055504108652115344,
+    0.24022650695909933, 0.6931471805599468
+#elif REAL_BITS == 32 /* 9.2e-8 */
+    0.001326471979680821f, 0.009671513151641437f, 0.055507337678716406f, 0.24022242074212857f,
+    0.6931469775819996f
+#else /* 2.2e-16 */
+    7.038195989895796e-09, 1.0208324305561623e-07, 1.3215653488976055e-06,
+    1.5252659420058335e-05, 0.00015403529994484325, 0.001333355822581488,
+    0.009618129107982924, 0.05550410866448172, 0.24022650695909104, 0.6931471805599492
+#endif
+};
+
 /* Replaces up to four vectors x by 2^(x * rate), for results in range. Anything from
- * lowest = -EXPONENT_BIAS / rate down gives exactly 0, and NaN stays NaN. rate_error,
- * unless NULL, is what rounding took from the rate. The vectors go through each stage
+ * lowest = -EXPONENT_BIAS / rate down gives exactly 0, and NaN stays NaN. rate_error
+ * is what rounding took from the rate, used if `corrects`. The vectors go through each stage
  * together, as one alone would leave the processor waiting on its chain.
  *
- * Adding `shifter` rounds the exponent to a whole number n and leaves n + bias in the low
- * bits, from where one shift makes 2^n. The polynomials are minimax fits of 2^r on
- * [-1/2, 1/2], exact at 0, with relative errors of 9.2e-8 and 2.2e-16. */
-PRIMITIVE void powers_of_two(vec *x, int count, vec rate, const vec *rate_error, vec lowest) {
-    static const real terms[] = {
-#if REAL_BITS == 32
-        0.001326471979680821f, 0.009671513151641437f, 0.055507337678716406f,
-        0.24022242074212857f, 0.6931469775819996f, 1
-#else
-        7.038195989895796e-09, 1.0208324305561623e-07, 1.3215653488976055e-06,
-        1.5252659420058335e-05, 0.00015403529994484325, 0.001333355822581488,
-        0.009618129107982924, 0.05550410866448172, 0.24022650695909104, 0.6931471805599492, 1
-#endif
-    };
-    const real shifter = (real)1.5 * TWO_TO_MANTISSA_BITS + EXPONENT_BIAS;
+ * Adding `shifter` rounds the exponent to n, a multiple of 1 / STEPS, and leaves it in the low
+ * bits. These index the table; or, with the bias, one shift makes 2^n of them. */
+PRIMITIVE void powers_of_two(vec *x, int count, vec rate, int corrects, vec rate_error, vec lowest) {
+    const real shifter = (real)1.5 * TWO_TO_MANTISSA_BITS / STEPS + EXPONENT_BIAS;
     vec shifted[4], r[4];
 #define EACH for (int i = 0; i < count; i++)
     EACH x[i] = larger(lowest, x[i]);
@@ -260,13 +270,18 @@ PRIMITIVE void powers_of_two(vec *x, int count, vec rate, const vec *rate_error,
 #else
     EACH r[i] = x[i] * rate - (shifted[i] - shifter);
 #endif
-    if (rate_error) EACH r[i] += x[i] * *rate_error;
-    EACH x[i] = terms[0] * r[i] + terms[1];
-    for (size_t j = 2; j < sizeof terms / sizeof *terms; j++) EACH x[i] = x[i] * r[i] + terms[j];
-#if VECTOR_BITS == 512 /* the tasks flush the subnormals that this gives at the low end */
-    EACH x[i] = X86(scalef)(x[i], shifted[i] - shifter);
+    if (corrects) EACH r[i] += x[i] * rate_error;
+    EACH x[i] = splat(POWER_TERMS[0]);
+    for (size_t j = 1; j < sizeof POWER_TERMS / sizeof(real); j++)
+        EACH x[i] = x[i] * r[i] + POWER_TERMS[j];
+#if VECTOR_BITS == 512 /* the tasks flush the subnormals that scalef gives at the low end */
+    const vec low = {EACH_LANE(STEP_POWER, 0, 0)}, high = {EACH_LANE(STEP_POWER, LANES, 0)};
+    EACH {
+        vec step = X86(permutex2var)(low, (__m512i)shifted[i], high);
+        x[i] = X86(scalef)(x[i] * (r[i] * step) + step, shifted[i] - shifter);
+    }
 #else
-    EACH x[i] *= (vec)((bits)shifted[i] << MANTISSA_BITS);
+    EACH x[i] = (x[i] * r[i] + 1) * (vec)((bits)shifted[i] << MANTISSA_BITS);
 #endif
 }
 

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ._compiled import config
-from ._functions.distributions import top_k
+from ._functions.distributions import entropy, kl_divergence, top_k
 from ._functions.linear_loss import linear_cross_entropy
 from ._functions.losses import cross_entropy, cross_entropy_grad, nll_loss, one_hot
 from ._functions.softmax import (
@@ -32,6 +32,8 @@ __all__ = [
     "config",
     "cross_entropy",
     "cross_entropy_grad",
+    "entropy",
+    "kl_divergence",
     "linear_cross_entropy",
     "load",
     "log_softmax",

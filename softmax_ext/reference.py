@@ -34,10 +34,15 @@ Floats = ndarray | np.floating  # a scalar, where no axis is left
 _quiet = np.errstate(all="ignore")
 
 
+def _masked(x: ndarray, where: ndarray | None, fill: float) -> ndarray:
+    """In float64, with `fill` for each hidden entry."""
+    wide = widened(np.asarray(x)).astype(FLOAT64)
+    return wide if where is None else np.where(where, wide, fill)
+
+
 def _logits(x: ArrayLike, name: str, where: Mask = None) -> tuple[ndarray, np.dtype]:
     x, where = _checks.as_logits(x, name, where)
-    wide = widened(x).astype(FLOAT64)
-    return wide if where is None else np.where(where, wide, -np.inf), COMPUTED_IN[x.dtype]
+    return _masked(x, where, -np.inf), COMPUTED_IN[x.dtype]
 
 
 def _axes(axis: Axes, ndim: int) -> tuple[int, ...]:
@@ -49,6 +54,13 @@ def _result(wide: ArrayLike, dtype: np.dtype, out: Out) -> ndarray:
     if out is not None:
         check_writable(out, "out", np.shape(wide), dtype)
     return deliver(np.asarray(wide, dtype), out)
+
+
+def _reduced(
+    wide: ArrayLike, axes: tuple[int, ...], dtype: np.dtype, keepdims: bool = False
+) -> Floats:
+    result = np.asarray(wide, dtype)
+    return (result if keepdims else result.squeeze(axes))[()]
 
 
 def _split(x: ndarray, axes: tuple[int, ...], temperature: float) -> tuple[ndarray, ...]:
@@ -72,7 +84,8 @@ def softmax(
     x: ArrayLike, axis: Axes = -1, *, temperature: float = 1.0, where: Mask = None, out: Out = None
 ) -> ndarray:
     x, dtype = _logits(x, "x", where)
-    return _result(np.exp(_log_probabilities(x, axis, temperature, dtype)), dtype, out)
+    result = _result(np.exp(_log_probabilities(x, axis, temperature, dtype)), dtype, out)
+    return result[()] if out is None else out
 
 
 @_quiet
@@ -80,18 +93,64 @@ def log_softmax(
     x: ArrayLike, axis: Axes = -1, *, temperature: float = 1.0, where: Mask = None, out: Out = None
 ) -> ndarray:
     x, dtype = _logits(x, "x", where)
-    return _result(_log_probabilities(x, axis, temperature, dtype), dtype, out)
+    result = _result(_log_probabilities(x, axis, temperature, dtype), dtype, out)
+    return result[()] if out is None else out
 
 
 @_quiet
 def logsumexp(
-    x: ArrayLike, axis: Axes = -1, *, keepdims: bool = False, where: Mask = None
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    b: ArrayLike | None = None,
+    return_sign: bool = False,
+    keepdims: bool = False,
+    where: Mask = None,
+) -> Floats | tuple[Floats, Floats]:
+    x, b, where, dtype = _checks.check_weighted(x, b, where)
+    b, axes = _masked(b, where, 0), _axes(axis, x.ndim)
+    x = _masked(x, b != 0, -np.inf)
+    peak, gap, _ = _split(x, axes, 1.0)
+    terms = b * np.where(x == np.inf, np.inf, np.exp(gap)) * (peak != -np.inf)
+    top, rest = (terms.sum(axes, keepdims=True, where=part) for part in (x == peak, x != peak))
+    sign = np.sign(top + rest)
+    excess = (sign * top - 1) + sign * rest
+    size = peak + np.where(abs(excess) < 0.5, np.log1p(excess), np.log(abs(top + rest)))
+    if return_sign:
+        return _reduced(size, axes, dtype, keepdims), _reduced(sign, axes, dtype, keepdims)
+    return _reduced(np.where(sign < 0, np.nan, size), axes, dtype, keepdims)
+
+
+@_quiet
+def entropy(
+    logits: ArrayLike, axis: Axes = -1, *, temperature: float = 1.0, where: Mask = None
 ) -> Floats:
-    x, dtype = _logits(x, "x", where)
-    axes = _axes(axis, x.ndim)
-    peak, _, log_total = _split(x, axes, 1.0)
-    result = np.asarray(peak + log_total, dtype)
-    return (result if keepdims else result.squeeze(axes))[()]
+    x, dtype = _logits(logits, "logits", where)
+    log_p, axes = _log_probabilities(x, axis, temperature, dtype), _axes(axis, x.ndim)
+    terms = np.where(log_p == -np.inf, 0, -np.exp(log_p) * log_p)
+    return _reduced(terms.sum(axes, keepdims=True), axes, dtype)
+
+
+@_quiet
+def kl_divergence(
+    p_logits: ArrayLike,
+    q_logits: ArrayLike,
+    axis: Axes = -1,
+    *,
+    temperature: float = 1.0,
+    where: Mask = None,
+) -> Floats:
+    x, y, where, dtype = _checks.broadcast_pair(p_logits, q_logits, ("p_logits", "q_logits"), where)
+    log_p, log_q = (
+        _log_probabilities(_masked(each, where, -np.inf), axis, temperature, dtype)
+        for each in (x, y)
+    )
+    p, q, d, axes = np.exp(log_p), np.exp(log_q), log_q - log_p, _axes(axis, x.ndim)
+    # The terms -p d would cancel. With q - p, which sums to 0, none is negative.
+    terms = np.where(d < 1, p * (np.expm1(d) - d), q - p - np.where(p == 0, 0, p * d))
+    terms = np.where(d == -np.inf, np.inf, terms)
+    total = terms.sum(axes, keepdims=True) * (p != 0).any(axes, keepdims=True)
+    return _reduced(total, axes, dtype)
 
 
 @_quiet
@@ -109,13 +168,19 @@ def top_k(
 
 @_quiet
 def softmax_backward(
-    grad: ArrayLike, probs: ArrayLike, axis: int = -1, *, temperature: float = 1.0, out: Out = None
+    grad: ArrayLike,
+    probs: ArrayLike,
+    axis: int = -1,
+    *,
+    temperature: float = 1.0,
+    where: Mask = None,
+    out: Out = None,
 ) -> ndarray:
-    grad, probs, dtype = _checks.check_pair(grad, probs, "probs")
-    grad, probs = widened(grad), widened(probs)
-    grad = grad.astype(FLOAT64) / check_temperature(temperature, dtype.itemsize)
+    grad, probs, where, dtype = _checks.check_pair(grad, probs, "probs", where)
+    grad = _masked(grad, where, 0) / check_temperature(temperature, dtype.itemsize)
+    probs = _masked(probs, where, 0)
     mean = (grad * probs).sum(check_axis(axis, grad.ndim), keepdims=True)
-    return _result(probs * (grad - mean), dtype, out)
+    return _result(_masked(probs * (grad - mean), where, 0), dtype, out)
 
 
 @_quiet
@@ -125,13 +190,14 @@ def log_softmax_backward(
     axis: int = -1,
     *,
     temperature: float = 1.0,
+    where: Mask = None,
     out: Out = None,
 ) -> ndarray:
-    grad, log_probs, dtype = _checks.check_pair(grad, log_probs, "log_probs")
-    grad, log_probs = widened(grad), widened(log_probs)
-    grad = grad.astype(FLOAT64) / check_temperature(temperature, dtype.itemsize)
+    grad, log_probs, where, dtype = _checks.check_pair(grad, log_probs, "log_probs", where)
+    grad = _masked(grad, where, 0) / check_temperature(temperature, dtype.itemsize)
+    probs = np.exp(_masked(log_probs, where, -np.inf))
     total = grad.sum(check_axis(axis, grad.ndim), keepdims=True)
-    return _result(grad - np.exp(log_probs, dtype=FLOAT64) * total, dtype, out)
+    return _result(_masked(grad - probs * total, where, 0), dtype, out)
 
 
 def one_hot(

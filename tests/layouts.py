@@ -1,6 +1,10 @@
 """The ways that an array can lie in memory, and the paths that rows take through the kernels."""
 
 import numpy as np
+import pytest
+
+import softmax_ext as sx
+from softmax_ext import reference
 
 BOUND = {"float32": 4e-6, "float64": 1e-14}
 
@@ -62,3 +66,18 @@ def on_path(path, rows, function):
                 function(np.ascontiguousarray(x.T), axis=0).T if other_axis else function(x),
                 columns,
             )
+
+
+def padded(path, rows):
+    """The arrays that `on_path` makes of the rows, with the classes on the last axis."""
+    return [x for x, _ in on_path(path, rows, lambda x, axis=-1: x)]
+
+
+#: The compiled functions on each path, and their twins, for which one is like another.
+every_path = pytest.mark.parametrize(
+    ("impl", "path"),
+    [
+        pytest.param(reference, "longer rows", id="twin"),
+        *(pytest.param(sx, p, id=p) for p in PATHS),
+    ],
+)

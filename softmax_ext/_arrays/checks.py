@@ -13,6 +13,8 @@ from .._compiled.checks import is_bfloat16, is_readable, widened
 from .frames import Matrix, frame_values, is_frame, to_array
 
 Axes = int | tuple[int, ...] | None
+#: Two arrays of one shape, their mask or None, and the type of their result.
+Pair = tuple[ndarray, ndarray, ndarray | None, np.dtype]
 
 TO_FLOATS = "convert it to an array of float32 or float64"
 
@@ -56,7 +58,8 @@ def as_readable(value: ArrayLike, name: str, cure: str = TO_FLOATS) -> ndarray:
         values = frame_values(value, name)
         return values if isinstance(values, ndarray) else values.toarray()
     if not (array.dtype.kind in "biuf" or is_bfloat16(array.dtype)) or array.dtype.itemsize > 8:
-        kind = type(value).__name__ if array.ndim == 0 else f"dtype {array.dtype}"
+        is_object = array.ndim == 0 and not isinstance(value, ndarray)
+        kind = type(value).__name__ if is_object else f"dtype {array.dtype}"
         raise TypeError(f"{name} has {kind}; {cure}")
     return array.astype(array.dtype.newbyteorder("="))
 
@@ -84,13 +87,44 @@ def as_logits(
     return x, mask if shown is None else mask & shown
 
 
-def check_pair(grad: ArrayLike, result: ArrayLike, name: str) -> tuple[ndarray, ndarray, np.dtype]:
-    """The two arrays of a backward pass, and the type of its result."""
+def check_pair(grad: ArrayLike, result: ArrayLike, name: str, where: ArrayLike | None) -> Pair:
+    """The arguments of a backward pass."""
     grad, result = as_readable(grad, "grad"), as_readable(result, name)
     if grad.shape != result.shape:
         raise ValueError(f"grad has shape {grad.shape}, but {name} has shape {result.shape}")
-    dtype = COMPUTED_IN[grad.dtype]
-    return grad, result, COMPUTED_IN[result.dtype] if dtype is FLOAT32 else dtype
+    return grad, result, as_logits(grad, "grad", where)[1], _wider_type(grad, result)
+
+
+def _wider_type(x: ndarray, y: ndarray) -> np.dtype:
+    dtype = COMPUTED_IN[x.dtype]
+    return COMPUTED_IN[y.dtype] if dtype is FLOAT32 else dtype
+
+
+def broadcast_pair(
+    x: ArrayLike, y: ArrayLike, names: tuple[str, str], where: ArrayLike | None
+) -> Pair:
+    """An entry that either masked array hides is hidden in both."""
+    (x, x_shown), (y, y_shown) = as_logits(x, names[0]), as_logits(y, names[1])
+    if x.shape != y.shape:
+        try:
+            x, y = np.broadcast_arrays(x, y)
+        except ValueError:
+            raise ValueError(
+                f"{names[0]} has shape {x.shape} and {names[1]} has shape {y.shape}, which do not "
+                "broadcast together"
+            ) from None
+    x, where = as_logits(x, names[0], where)
+    for shown in (x_shown, y_shown):
+        if shown is not None:
+            where = np.broadcast_to(shown, x.shape) if where is None else where & shown
+    return x, y, where, _wider_type(x, y)
+
+
+def check_weighted(x: ArrayLike, b: ArrayLike | None, where: ArrayLike | None) -> Pair:
+    """`broadcast_pair` for logsumexp. As in NumPy, a Python number does not widen the type."""
+    if b is None or type(b) in (bool, int, float):
+        b = np.array(1 if b is None else b, COMPUTED_IN[as_logits(x, "x")[0].dtype])
+    return broadcast_pair(x, b, ("x", "b"), where)
 
 
 def first_entry(array: ndarray, bad: ndarray, column_names: Sequence[object] | None = None) -> str:

@@ -12,13 +12,26 @@ class Functions(Protocol):
         x: ndarray,
         axis: object,
         temperature: object,
-        *,
-        log: bool = ...,
+        log: bool,
         where: ndarray | None = ...,
         out: ndarray | None = ...,
     ) -> ndarray: ...
     def logsumexp(
-        self, x: ndarray, axis: object, *, keepdims: bool = ..., where: ndarray | None = ...
+        self,
+        x: ndarray,
+        axis: object,
+        keepdims: bool,
+        where: ndarray | None = ...,
+        b: ndarray | None = ...,
+        return_sign: bool = ...,
+    ) -> ndarray | floating | tuple[ndarray | floating, ndarray | floating]: ...
+    def information(
+        self,
+        x: ndarray,
+        y: ndarray | None,
+        axis: object,
+        temperature: object,
+        where: ndarray | None,
     ) -> ndarray | floating: ...
     def top_k(
         self, x: ndarray, k: int, axis: int, temperature: object, where: ndarray | None
@@ -29,8 +42,8 @@ class Functions(Protocol):
         result: ndarray,
         axis: object,
         temperature: object,
-        *,
-        log: bool = ...,
+        log: bool,
+        where: ndarray | None = ...,
         out: ndarray | None = ...,
     ) -> ndarray: ...
     def loss(

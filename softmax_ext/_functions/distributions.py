@@ -1,11 +1,73 @@
 """What is asked of softmax's distribution, answered without building it."""
 
+from typing import Any
+
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from .._arrays.checks import as_logits
+from .._arrays.checks import Axes, as_logits, broadcast_pair
 from .._compiled import functions
-from .._compiled.checks import check_axis, check_integer
+from .._compiled.checks import check_axis, check_integer, is_like, is_readable
+
+
+def entropy(
+    logits: ArrayLike, axis: Axes = -1, *, temperature: float = 1.0, where: ArrayLike | None = None
+) -> Any:
+    """The entropy of ``softmax(logits)`` in nats, accurate even for a near-certain row.
+
+    Parameters
+    ----------
+    logits, axis, temperature, where
+        As for `softmax`.
+
+    Returns
+    -------
+    ndarray or scalar
+        The shape of `logits` without `axis`. A row of only ``-inf`` gives 0.
+
+    Examples
+    --------
+    >>> sx.entropy([[0.0, 0.0], [0.0, -40.0]])
+    array([6.93147181e-01, 1.74182524e-16])
+    """
+    x, where = as_logits(logits, "logits", where)
+    return functions[x.dtype].information(x, None, axis, temperature, where)
+
+
+def kl_divergence(
+    p_logits: ArrayLike,
+    q_logits: ArrayLike,
+    axis: Axes = -1,
+    *,
+    temperature: float = 1.0,
+    where: ArrayLike | None = None,
+) -> Any:
+    """``sum(p * log(p / q))`` for each row, where p and q are the softmax of these logits.
+
+    It is never negative, is 0 for equal rows, and stays accurate when they are close.
+
+    Parameters
+    ----------
+    p_logits, q_logits : array_like
+        Logits or log-probabilities, broadcast together. The result has the wider of their types.
+    axis, temperature, where
+        As for `softmax`, and applied to both.
+
+    Returns
+    -------
+    ndarray or scalar
+        The shape of the logits without `axis`, in nats. It is ``inf`` where q excludes a class
+        that p allows.
+
+    Examples
+    --------
+    >>> sx.kl_divergence([[0.0, 0.0], [0.0, -np.inf]], [0.0, 2e-6])
+    array([5.00000000e-13, 6.93148181e-01])
+    """
+    if where is None and is_readable(p_logits) and is_like(q_logits, p_logits):
+        return functions[p_logits.dtype].information(p_logits, q_logits, axis, temperature, None)
+    p, q, where, dtype = broadcast_pair(p_logits, q_logits, ("p_logits", "q_logits"), where)
+    return functions[dtype].information(p, q, axis, temperature, where)
 
 
 def top_k(

@@ -5,11 +5,12 @@ from typing import Any
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from .._arrays.checks import Axes, as_logits, check_pair
+from .._arrays.checks import Axes, as_logits, check_pair, check_weighted
 from .._compiled import COMPUTED_IN, functions
 from .._compiled.checks import deliver, is_like, is_readable, usable_output
 
 # Each function hands a usual call straight to its kernel, which checks the axis and temperature.
+# Keywords would add a tenth to a small call's time, so those calls have none.
 
 
 def softmax(
@@ -48,7 +49,7 @@ def softmax(
     array([0.5, 0. , 0.5])
     """
     if where is None and out is None and is_readable(x):
-        return functions[x.dtype].softmax(x, axis, temperature)
+        return functions[x.dtype].softmax(x, axis, temperature, False)
     return _normalise(x, axis, temperature, where, out, log=False)
 
 
@@ -78,19 +79,30 @@ def log_softmax(
     array([-4.24835426e-18, -4.00000000e+01])
     """
     if where is None and out is None and is_readable(x):
-        return functions[x.dtype].softmax(x, axis, temperature, log=True)
+        return functions[x.dtype].softmax(x, axis, temperature, True)
     return _normalise(x, axis, temperature, where, out, log=True)
 
 
 def logsumexp(
-    x: ArrayLike, axis: Axes = -1, *, keepdims: bool = False, where: ArrayLike | None = None
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    b: ArrayLike | None = None,
+    return_sign: bool = False,
+    keepdims: bool = False,
+    where: ArrayLike | None = None,
 ) -> Any:
-    """``log(sum(exp(x)))``, without overflow.
+    """``log(sum(b * exp(x)))``, without overflow.
 
     Parameters
     ----------
     x, axis, where
         As for `softmax`.
+    b : array_like, optional
+        Weights of either sign, broadcast together with `x`. A weight of 0 hides its entry.
+    return_sign : bool, default False
+        Take the logarithm of the sum's absolute value, and return its sign too. Otherwise a
+        negative sum gives NaN.
     keepdims : bool, default False
         Keep the summed axes, with length 1.
 
@@ -98,16 +110,24 @@ def logsumexp(
     -------
     ndarray or scalar
         The shape of `x` without `axis`. The sum of nothing gives ``-inf``.
+    sign : ndarray or scalar
+        Only with `return_sign`: 1, -1, 0 or NaN, in the same shape.
 
     Examples
     --------
     >>> sx.logsumexp([[0.0, 0.0], [1000.0, 0.0]]).round(4).tolist()
     [0.6931, 1000.0]
+    >>> size, sign = sx.logsumexp([1000.0, 1000.0], b=[1, -2], return_sign=True)
+    >>> float(size), float(sign)
+    (1000.0, -1.0)
     """
-    if where is None and is_readable(x):
-        return functions[x.dtype].logsumexp(x, axis, keepdims=keepdims)
-    x, where = as_logits(x, "x", where)
-    return functions[x.dtype].logsumexp(x, axis, keepdims=keepdims, where=where)
+    if b is None and not return_sign:
+        if where is None and is_readable(x):
+            return functions[x.dtype].logsumexp(x, axis, keepdims)
+        x, where = as_logits(x, "x", where)
+        return functions[x.dtype].logsumexp(x, axis, keepdims, where)
+    x, b, where, dtype = check_weighted(x, b, where)
+    return functions[dtype].logsumexp(x, axis, keepdims, where, b, return_sign)
 
 
 def softmax_backward(
@@ -116,6 +136,7 @@ def softmax_backward(
     axis: int = -1,
     *,
     temperature: float = 1.0,
+    where: ArrayLike | None = None,
     out: ndarray | None = None,
 ) -> ndarray:
     """Carry a gradient back through `softmax`.
@@ -126,8 +147,9 @@ def softmax_backward(
         The gradient with respect to the probabilities.
     probs : array_like
         What `softmax` returned, of the same shape.
-    axis, temperature
-        As they were given to `softmax`; `axis` is one integer.
+    axis, temperature, where
+        As they were given to `softmax`; `axis` is one integer. Hidden entries add nothing,
+        whatever they hold, and get 0.
     out : ndarray, optional
         Receives the result, and may be either input.
 
@@ -141,9 +163,9 @@ def softmax_backward(
     >>> sx.softmax_backward([1.0, 0.0], [0.5, 0.5])
     array([ 0.25, -0.25])
     """
-    if out is None and is_readable(grad) and is_like(probs, grad):
-        return functions[grad.dtype].backward(grad, probs, axis, temperature)
-    return _backward(grad, probs, axis, temperature, out, log=False)
+    if where is None and out is None and is_readable(grad) and is_like(probs, grad):
+        return functions[grad.dtype].backward(grad, probs, axis, temperature, False)
+    return _backward(grad, probs, axis, temperature, where, out, log=False)
 
 
 def log_softmax_backward(
@@ -152,6 +174,7 @@ def log_softmax_backward(
     axis: int = -1,
     *,
     temperature: float = 1.0,
+    where: ArrayLike | None = None,
     out: ndarray | None = None,
 ) -> ndarray:
     """Carry a gradient back through `log_softmax`.
@@ -162,7 +185,7 @@ def log_softmax_backward(
         The gradient with respect to the log-probabilities.
     log_probs : array_like
         What `log_softmax` returned, of the same shape.
-    axis, temperature, out
+    axis, temperature, where, out
         As for `softmax_backward`.
 
     Returns
@@ -175,9 +198,9 @@ def log_softmax_backward(
     >>> sx.log_softmax_backward([1.0, 0.0], sx.log_softmax([3.0, 3.0]))
     array([ 0.5, -0.5])
     """
-    if out is None and is_readable(grad) and is_like(log_probs, grad):
-        return functions[grad.dtype].backward(grad, log_probs, axis, temperature, log=True)
-    return _backward(grad, log_probs, axis, temperature, out, log=True)
+    if where is None and out is None and is_readable(grad) and is_like(log_probs, grad):
+        return functions[grad.dtype].backward(grad, log_probs, axis, temperature, True)
+    return _backward(grad, log_probs, axis, temperature, where, out, log=True)
 
 
 def _normalise(
@@ -190,13 +213,18 @@ def _normalise(
 ) -> ndarray:
     x, where = as_logits(x, "x", where)
     direct = usable_output(out, COMPUTED_IN[x.dtype], (x,), (where,))
-    result = functions[x.dtype].softmax(x, axis, temperature, log=log, where=where, out=direct)
-    return deliver(result, out)
+    return deliver(functions[x.dtype].softmax(x, axis, temperature, log, where, direct), out)
 
 
 def _backward(
-    grad: ArrayLike, y: ArrayLike, axis: int, temperature: float, out: ndarray | None, log: bool
+    grad: ArrayLike,
+    y: ArrayLike,
+    axis: int,
+    temperature: float,
+    where: ArrayLike | None,
+    out: ndarray | None,
+    log: bool,
 ) -> ndarray:
-    grad, y, dtype = check_pair(grad, y, "log_probs" if log else "probs")
-    direct = usable_output(out, dtype, (grad, y), ())
-    return deliver(functions[dtype].backward(grad, y, axis, temperature, log=log, out=direct), out)
+    grad, y, where, dtype = check_pair(grad, y, "log_probs" if log else "probs", where)
+    direct = usable_output(out, dtype, (grad, y), (where,))
+    return deliver(functions[dtype].backward(grad, y, axis, temperature, log, where, direct), out)

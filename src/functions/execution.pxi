@@ -8,7 +8,7 @@ cdef enum:
 
 cdef inline Summary* summaries_of(const Job* job, Py_ssize_t slot, Py_ssize_t piece) noexcept nogil:
     """Those of a piece, or for piece n_pieces, of the whole rows."""
-    return job.summaries + (slot * (job.n_pieces + 1) + piece) * job.panel_tiles
+    return job.summaries + (slot * (job.n_pieces + 1) + piece) * job.panel_summaries
 
 
 cdef void survey_piece(
@@ -39,14 +39,11 @@ cdef void merge_pieces(
     const Job* job, Py_ssize_t number, Py_ssize_t slot, Sum* total
 ) noexcept nogil:
     cdef Summary* whole = summaries_of(job, slot, job.n_pieces if job.n_pieces > 1 else 0)
-    cdef Py_ssize_t t, n_rows = min(job.panel_rows, job.layout.rows.size - number * job.panel_rows)
+    cdef Py_ssize_t first = number * job.panel_rows
+    cdef Py_ssize_t n_rows = min(job.panel_rows, job.layout.rows.size - first)
     if job.n_pieces > 1:
-        for t in range(ceil_div(n_rows, LANES)):
-            whole[t] = merge(
-                summaries_of(job, slot, 0) + t, job.n_pieces, job.panel_tiles,
-                job.temperature, has_peak(job.operation),
-            )
-    report(job, number, whole, total)
+        merge_summaries(job, summaries_of(job, slot, 0), n_rows, whole)
+    report(job, first, n_rows, whole, total)
 
 
 cdef void whole_rows_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
@@ -108,14 +105,14 @@ cdef void pick_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
                 q.weights[i] *= -(<real*>entry.data)[0]
         for i from 0 <= i < n_rows by LANES:
             summaries[i // LANES].dot = load(q.weights + i)
-        report(job, number, summaries, &total)
+        report(job, first, n_rows, summaries, &total)
     job.totals[task] = total
 
 
 cdef void allocate_scratch(Job* job, int n_threads, void* small, list owner) except *:
     """`small` has SMALL_SCRATCH bytes, and is used if they are enough."""
     cdef Py_ssize_t n_slots = job.n_panels if job.split else n_threads
-    cdef Py_ssize_t n_summaries = n_slots * (job.n_pieces + 1) * job.panel_tiles
+    cdef Py_ssize_t n_summaries = n_slots * (job.n_pieces + 1) * job.panel_summaries
     cdef Py_ssize_t n_reals = n_threads * N_OPERANDS * job.view_size
     job.n_candidates = max(job.piece_classes, job.k) + LANES if job.operation == TOP_K else 0
     cdef Py_ssize_t n_entries = 2 * n_threads * job.n_candidates
@@ -134,7 +131,7 @@ cdef double execute(
 ) except? -1:
     """Run an operation on arrays that are not empty. Returns the sum of its row results.
 
-    The caller sets job.targets, or job.k and job.best, if the operation has them.
+    The caller sets the job's targets, signs, k and best, if the operation has them.
     """
     cdef Sum totals[MAX_TASKS]
     cdef Sum total = empty_sum()
@@ -148,7 +145,7 @@ cdef double execute(
 
     cdef double nanoseconds = SOFTMAX_COST * job.layout.rows.size * (
         job.layout.classes.size + ROW_OVERHEAD
-    )
+    ) * (3 if operation == DIVERGENCE else 1)  # two exponentials and a series
     cdef bint pick = (
         operation == NLL_LOSS and job.targets.one_hot
         and holds_reals(job.layout.operands[X]) and where is None

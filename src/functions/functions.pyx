@@ -18,9 +18,12 @@ include "formulas/maps.pxi"
 include "formulas/labels.pxi"
 include "formulas/targets.pxi"
 include "formulas/cross_entropy.pxi"
+include "formulas/information.pxi"
+include "formulas/weighted.pxi"
 include "formulas/ranking.pxi"
 include "functions/job.pxi"
 include "functions/panels.pxi"
+include "functions/sums.pxi"
 include "functions/selection.pxi"
 include "functions/operations.pxi"
 include "functions/execution.pxi"
@@ -41,20 +44,24 @@ cdef object as_scalar(double value):
     return PyArray_Scalar(&rounded, REAL_DTYPE, None)
 
 
-def softmax(cnp.ndarray x, axis, temperature, *, bint log=False, where=None, out=None):
+cdef inline object unwrapped(cnp.ndarray result):
+    """A scalar if no axis is left, as NumPy's functions give."""
+    return result if result.ndim else result[()]
+
+
+def softmax(cnp.ndarray x, axis, temperature, bint log, where=None, out=None):
     cdef Job job
     cdef uint64_t reduced = axis_bits(axis, x.ndim)
     cdef double checked = check_temperature(temperature, REAL_SIZE)
-    if out is None:
-        out = new_like(x)
+    cdef Operation operation = LOG_SOFTMAX if log else SOFTMAX
+    result = new_like(x) if out is None else out
     if cnp.PyArray_SIZE(x):
-        execute(&job, LOG_SOFTMAX if log else SOFTMAX, x, None, where, out, reduced, checked, None)
-    return out
+        execute(&job, operation, x, None, where, result, reduced, checked, None)
+    return unwrapped(result) if out is None else out
 
 
-def logsumexp(cnp.ndarray x, axis, *, bint keepdims=False, where=None):
-    cdef Job job
-    cdef uint64_t reduced = axis_bits(axis, x.ndim)
+cdef cnp.ndarray new_row_results(cnp.ndarray x, uint64_t reduced, double of_nothing):
+    """The shape of x without the reduced axes. It is filled only if x is empty."""
     cdef cnp.npy_intp shape[MAX_AXES]
     cdef int i, ndim = 0
     for i in range(x.ndim):
@@ -62,13 +69,42 @@ def logsumexp(cnp.ndarray x, axis, *, bint keepdims=False, where=None):
             shape[ndim] = length(x, i)
             ndim += 1
     result = cnp.PyArray_EMPTY(ndim, shape, REAL_TYPE, cnp.PyArray_ISFORTRAN(x))
-    if cnp.PyArray_SIZE(x):
-        execute(&job, LOGSUMEXP, x, None, where, None, reduced, 1, result)
-    else:
-        result.fill(-INFINITY)
+    if not cnp.PyArray_SIZE(x):
+        result.fill(of_nothing)
+    return result
+
+
+cdef object as_reduction(cnp.ndarray result, cnp.ndarray x, uint64_t reduced, bint keepdims):
+    """Row results as NumPy's reductions return them."""
     if keepdims and x.ndim:
         return result.reshape([1 if reduced >> i & 1 else length(x, i) for i in range(x.ndim)])
-    return result if ndim else result[()]
+    return unwrapped(result)
+
+
+def logsumexp(cnp.ndarray x, axis, bint keepdims, where=None, b=None, bint return_sign=False):
+    """b has the shape of x, and is needed for return_sign."""
+    cdef Job job
+    cdef uint64_t reduced = axis_bits(axis, x.ndim)
+    cdef Operation operation = LOGSUMEXP if b is None else WEIGHTED_LOGSUMEXP
+    result = new_row_results(x, reduced, -INFINITY)
+    signs = new_row_results(x, reduced, 0) if return_sign else None
+    if cnp.PyArray_SIZE(x):
+        job.signs = <real*>data_of(signs)
+        execute(&job, operation, x, b, where, None, reduced, 1, result)
+    shaped = as_reduction(result, x, reduced, keepdims)
+    return (shaped, as_reduction(signs, x, reduced, keepdims)) if return_sign else shaped
+
+
+def information(cnp.ndarray x, y, axis, temperature, where):
+    """The entropy of softmax(x) if y is None, and otherwise its divergence from softmax(y)."""
+    cdef Job job
+    cdef uint64_t reduced = axis_bits(axis, x.ndim)
+    cdef double checked = check_temperature(temperature, REAL_SIZE)
+    cdef Operation operation = ENTROPY if y is None else DIVERGENCE
+    result = new_row_results(x, reduced, 0)
+    if cnp.PyArray_SIZE(x):
+        execute(&job, operation, x, y, where, None, reduced, checked, result)
+    return as_reduction(result, x, reduced, False)
 
 
 def top_k(cnp.ndarray x, Py_ssize_t k, int axis, temperature, where):
@@ -92,7 +128,9 @@ def top_k(cnp.ndarray x, Py_ssize_t k, int axis, temperature, where):
     return values.transpose(order), indices.transpose(order)
 
 
-def backward(cnp.ndarray grad, cnp.ndarray result, axis, temperature, *, bint log=False, out=None):
+def backward(
+    cnp.ndarray grad, cnp.ndarray result, axis, temperature, bint log, where=None, out=None
+):
     """Carry grad back through the call of `softmax` that gave this result."""
     cdef Job job
     cdef uint64_t reduced = 1ULL << check_axis(axis, grad.ndim)
@@ -101,7 +139,7 @@ def backward(cnp.ndarray grad, cnp.ndarray result, axis, temperature, *, bint lo
     if out is None:
         out = new_like(grad)
     if cnp.PyArray_SIZE(grad):
-        execute(&job, operation, grad, result, None, out, reduced, checked, None)
+        execute(&job, operation, grad, result, where, out, reduced, checked, None)
     return out
 
 

@@ -5,6 +5,9 @@ cdef enum Operation:
     SOFTMAX
     LOG_SOFTMAX
     LOGSUMEXP
+    WEIGHTED_LOGSUMEXP
+    ENTROPY
+    DIVERGENCE
     CROSS_ENTROPY
     CROSS_ENTROPY_GRAD
     NLL_LOSS
@@ -15,7 +18,7 @@ cdef enum Operation:
 
 cdef enum:  # operands
     X
-    OTHER  # a table of targets, or the forward pass's result
+    OTHER  # a table of targets, weights, q's logits, or the forward pass's result
     WHERE
     OUT
 
@@ -39,6 +42,7 @@ cdef struct Job:
     Temperature temperature
     CTargets targets
     real* row_results  # NULL if not wanted
+    real* signs  # of WEIGHTED_LOGSUMEXP's sums, or NULL if a negative one gives NaN
     Py_ssize_t k  # this and the next three are top_k's
     Entries best  # (rows, k)
     Entries candidates  # scratch: two lists for each thread
@@ -46,11 +50,12 @@ cdef struct Job:
     bint across
     bint split  # whether threads share the pieces of a row
     Py_ssize_t panel_rows, n_panels, panel_tiles
+    Py_ssize_t panel_summaries  # one for each tile, and for a divergence then q's
     Py_ssize_t piece_classes, n_pieces
     Py_ssize_t n_tasks
     Py_ssize_t view_stride, view_size
     real* scratch  # N_OPERANDS views for each thread
-    Summary* summaries  # for each thread, or each panel if split: (pieces + 1, tiles)
+    Summary* summaries  # for each thread, or each panel if split: (pieces + 1, panel_summaries)
     Sum* totals  # of the row results, for each task
 
 
@@ -62,12 +67,17 @@ cdef inline bint has_targets(Operation operation) noexcept nogil:
     return operation in (CROSS_ENTROPY, CROSS_ENTROPY_GRAD, NLL_LOSS, TARGET_MASS)
 
 
+cdef inline bint is_backward(Operation operation) noexcept nogil:
+    return operation in (SOFTMAX_BACKWARD, LOG_SOFTMAX_BACKWARD)
+
+
 cdef inline bint keeps_exponentials(Operation operation) noexcept nogil:
     return operation in (SOFTMAX, CROSS_ENTROPY_GRAD)
 
 
 cdef inline void cut_rows(Job* job, Py_ssize_t panel_rows) noexcept nogil:
     job.panel_rows, job.panel_tiles = panel_rows, ceil_div(panel_rows, LANES)
+    job.panel_summaries = job.panel_tiles * (2 if job.operation == DIVERGENCE else 1)
     job.n_panels = ceil_div(job.layout.rows.size, panel_rows)
     job.n_tasks = min(job.n_panels, <Py_ssize_t>MAX_TASKS)
 

@@ -1,6 +1,6 @@
 # What each operation sums (`survey`), writes for each entry (`finish`) and for each row (`report`).
-# Needs: common, copying, layout, tiles, exponentials, maps, targets, cross_entropy, job, panels,
-# selection.
+# Needs: common, copying, layout, tiles, exponentials, maps, targets, cross_entropy, information,
+# weighted, job, panels, sums, selection.
 
 cdef inline vec _has_negative(Tile tile, View x) noexcept nogil:
     """NaN for each row with a negative entry, and 0 for the others."""
@@ -13,70 +13,115 @@ cdef inline vec _has_negative(Tile tile, View x) noexcept nogil:
     return per_row(tile, flags, False)
 
 
-cdef inline void _survey(const Job* job, Panel* panel, Summary* out, bint across) noexcept nogil:
+cdef inline void _sum_others(
+    const Job* job, const Panel* panel, Summary* out, bint across
+) noexcept nogil:
     cdef Operation operation = job.operation
-    cdef Temperature temperature = job.temperature
     cdef Window w = panel.window
-    cdef Py_ssize_t t, n_tiles = ceil_div(w.n_rows, LANES)
-    cdef Prefetch ahead = panel.ahead
+    cdef View all_e = scratch_for(job, panel, OUT), x, y, e
+    cdef Py_ssize_t t
     cdef Tile tile
-    cdef View x, e
     cdef TileTargets q
-    ahead.read |= 1  # so that the compiler knows it is not 0
-    # One short loop for each step lets the processor overlap the tiles' long latencies.
-    for t in range(n_tiles):
+    for t in range(n_tiles(w)):
         tile, x = tile_of(w, t, across), part_of(panel.x, t, across)
-        out[t] = Summary(splat(0), splat(0), splat(0), splat(0))
-        if has_peak(operation):
-            out[t].peak = find_peak(tile, x)
-        elif operation == SOFTMAX_BACKWARD:
-            out[t].dot = sum_products(tile, x, part_of(panel.other, t, across), True)
-        elif operation == LOG_SOFTMAX_BACKWARD:
-            out[t].dot = sum_products(tile, x, x, False)
         if has_targets(operation) and job.targets.one_hot:
             q = targets_of(panel, t, across, True)
             compare_with_targets(tile, x, &q, out + t, True)
-        elif has_targets(operation):
+            continue
+        y, e = part_of(panel.other, t, across), part_of(all_e, t, across)
+        if operation == SOFTMAX_BACKWARD:
+            out[t].dot = sum_products(tile, x, y, True)
+        elif operation == LOG_SOFTMAX_BACKWARD:
+            out[t].dot = sum_products(tile, x, x, False)
+        elif operation == WEIGHTED_LOGSUMEXP:
+            sum_weighted(tile, x, e, y, out + t)
+        elif operation == DIVERGENCE:
+            out[t].dot = divergence(
+                tile, x, y, e, part_of(scratch_for(job, panel, WHERE), t, across), out + t,
+                out + job.panel_tiles + t, job.temperature,
+            )
+        else:
             q = targets_of(panel, t, across, False)
             compare_with_targets(tile, x, &q, out + t, False)
         if operation == TARGET_MASS:
             out[t].mass = out[t].mass + _has_negative(tile, x)
-    if has_peak(operation):
-        for t in range(n_tiles):
-            tile, x = tile_of(w, t, across), part_of(panel.x, t, across)
-            e = part_of(panel.out, t, across)
-            if operation == SOFTMAX and all_finite(out[t].peak, tile.n_rows):
-                out[t].rest = exponentiate(
-                    tile, x, &out[t].peak, temperature, KEEP_ROUGHLY, e, ahead
-                )
-            elif keeps_exponentials(operation):
-                out[t].rest = exponentiate(tile, x, &out[t].peak, temperature, KEEP, e, ahead)
-            else:
-                out[t].rest = exponentiate(tile, x, &out[t].peak, temperature, SUM, e, ahead)
-            ahead.read += LANES * w.n_classes * REAL_SIZE
-            ahead.write += LANES * w.n_classes * REAL_SIZE
+
+
+cdef void sum_others(const Job* job, const Panel* panel, Summary* out) noexcept nogil:
+    """Whatever the operation sums besides exponentials."""
+    if job.across:
+        _sum_others(job, panel, out, True)
+    else:
+        _sum_others(job, panel, out, False)
+
+
+cdef inline Exponentiation _exponentiation(
+    Operation operation, Window w, const Summary* s
+) noexcept nogil:
+    if operation == SOFTMAX and peaks_are_finite(w, s):
+        return KEEP_ROUGHLY
+    if keeps_exponentials(operation):
+        return KEEP
+    return SUM_GAPS if operation == ENTROPY else SUM
 
 
 cdef void survey(const Job* job, Panel* panel, Summary* out) noexcept nogil:
-    if job.across:
-        _survey(job, panel, out, True)
-    else:
-        _survey(job, panel, out, False)
-
-
-cdef inline void _finish(
-    const Job* job, Panel* panel, const Summary* piece, const Summary* whole, bint across
-) noexcept nogil:
+    """One short loop for each step lets the processor overlap the tiles' long latencies."""
     cdef Operation operation = job.operation
+    cdef Window w = panel.window
+    cdef Prefetch ahead = panel.ahead
+    if job.n_pieces > 1 or not has_peak(operation):
+        memset(out, 0, job.panel_summaries * sizeof(Summary))
+    if not has_peak(operation):
+        sum_others(job, panel, out)
+        return
+    find_peaks(job, w, panel.x, out)
+    if operation == DIVERGENCE:  # the mask has been applied, so its scratch is free
+        find_peaks(job, w, panel.other, out + job.panel_tiles)
+        sum_exponentials(
+            job, w, panel.other, out + job.panel_tiles, KEEP, scratch_for(job, panel, WHERE), ahead
+        )
+    if operation in (DIVERGENCE, WEIGHTED_LOGSUMEXP):
+        sum_exponentials(job, w, panel.x, out, KEEP, scratch_for(job, panel, OUT), ahead)
+        sum_others(job, panel, out)
+        return
+    if has_targets(operation):  # first, since the exponentials may replace the logits
+        sum_others(job, panel, out)
+    sum_exponentials(job, w, panel.x, out, _exponentiation(operation, w, out), panel.out, ahead)
+
+
+cdef void merge_summaries(
+    const Job* job, const Summary* pieces, Py_ssize_t n_rows, Summary* whole
+) noexcept nogil:
+    """Those of a panel's whole rows, from those of their pieces."""
+    cdef Py_ssize_t t, q, n = job.n_pieces, stride = job.panel_summaries
     cdef Temperature temperature = job.temperature
+    for t in range(ceil_div(n_rows, LANES)):
+        whole[t] = merge(pieces + t, n, stride, temperature, has_peak(job.operation))
+        if job.operation == WEIGHTED_LOGSUMEXP:
+            merge_weighted(pieces + t, n, stride, temperature, whole + t)
+        elif job.operation == ENTROPY:
+            merge_entropy(pieces + t, n, stride, temperature, whole + t)
+        elif job.operation == DIVERGENCE:
+            q = job.panel_tiles + t
+            whole[q] = merge(pieces + q, n, stride, temperature, True)
+            merge_divergence(pieces + t, pieces + q, n, stride, temperature, whole + t, whole + q)
+
+
+cdef inline void _finish_tiles(
+    const Job* job, const Panel* panel, const Summary* piece, const Summary* whole,
+    Operation operation, bint across,
+) noexcept nogil:
+    cdef Temperature temperature = job.temperature
+    cdef Window w = panel.window
+    cdef View all_x = panel.x, all_y = panel.other, all_out = panel.out, out, x, y
     cdef Py_ssize_t t
     cdef Tile tile
-    cdef View out, x, y
     cdef vec factor
     cdef TileTargets q
     cdef const Summary* s
-    for t in range(ceil_div(panel.window.n_rows, LANES)):
-        tile, out, s = tile_of(panel.window, t, across), part_of(panel.out, t, across), whole + t
+    for t in range(n_tiles(w)):
+        tile, out, s = tile_of(w, t, across), part_of(all_out, t, across), whole + t
         if keeps_exponentials(operation):
             factor = possible(s)
             if piece != whole:
@@ -90,13 +135,24 @@ cdef inline void _finish(
                 q = targets_of(panel, t, across, False)
                 write_loss_gradient(tile, out, factor, &q, s, temperature, False)
             continue
-        x, y = part_of(panel.x, t, across), part_of(panel.other, t, across)
+        x, y = part_of(all_x, t, across), part_of(all_y, t, across)
         if operation == LOG_SOFTMAX:
             write_log_probabilities(tile, x, s, temperature, out)
         elif operation == SOFTMAX_BACKWARD:
             write_backward(tile, BACKWARD, x, y, s, temperature, out)
         else:
             write_backward(tile, LOG_BACKWARD, x, y, s, temperature, out)
+
+
+cdef inline void _finish(
+    const Job* job, const Panel* panel, const Summary* piece, const Summary* whole, bint across
+) noexcept nogil:
+    if job.operation == SOFTMAX:
+        _finish_tiles(job, panel, piece, whole, SOFTMAX, across)
+    elif job.operation == LOG_SOFTMAX:
+        _finish_tiles(job, panel, piece, whole, LOG_SOFTMAX, across)
+    else:
+        _finish_tiles(job, panel, piece, whole, job.operation, across)
 
 
 cdef void finish(
@@ -109,28 +165,46 @@ cdef void finish(
     close_panel(job, panel)
 
 
-cdef void report(const Job* job, Py_ssize_t number, const Summary* s, Sum* total) noexcept nogil:
-    """Store and add up the one result of each row in a panel."""
-    cdef Py_ssize_t row, first = number * job.panel_rows
-    cdef Py_ssize_t stop = min(first + job.panel_rows, job.layout.rows.size)
+cdef vec _report_sign(
+    const Job* job, Py_ssize_t row, Py_ssize_t n_rows, const Summary* s
+) noexcept nogil:
+    """Returns the weighted logsumexp of a tile."""
+    cdef vec sign = sign_of(s)
+    if job.signs == NULL:
+        return choose(less(sign, splat(0)), splat(NAN), log_size(s, sign))
+    store_part(job.signs + row, sign, n_rows)
+    return log_size(s, sign)
+
+
+cdef void report(
+    const Job* job, Py_ssize_t first, Py_ssize_t n_rows, const Summary* summaries, Sum* total
+) noexcept nogil:
+    """Store, or else add up, the one result of each row in a panel."""
+    cdef Operation operation = job.operation
+    cdef real* results = job.row_results
+    cdef Sum running = total[0]
+    cdef const Summary* s
+    cdef Py_ssize_t i, n
     cdef vec result
-    if job.operation not in (LOGSUMEXP, TOP_K) and not has_targets(job.operation):
+    if operation in (SOFTMAX, LOG_SOFTMAX) or is_backward(operation):
         return
-    for row from first <= row < stop by LANES:
-        if job.operation == TOP_K:
-            report_best(job, row, min(stop - row, <Py_ssize_t>LANES), s)
-            s += 1
-            continue
-        if job.operation == LOGSUMEXP:
+    for i from 0 <= i < n_rows by LANES:
+        s, n = summaries + <size_t>i // LANES, min(n_rows - i, <Py_ssize_t>LANES)
+        if operation == LOGSUMEXP:
             result = s.peak + log_one_plus(s.rest)
-        elif job.operation == NLL_LOSS:
-            result = s.dot
-        elif job.operation == TARGET_MASS:
-            result = s.mass
-        else:
+        elif operation in (CROSS_ENTROPY, CROSS_ENTROPY_GRAD):
             result = loss_of(s, job.temperature)
-        if job.row_results != NULL:
-            store_part(job.row_results + row, result, stop - row)
+        elif operation == TOP_K:
+            report_best(job, first + i, n, s)
+            continue
+        elif operation == WEIGHTED_LOGSUMEXP:
+            result = _report_sign(job, first + i, n, s)
+        elif operation == ENTROPY:
+            result = entropy_of(s)
         else:
-            add_to(total, only(first_lanes(min(stop - row, <Py_ssize_t>LANES)), result))
-        s += 1
+            result = s.mass if operation == TARGET_MASS else s.dot
+        if results != NULL:
+            store_part(results + first + i, result, n)
+        else:
+            add_to(&running, only(first_lanes(n), result))
+    total[0] = running

@@ -10,6 +10,10 @@ cdef struct Panel:
     PanelTargets targets
 
 
+cdef inline Py_ssize_t n_tiles(Window w) noexcept nogil:
+    return <size_t>(w.n_rows + LANES - 1) // LANES
+
+
 cdef inline Tile tile_of(Window w, Py_ssize_t t, bint across) noexcept nogil:
     return Tile(min(<Py_ssize_t>LANES, w.n_rows - t * LANES), w.n_classes, across)
 
@@ -39,20 +43,31 @@ cdef View view_operand(const Job* job, const Panel* panel, int k, bint read) noe
     return scratch
 
 
-cdef void hide(const Job* job, Panel* panel) noexcept nogil:
-    """Set x to -inf wherever the mask is false."""
-    cdef View shown = view_operand(job, panel, WHERE, True), x = panel.x
-    cdef Window w = panel.window
+cdef View _masked(
+    const Job* job, Window w, View x, View shown, real fill, View out
+) noexcept nogil:
+    """Returns out, which may be x, after writing x to it, but `fill` wherever `shown` is 0."""
     cdef Py_ssize_t i, j, n = w.n_rows if job.across else w.n_classes
-    cdef Py_ssize_t n_outer = w.n_classes if job.across else w.n_rows
-    for i in range(n_outer):
+    for i in range(w.n_classes if job.across else w.n_rows):
         for j from 0 <= j < n by LANES:
-            store(shown.data + i * shown.stride + j, choose(
-                equal(load(shown.data + i * shown.stride + j), splat(0)),
-                splat(-INFINITY),
+            store_part(out.data + i * out.stride + j, choose(
+                equal(load_part(shown.data + i * shown.stride + j, n - j, 0), splat(0)),
+                splat(fill),
                 load_part(x.data + i * x.stride + j, n - j, 0),
-            ))
-    panel.x = shown
+            ), n - j)
+    return out
+
+
+cdef void _hide(const Job* job, Panel* panel) noexcept nogil:
+    """Replace the inputs, wherever the mask is false, by values that add nothing."""
+    cdef View shown = view_operand(job, panel, WHERE, True)
+    cdef real fill = 0 if is_backward(job.operation) else -INFINITY
+    panel.x = _masked(job, panel.window, panel.x, shown, fill, scratch_for(job, panel, X))
+    if panel.other.data != NULL and not has_targets(job.operation):
+        panel.other = _masked(
+            job, panel.window, panel.other, shown, fill if job.operation == DIVERGENCE else 0,
+            scratch_for(job, panel, OTHER),
+        )
 
 
 cdef inline size_t following(const Job* job, int k, Window w) noexcept nogil:
@@ -72,20 +87,24 @@ cdef void open_panel(
     w.n_rows = min(job.panel_rows, job.layout.rows.size - w.first_row)
     w.n_classes = min(job.piece_classes, job.layout.classes.size - w.first_class)
     panel.window = w
+    panel.other = view_operand(job, panel, OTHER, True)
     if not from_out:
         panel.x = view_operand(job, panel, X, True)
         if job.layout.operands[WHERE].data != NULL:
-            hide(job, panel)
-    panel.other = view_operand(job, panel, OTHER, True)
+            _hide(job, panel)
+    if job.operation == WEIGHTED_LOGSUMEXP:  # a weight of 0 hides even inf and NaN
+        panel.x = _masked(job, w, panel.x, panel.other, -INFINITY, scratch_for(job, panel, X))
     panel.out = view_operand(job, panel, OUT, from_out)
     panel.out_is_scratch = panel.out.data == scratch_for(job, panel, OUT).data
     if panel.out_is_scratch and job.across and not from_out:
         panel.out = panel.x  # also scratch, so work in place and use less cache
     panel.ahead.read = panel.ahead.write = following(job, X, w)
-    if panel.out_is_scratch or (job.operation == LOG_SOFTMAX and job.n_pieces == 1):
+    if panel.out_is_scratch or job.operation == LOG_SOFTMAX:
         panel.ahead.write = <size_t>locate(&job.layout, OUT, w.first_row, w.first_class).data
     elif keeps_exponentials(job.operation) and not job.split:  # another core may be there
         panel.ahead.write = following(job, OUT, w)
+    elif job.layout.operands[OTHER].data != NULL:
+        panel.ahead.write = following(job, OTHER, w)
     if has_targets(job.operation):
         read_panel_targets(
             &job.targets, w.first_row, NULL, w.n_rows, w.first_class, w.n_classes, &panel.targets
@@ -99,5 +118,7 @@ cdef inline TileTargets targets_of(
 
 
 cdef inline void close_panel(const Job* job, const Panel* panel) noexcept nogil:
+    if is_backward(job.operation) and job.layout.operands[WHERE].data != NULL:
+        _masked(job, panel.window, panel.out, scratch_for(job, panel, WHERE), 0, panel.out)
     if panel.out_is_scratch:
         copy_window(&job.layout, OUT, panel.window, panel.out, job.across, False)

@@ -59,4 +59,4 @@ def test_long_double_is_float64_or_is_refused(impl):
 @pytest.mark.parametrize("code", ["c8", "m8[s]", "S8", "O"])
 def test_a_kernel_refuses_an_unknown_type(code):
     with pytest.raises(TypeError, match="cannot read"):
-        functions[FLOAT64].logsumexp(np.zeros(3, code), 0)
+        functions[FLOAT64].logsumexp(np.zeros(3, code), 0, False)

@@ -214,6 +214,25 @@ def test_backward_matches_finite_differences(impl, name):
     assert_allclose((result * direction).sum(), change, rtol=1e-7)
 
 
+@pytest.mark.parametrize("shape", [(40, 3), (9, 77), (2, 20_000)])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_hidden_entries_give_and_get_no_gradient(impl, torch, dtype, shape, axis, name):
+    rng = np.random.default_rng(0)
+    (x, grad), where = rng.standard_normal((2, *shape)), rng.random(shape) < 0.7
+    tensor, hidden = torch.tensor(x, requires_grad=True), torch.tensor(~where)
+    result = getattr(torch, name)(tensor.masked_fill(hidden, -1e9), axis)
+    result.backward(torch.tensor(grad * where))
+    y = getattr(impl, name)(x.astype(dtype), axis, where=where)
+    grad, y = (np.where(where, each, nan).astype(dtype) for each in (grad, y))
+    for out in (None, grad):
+        result = getattr(impl, f"{name}_backward")(grad, y, axis, where=where, out=out)
+        assert_allclose(
+            result, tensor.grad, atol=10 * BOUND[dtype] * float(tensor.grad.abs().max())
+        )
+        assert not result[~where].any()
+
+
 def test_frames_and_tensors(torch):
     import pandas as pd
     import polars as pl

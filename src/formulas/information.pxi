@@ -1,0 +1,138 @@
+# Entropy and Kullback-Leibler divergence, as sums of terms that are never negative.
+#
+# With d = log(q / p), the divergence is the sum of -p d, whose terms cancel if the rows are close.
+# Adding q - p, which sums to 0, gives terms p (exp(d) - 1 - d) that do not. An error in the rows'
+# totals shifts every d alike, and then only its square is left in the sum.
+#
+# Needs: common, copying, tiles, exponentials.
+
+cdef enum:
+    LAST_POWER = 10 + 7 * (REAL_BITS >> 6)  # that exp's series needs between -1 and 1
+
+
+cdef inline vec entropy_of(const Summary* s) noexcept nogil:
+    return (log_one_plus(s.rest) + s.dot / (splat(1) + s.rest)) * possible(s)
+
+
+cdef inline void merge_entropy(
+    const Summary* pieces, Py_ssize_t n_pieces, Py_ssize_t stride, Temperature t, Summary* whole
+) noexcept nogil:
+    """Set whole.dot, given its peak."""
+    cdef Sum dot = empty_sum()
+    cdef const Summary* piece
+    cdef vec gap
+    cdef Py_ssize_t i
+    for i in range(n_pieces):
+        piece = pieces + i * stride
+        gap = below(piece.peak, whole.peak)
+        add_to(&dot, weigh(exp_of(gap, t), piece.dot - gap * t.inverse * (splat(1) + piece.rest)))
+    whole.dot = value_of(dot)
+
+
+cdef struct Pair:
+    # For logits x and y of two rows, d is ((y - q_centre) - (x - p_centre)) / temperature - shift.
+    vec p_centre, q_centre, shift
+    vec p_scale, q_scale  # from exponentials to probabilities
+
+
+cdef inline vec _log_ratio(const Summary* p, const Summary* q) noexcept nogil:
+    """log of q's sum of exponentials over p's, to the precision of their difference."""
+    cdef vec least = smaller(p.rest, q.rest), most = larger(p.rest, q.rest)
+    cdef vec size = log_one_plus((most - least) / (splat(1) + least))
+    return choose(less(q.rest, p.rest), -size, size)
+
+
+cdef inline Pair _pair(const Summary* p, const Summary* q, Temperature t) noexcept nogil:
+    """Close logits have an exact difference, so they are centred only if their peaks are apart."""
+    cdef vec lead = (q.peak - p.peak) * t.inverse
+    cdef mask close = less(lead * lead, splat(1))
+    return Pair(
+        choose(close, splat(0), p.peak), choose(close, splat(0), q.peak),
+        only(close, lead) + _log_ratio(p, q),
+        splat(1) / (splat(1) + p.rest), splat(1) / (splat(1) + q.rest),
+    )
+
+
+cdef inline vec _exp_excess(vec d) noexcept nogil:
+    """exp(d) - 1 - d for d between -1 and 1, by Taylor's series."""
+    cdef double coefficient = 1
+    cdef vec series = splat(1)
+    cdef int power
+    for power in range(LAST_POWER, 2, -1):
+        coefficient *= power
+        series = series * d + splat(<real>coefficient)
+    return series * (d * d * splat(<real>(0.5 / coefficient)))
+
+
+cdef inline vec _divergence_term(vec p, vec q, vec difference, vec d) noexcept nogil:
+    """The logits' difference tells where q excludes what p allows, even if p has underflowed."""
+    return choose(
+        less(d * d, splat(1)),
+        p * _exp_excess(d),
+        choose(equal(difference, splat(-INFINITY)), splat(INFINITY), q - p - weigh(p, d)),
+    )
+
+
+cdef inline vec _whole_divergence(vec terms, const Summary* p, const Summary* q) noexcept nogil:
+    """Allow for rows of only -inf, which have no probability, and keep any NaN."""
+    cdef vec excluded = only(equal(q.peak, splat(-INFINITY)), splat(INFINITY))
+    return weigh(possible(p), terms + excluded) + splat(0) * (p.rest + q.rest)
+
+
+cdef inline vec divergence(
+    Tile tile, View x, View y, View exp_x, View exp_y, const Summary* p, const Summary* q,
+    Temperature t,
+) noexcept nogil:
+    """KL(p ‖ q), from the logits x of p and y of q, and the exponentials kept of each."""
+    cdef Pair rows = _pair(p, q, t), row
+    cdef vec sums[LANES]
+    cdef vec run, difference
+    cdef Sum total
+    cdef Py_ssize_t i, j, start, n = n_vectors(tile)
+    for i in range(n_lines(tile)):
+        row = Pair(
+            for_line(tile, &rows.p_centre, i), for_line(tile, &rows.q_centre, i),
+            for_line(tile, &rows.shift, i),
+            for_line(tile, &rows.p_scale, i), for_line(tile, &rows.q_scale, i),
+        )
+        total = empty_sum()
+        for start from 0 <= start < n by RUN:
+            run = splat(0)
+            for j in range(start, min(start + RUN, n)):
+                difference = (
+                    below(get(tile, y, i, j, -INFINITY), row.q_centre)
+                    - below(get(tile, x, i, j, -INFINITY), row.p_centre)
+                )
+                run = run + _divergence_term(
+                    get(tile, exp_x, i, j, 0) * row.p_scale,
+                    get(tile, exp_y, i, j, 0) * row.q_scale,
+                    difference, difference * t.inverse - row.shift,
+                )
+            add_to(&total, run)
+        sums[i] = value_of(total)
+    return _whole_divergence(per_row(tile, sums, False), p, q)
+
+
+cdef inline void merge_divergence(
+    const Summary* p_pieces, const Summary* q_pieces, Py_ssize_t n_pieces, Py_ssize_t stride,
+    Temperature t, Summary* p, const Summary* q,
+) noexcept nogil:
+    """Set p.dot by the chain rule: the divergence between the pieces, and the mean within them."""
+    cdef Pair rows = _pair(p, q, t)
+    cdef Sum total = empty_sum()
+    cdef const Summary* x
+    cdef const Summary* y
+    cdef vec p_gap, p_share, q_share, difference, d, infinite = splat(INFINITY)
+    cdef Py_ssize_t i
+    for i in range(n_pieces):
+        x, y = p_pieces + i * stride, q_pieces + i * stride
+        p_gap = below(x.peak, p.peak)
+        p_share = exp_of(p_gap, t) * (splat(1) + x.rest) * rows.p_scale
+        q_share = exp_of(below(y.peak, q.peak), t) * (splat(1) + y.rest) * rows.q_scale
+        difference = below(y.peak, rows.q_centre) - below(x.peak, rows.p_centre)
+        d = difference * t.inverse - rows.shift + _log_ratio(x, y)
+        add_to(&total, _divergence_term(p_share, q_share, difference, d))
+        add_to(&total, choose(
+            equal(x.dot, infinite), only(differ(p_gap, -infinite), infinite), p_share * x.dot
+        ))
+    p.dot = _whole_divergence(value_of(total), p, q)

@@ -63,6 +63,11 @@ def check_X(X: Matrix, name: str = "X", *, scan: bool = True) -> Matrix:
             X = as_readable(X, name)
     if is_readable(X) and X.ndim == 2 and X.size:
         return X
+    if (shape := getattr(X, "shape", ()))[1:] == (0,):
+        raise ValueError(  # which begins as scikit-learn's checks require
+            f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required. For a "
+            "model with only an intercept, pass a column of ones: np.ones((len(y), 1))."
+        )
     X = check_array(widened(X), accept_sparse="csr", ensure_all_finite=False, input_name=name)
     if is_sparse(X):
         return X

@@ -17,6 +17,10 @@ from .wording import listed
 ROUNDED_COUNTS = 1e-24
 ROUNDED_PROPORTIONS = 1e-13  # which may be float32's
 
+FLAT = (
+    "they make no difference to the likelihood, as when an offset closes a class wherever a column "
+    "is not 0, or the model is certain of those rows. Drop such columns, and look for wild values."
+)
 FEW_ROWS = (
     "too few rows bear on them, or the model fits those rows exactly. Drop or merge rare columns, "
     "and look for wild values. If y holds proportions, pass the counts behind them."
@@ -35,19 +39,17 @@ def estimates_at(near: Curvature, cov: ndarray) -> Estimates:
     return Estimates(theta, cov, others, to_user, lines, objective.shift, objective.basis)
 
 
-def model_covariance(near: Curvature, names: Sequence[str]) -> ndarray:
+def check_definite(near: Curvature, names: Sequence[str]) -> None:
     if not near.definite:
         vague = undetermined(near.hessian, np.zeros_like(near.hessian), near.objective)
-        raise _inestimable(names, vague, FEW_ROWS)
-    return near.objective.scale * near.inverse
+        raise _inestimable(names, vague, FLAT)
 
 
 def sandwich_covariance(
     near: Curvature, names: Sequence[str], counts: bool, clusters: Clusters | None
 ) -> ndarray:
     """Without clusters, an observation is each count in the table y if `counts`, or else a row."""
-    objective, hessian = near.objective, near.hessian
-    inverse = model_covariance(near, names) / objective.scale
+    objective, hessian, inverse = near.objective, near.hessian, near.inverse
     products = objective.data.gather(score_products, near, counts, clusters)
     cov = transformed(products, inverse)
     n_clusters = 0 if clusters is None else len(clusters.ends)
@@ -56,9 +58,14 @@ def sandwich_covariance(
     cause = FEW_CLUSTERS if n_clusters else FEW_ROWS
     if 0 < n_clusters <= len(hessian):
         # So few cannot determine the whole matrix, but may determine each variance.
-        to_user = to_users_terms(objective)
-        variances = transformed(cov - noise * inverse, to_user).diagonal()
-        if (vague := variances.reshape(-1, len(names)).min(axis=0) <= 0).any():
+        variances = transformed(cov - noise * inverse, to_users_terms(objective)).diagonal()
+        vague = variances.reshape(-1, len(names)).min(axis=0) <= 0
+        # A column within one cluster has no scores. One for each cluster is a usual design.
+        signal = (products - noise * hessian).diagonal()
+        confined = signal.reshape(-1, len(names)).max(axis=0) <= 0
+        if np.count_nonzero(confined) < n_clusters:
+            vague |= confined
+        if vague.any():
             raise _inestimable(names, vague, cause)
     elif not is_definite(products - noise * hessian, SINGULAR):
         vague = undetermined(products, (noise + SINGULAR) * hessian, objective)

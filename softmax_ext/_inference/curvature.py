@@ -45,6 +45,10 @@ class Curvature:
         """The square of the step's length, in standard errors."""
         return abs(dot(self.step, self.point.gradient))
 
+    @property
+    def least_loss(self) -> float:
+        return self.point.loss - self.decrement / 2
+
     def is_at_optimum(self) -> bool:
         """Whether Newton's step could barely move any logit, whatever rounding did to the slopes.
 

@@ -71,29 +71,6 @@ def average_effects(
     return effects, variances.clip(0).reshape(effects.shape)
 
 
-def check_dummies(cases: Cases, variables: Sequence[list[int]], names: Sequence[str]) -> None:
-    every = [j for dummies in variables for j in dummies]
-    if repeated := sorted({j for j in every if every.count(j) > 1}):
-        raise ValueError(
-            f"categories has {listed(names[j] for j in repeated)} in more than one variable"
-        )
-    for dummies in map(np.sort, variables):
-        for block, values in cases.rows.blocks(dummies):
-            if (bad := (values != 0) & (values != 1)).any():
-                i, j = np.argwhere(bad)[0]
-                raise ValueError(
-                    f"categories has {names[dummies[j]]!r}, which is no dummy: it is "
-                    f"{values[i, j]:g} at row {block.start + i}. Leave it out for its derivative, "
-                    "and do not scale dummies."
-                )
-            if (several := np.einsum("ij->i", values) > 1).any():
-                both = listed(names[j] for j in dummies[values[several.argmax()] > 0])
-                raise ValueError(
-                    f"categories lists {both} as dummies of one variable, but they are all 1 at "
-                    f"row {block.start + several.argmax()}. Give each variable a list of its own."
-                )
-
-
 def _average_derivatives(
     estimates: Estimates, cases: Cases, weights: ndarray
 ) -> tuple[ndarray, ndarray]:

@@ -52,7 +52,7 @@ def term_lines(objective: Objective) -> ndarray:
         return np.arange(intercept)
     if (columns.low == columns.high).all():  # which is how to ask for only an intercept
         return np.array([intercept])
-    return np.r_[intercept, :intercept]
+    return np.arange(-1, intercept) % (intercept + 1)
 
 
 def to_users_terms(objective: Objective) -> ndarray:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 from numpy import ndarray
 
 from .._arrays.rows import Rows
@@ -40,25 +39,32 @@ class Cases(NamedTuple):
 def intervals(estimates: Estimates, cases: Cases, reach: float) -> tuple[ndarray, ndarray, ndarray]:
     """They reach so many errors each way in the log-odds of a class against all the others."""
     (n_classes, n_terms), others = estimates.theta.shape, estimates.others
-    probabilities, lower, upper = (np.empty((cases.rows.n_rows, n_classes)) for _ in range(3))
-    lines_of_cov = estimates.cov.reshape(-1, n_terms)
-    for block, X in cases.blocks(len(lines_of_cov), n_terms):
+    probabilities, lower, upper = np.empty((3, n_classes, cases.rows.n_rows))
+    first, second = np.triu_indices(len(others))
+    blocks_of_cov = estimates.cov.reshape(len(others), n_terms, len(others), n_terms)
+    by_pair = blocks_of_cov[first, :, second].reshape(-1, n_terms).T.copy()
+    first, second = others[first], others[second]
+    for block, X in cases.blocks(by_pair.shape[1], n_terms):
         design = estimates.design(X)
+        halves = product(design, by_pair).reshape(len(X), -1, n_terms)
+        cov = np.zeros((n_classes, n_classes, len(X)))  # of each row's logits
+        cov[first, second] = cov[second, first] = np.einsum("ipt,it->pi", halves, design)
+        if not np.isfinite(cov).all():
+            raise ValueError("X has values so large that the variance of their logits overflows")
         logits = cases.logits(estimates, design, block)
-        halves = product(lines_of_cov, design.T).reshape(len(others), n_terms, len(others), -1)
-        cov = np.zeros((n_classes, n_classes, len(X)))
-        cov[others[:, None], others] = np.einsum("ktmi,ti->kmi", halves, design.T.copy())
-        p = softmax(logits, axis=0)
+        p = softmax(logits, axis=0, out=probabilities[:, block])
         log_odds, variance = _log_odds(logits, p, cov)
         margin = reach * np.sqrt(variance.clip(0))
-        probabilities[block] = p.T
-        lower[block] = np.minimum(scipy.special.expit(log_odds - margin), p).T
-        upper[block] = np.maximum(scipy.special.expit(log_odds + margin), p).T
-    return probabilities, lower, upper
+        with np.errstate(over="ignore"):
+            lower[:, block] = np.minimum(1 / (1 + np.exp(margin - log_odds)), p)
+            upper[:, block] = np.maximum(1 / (1 + np.exp(-margin - log_odds)), p)
+    return probabilities.T, lower.T, upper.T
 
 
 def _log_odds(logits: ndarray, p: ndarray, cov: ndarray) -> tuple[ndarray, ndarray]:
     """Of each class against the rest, and their variance, from the logits' covariance."""
+    if len(logits) == 2:
+        return logits - logits[::-1], cov[0, 0] + cov[1, 1]  # of which the reference's is 0
     likeliest = np.arange(len(p))[:, None] == p.argmax(axis=0)
     rest = np.where(likeliest, 1, 1 - p)
     log_odds = logits - logsumexp(logits, axis=0) - np.log(rest)

@@ -15,9 +15,10 @@ from .._arrays.rows import refuse_non_finite
 from .._arrays.targets import check_weights
 from .._compiled.checks import check_switch
 from .._estimators.offsets import check_offset
-from .effects import Effects, average_effects, check_dummies
+from .categories import read_categories
+from .effects import Effects, average_effects
 from .estimates import Estimates, transformed
-from .features import Choice, Features, as_list
+from .features import Choice, Features
 from .predictions import Cases, intervals
 from .tables import Table, critical_value
 from .tests import ChiSquared, Sketch, check_nested, check_same_rows, wald
@@ -200,8 +201,7 @@ class Summary(Table):
         features, cases = self._features, self._cases(X, offset)
         if not self._varying:
             raise ValueError("A model with only an intercept has no marginal effects")
-        variables = [features.places(v, features.names, "categories") for v in as_list(categories)]
-        check_dummies(cases, variables, features.names)
+        variables = read_categories(categories, features, cases.rows)
         shares = _shares(sample_weight, cases.rows.n_rows)
         effect, variance = average_effects(self._estimates, cases, shares, variables)
         dummies = [features.names[j] for places in variables for j in places]

@@ -41,7 +41,7 @@ def read_clusters(groups: Matrix, data: Shard) -> Clusters:
         labels = number_labels(labels, distinct_labels(labels, "groups"))
     elif (missing := np.isnan(labels)).any():
         raise ValueError(f"groups has {first_entry(labels, missing)}; drop those rows")
-    order = labels.argsort(kind="stable")
+    order = _stable_order(labels)
     if data.row_weights is not None:
         order = order[data.row_weights[order] > 0]
     labels = labels[order]
@@ -52,6 +52,16 @@ def read_clusters(groups: Matrix, data: Shard) -> Clusters:
             "dozens to be reliable. Use smaller clusters, or leave groups out."
         )
     return Clusters(order, ends)
+
+
+def _stable_order(labels: ndarray) -> ndarray:
+    """Where a label and its row fit in one integer, sorting those is several times quicker."""
+    bits = len(labels).bit_length()
+    if labels.dtype.kind == "f" or max(-int(labels.min()), int(labels.max())) >> (62 - bits):
+        return labels.argsort(kind="stable")
+    keys = labels.astype(INT64) << bits | np.arange(len(labels))
+    keys.sort()
+    return keys & (2**bits - 1)
 
 
 def score_products(

@@ -1,26 +1,28 @@
 """Checks that a summary is of the data's own optimum, and gathers its figures."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
 
-from .._arrays.frames import Matrix, columns_of, is_frame, to_array
+from .._arrays.frames import Matrix
 from .._arrays.rows import rows_of
-from .._arrays.targets import Targets
-from .._data.columns import class_masses
 from .._data.shard import Shard
 from .._estimators.base import SoftmaxClassifier, check_start
-from .._estimators.inputs import weigh_classes
-from .._estimators.labels import in_class_order, number_labels, read_targets
-from .._estimators.offsets import with_offset
 from .._solver import Model, Problem, describe, trouble
-from .._solver.objective import Objective
+from .arguments import (
+    check_errors,
+    check_unpenalised,
+    count_observations,
+    holds_counts,
+    read_data,
+    reference_place,
+)
 from .collinearity import independent_basis
-from .covariance import estimates_at, model_covariance, sandwich_covariance
+from .covariance import check_definite, estimates_at, sandwich_covariance
 from .curvature import Curvature
 from .estimates import term_lines
 from .features import Features
@@ -28,7 +30,6 @@ from .report import Summary
 from .scores import read_clusters
 from .tests import sketch
 
-MAX_PARAMETERS = 6000  # whose covariance takes 288 MB, and several such matrices are held
 MAX_EXCESS = 1e-4  # of the loss over its optimum: a hundred times the default tol
 POLISHED = 1e-14  # the tol that leaves no trace in any figure
 
@@ -82,11 +83,11 @@ def summary(
     """
     features = Features(model)
     fitted, names = features.model, features.names
-    _check_unpenalised(fitted)
+    check_unpenalised(fitted)
     weighted = sample_weight is not None or fitted.class_weight is not None
-    kind = _check_errors(errors, weighted, groups is not None)
-    data, masses = _read_data(features, X, y, sample_weight, offset)
-    classes, base = fitted.classes_, _reference_place(reference, y, fitted.classes_)
+    kind = check_errors(errors, weighted, groups is not None)
+    data, masses = read_data(features, X, y, sample_weight, offset)
+    classes, base = fitted.classes_, reference_place(reference, y, fitted.classes_)
     others = np.flatnonzero(np.arange(len(classes)) != base)
     clusters = None if groups is None else read_clusters(groups, data)
 
@@ -94,14 +95,17 @@ def summary(
     objective = problem.objective(0)
     lines = term_lines(objective)
     terms = [[*names, "intercept"][line] for line in lines]
-    near = _at_optimum(problem, independent_basis(objective, data.rows, terms), features, others)
+    start = problem.to_theta(_coefficients(fitted), False)
+    near = Curvature(independent_basis(objective, data.rows, terms), start, others)
+    if not near.is_at_optimum():
+        near = _polished(problem, near, features, terms)
     if kind == "model":
-        cov, n_rows = model_covariance(near, terms), float(masses.sum())
+        cov, n_rows = problem.scale * near.inverse, float(masses.sum())
         evidence = near.objective.data.gather(sketch, lines)
     else:
-        counts = _holds_counts(data.targets)
+        counts = holds_counts(data.targets)
         cov = sandwich_covariance(near, terms, counts, clusters)
-        n_rows, evidence = _count_observations(data, counts), None
+        n_rows, evidence = count_observations(data, counts), None
     varies = np.append(objective.columns.low < objective.columns.high, False)
     return Summary(
         classes=classes[others],
@@ -110,7 +114,7 @@ def summary(
         errors=kind,
         n_clusters=None if clusters is None else len(clusters.ends),
         n_rows=n_rows,
-        log_likelihood=-near.point.loss / problem.mass * n_rows,
+        log_likelihood=-near.least_loss / problem.mass * n_rows,
         null_log_likelihood=-_null_loss(data, masses) * n_rows,
         _estimates=estimates_at(near, cov),
         _features=features,
@@ -119,37 +123,25 @@ def summary(
     )
 
 
-def _read_data(
-    features: Features, X: Matrix, y: ArrayLike, sample_weight: Matrix, offset: Matrix
-) -> tuple[Shard, np.ndarray]:
-    """The rows with their targets, and each class's total weight."""
-    rows, classes = features.rows(X), features.model.classes_
-    if (size := len(classes) * (rows.n_features + 1)) > MAX_PARAMETERS:
-        raise ValueError(f"summary takes models of up to {MAX_PARAMETERS} coefficients, not {size}")
-    targets = read_targets(y, rows.n_rows, classes, sample_weight)
-    targets = with_offset(targets, features.model._offset(offset), rows.n_rows, classes)
-    data = Shard(rows, targets, len(classes))
-    data, masses = weigh_classes(data, classes, features.model.class_weight)
-    if not masses.all():
-        raise ValueError(
-            f"The class {classes[masses == 0][0]} has no rows with weight in this y. Pass the data "
-            "that the model was fitted to, or fit again without that class."
-        )
-    return data, masses
-
-
-def _at_optimum(
-    problem: Problem, objective: Objective, features: Features, others: np.ndarray
+def _polished(
+    problem: Problem, near: Curvature, features: Features, terms: Sequence[str]
 ) -> Curvature:
     """Next to the optimum, from which the model must not be far."""
-    coef, intercept, _ = features.model._layer()
-    coef = check_start(coef, "coef_", coef.shape)
-    start = coef, check_start(intercept, "intercept_", intercept.shape)
-    near = Curvature(objective, problem.to_theta(start, False), others)
-    if near.is_at_optimum():
-        return near
-    polished = _polish(problem, start, features.names, features.model.classes_)
-    loss, near = near.point.loss, Curvature(objective, problem.to_theta(polished, False), others)
+    names, classes, start = features.names, features.model.classes_, _coefficients(features.model)
+    solution = problem.solve(math.inf, 0, POLISHED, 200, start, lambda s: s.separation is not None)
+    if solution.separation is not None:
+        raise ValueError(
+            f"The classes are separated: {describe(solution.separation, names, classes)}. "
+            "So some coefficients have no finite estimate or standard error. Drop or merge those "
+            "columns or classes, or use a finite C without a summary."
+        )
+    loss, theta = near.point.loss, problem.to_theta(solution.model(), False)
+    near = Curvature(near.objective, theta, near.others)
+    check_definite(near, terms)
+    # Rounding may put POLISHED beyond proof. This leaves about a hundredth of a standard error.
+    if solution.gap > min(1e-8, 1e-4 / problem.data.n_rows):
+        cause = trouble(solution, names, classes)
+        raise ValueError(f"The fit cannot be made precise enough for a summary: {cause}")
     if not (excess := loss / near.point.loss - 1) <= MAX_EXCESS:
         raise ValueError(
             f"The model is {excess:.2g} from the optimum for this data, so it was fitted to other "
@@ -157,6 +149,12 @@ def _at_optimum(
             "was fitted to, or fit it again."
         )
     return near
+
+
+def _coefficients(model: SoftmaxClassifier) -> Model:
+    coef, intercept, _ = model._layer()
+    coef = check_start(coef, "coef_", coef.shape)
+    return coef, check_start(intercept, "intercept_", intercept.shape)
 
 
 def _null_loss(data: Shard, masses: np.ndarray) -> float:
@@ -167,103 +165,3 @@ def _null_loss(data: Shard, masses: np.ndarray) -> float:
     ones = data.with_rows(rows_of(np.ones((data.n_rows, 1))))
     solution = Problem(ones, masses, False).solve(math.inf, 0, POLISHED, 200)
     return solution.objectives[-1] / float(masses.sum())
-
-
-def _check_unpenalised(model: SoftmaxClassifier) -> None:
-    settings = vars(model)
-    C = math.inf if _has_no_factors(model) else settings.get("C_", settings.get("C", math.inf))
-    if math.inf != C or settings.get("alpha") or settings.get("label_smoothing"):
-        raise ValueError(
-            "The model is penalised, which shrinks its coefficients and makes standard errors and "
-            "p-values wrong. Fit SoftmaxRegression(C=np.inf) for a summary."
-        )
-
-
-def _has_no_factors(model: SoftmaxClassifier) -> bool:
-    """Whether penalty_factor is 0 for every column."""
-    factors = getattr(model, "penalty_factor", None)
-    factors = list(factors.values()) if isinstance(factors, Mapping) else factors
-    return factors is not None and np.size(factors) == model.coef_.shape[-1] and not np.any(factors)
-
-
-def _check_errors(errors: str | None, weighted: bool, clustered: bool) -> str:
-    if errors not in (None, "model", "robust"):
-        raise ValueError(
-            f'errors must be "model" or "robust", not {errors!r}. For clustered ones, pass groups.'
-        )
-    if clustered:
-        if errors == "model":
-            raise ValueError(
-                'groups asks for clustered errors, but errors="model" takes the rows to be '
-                "independent. Leave out one of the two."
-            )
-        return "clustered"
-    if errors is None and weighted:
-        raise ValueError(
-            'With weights, choose errors="robust" for survey or class weights, or errors="model" '
-            "if they count repeated rows. Survey weights read as counts give standard errors that "
-            "are far too small."
-        )
-    return errors or "model"
-
-
-def _reference_place(reference: object, y: object, classes: np.ndarray) -> int:
-    if reference is not None:
-        place = int(number_labels(np.array([reference]), classes)[0])
-        if place < 0:
-            raise ValueError(f"reference={reference!r} is not one of the classes {classes}")
-        return place
-    if is_frame(y):
-        if len(columns := columns_of(y)) > 1:
-            return int(in_class_order(y, np.arange(len(columns))[None], classes).argmin())
-        [y] = columns
-    places = number_labels(to_array(_declared_categories(y)), classes)
-    return int(next(iter(places[places >= 0]), 0))
-
-
-def _declared_categories(labels: Any) -> ArrayLike:
-    """In order. Arrow's unordered ones and polars' Categorical only list them as they appeared."""
-    dtype = getattr(labels, "dtype", None)
-    if dtype is not None and type(dtype).__name__ in ("CategoricalDtype", "Enum"):
-        return dtype.categories
-    if hasattr(dtype, "pyarrow_dtype"):
-        labels = getattr(labels, "array", labels).__arrow_array__()
-    if getattr(getattr(labels, "type", None), "ordered", False):
-        return (labels.combine_chunks() if hasattr(labels, "chunks") else labels).dictionary
-    return []
-
-
-def _polish(problem: Problem, start: Model, names: Sequence[str], classes: np.ndarray) -> Model:
-    """The optimum next to the start."""
-    solution = problem.solve(math.inf, 0, POLISHED, 200, start, lambda s: s.separation is not None)
-    if solution.separation is not None:
-        raise ValueError(
-            f"The classes are separated: {describe(solution.separation, names, classes)}. "
-            "So some coefficients have no finite estimate or standard error. Drop or merge those "
-            "columns or classes, or use a finite C without a summary."
-        )
-    # Rounding may put that beyond proof. This leaves about a hundredth of a standard error.
-    if solution.gap > min(1e-8, 1e-4 / problem.data.n_rows):
-        cause = trouble(solution, names, classes)
-        raise ValueError(f"The fit cannot be made precise enough for a summary: {cause}")
-    return solution.model()
-
-
-def _holds_counts(targets: Targets) -> bool:
-    """Whether y is a table whose rows with weight hold whole numbers, but for rounding."""
-    table, weights = targets.table, targets.sample_weight
-    if table is None or table.dtype.kind != "f":
-        return table is not None
-    table = table if weights is None else table[weights > 0]
-    rounding = min(4 * float(np.finfo(table.dtype).eps), 1e-6)
-    return bool((np.abs(table - table.round()) <= rounding * table).all())
-
-
-def _count_observations(data: Shard, counts: bool) -> int:
-    """Those that have weight."""
-    if counts:
-        weights = data.targets.sample_weight, data.targets.class_weight
-        by_row, by_class = (None if w is None else np.sign(w) for w in weights)
-        used = Targets(table=data.targets.table, sample_weight=by_row, class_weight=by_class)
-        return round(class_masses(Shard(data.rows, used, data.n_classes)).sum())
-    return data.n_rows if data.row_weights is None else int(np.count_nonzero(data.row_weights))

@@ -116,13 +116,11 @@ class Table(ABC):
 
 def critical_value(alpha: float) -> float:
     """How many standard errors a 1 - alpha interval reaches to each side."""
-    alpha = check_number(alpha, "alpha", positive=True, below=100)
+    alpha = check_number(alpha, "alpha", positive=True)
     if alpha > 0.5:
-        share = alpha if alpha < 1 else alpha / 100
         raise ValueError(
             f"alpha={alpha:g} looks like a confidence level or a percentage, but alpha is the "
-            f"chance that an interval misses, at most 0.5. For {max(share, 1 - share) * 100:g}% "
-            f"intervals, pass alpha={min(share, 1 - share):.6g}."
+            "chance that an interval misses, at most 0.5. For 95% intervals, pass alpha=0.05."
         )
     return -float(scipy.special.ndtri(alpha / 2))
 

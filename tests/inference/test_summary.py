@@ -171,6 +171,16 @@ def test_separation_is_refused_by_name():
         summarise(X, np.array(["cat", "dog", "eel"])[y])
 
 
+def test_a_column_that_meets_a_class_only_where_it_is_closed_is_refused_by_name():
+    X, y = blobs(300, 2, spread=0.4)
+    closed = (np.arange(300) % 3 == 0) & (y != 2)
+    X, offset = np.c_[X, closed], np.where(np.outer(closed, [0, 0, 1]), -np.inf, 0)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = sx.SoftmaxRegression(np.inf).fit(X, y, offset=offset)
+    with pytest.raises(ValueError, match=r"of x2: .* an offset closes a class"):
+        sx.summary(model, X, y, offset=offset)
+
+
 # Robust errors.
 
 

@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -45,3 +46,17 @@ def fit(folder: Path, model: sx.SoftmaxRegression | sx.SoftmaxSGD) -> tuple[floa
     start = time.perf_counter()
     model.fit(*read(folder, "train"))
     return time.perf_counter() - start, model.score(*read(folder, "test"))
+
+
+def analyse(X: np.ndarray, y: np.ndarray, groups: np.ndarray) -> tuple[Any, Any]:
+    """A summary with clustered errors, and its marginal effects."""
+    result = sx.summary(sx.SoftmaxRegression(np.inf).fit(X, y), X, y, groups=groups)
+    return result, result.marginal_effects(X)
+
+
+def analyse_files(X: Path, y: Path, groups: Path) -> tuple[float, int]:
+    """Seconds, and the number of clusters. Only X is mapped, and so left out of the memory."""
+    arrays = np.load(X, mmap_mode="r"), np.load(y), np.load(groups)
+    start = time.perf_counter()
+    result, _ = analyse(*arrays)
+    return time.perf_counter() - start, result.n_clusters

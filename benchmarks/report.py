@@ -17,7 +17,7 @@ import softmax_ext as sx
 
 PACKAGES = [
     "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "torch", "jax", "onnxruntime", "dask",
-    "liblinear-multicore", "skglm", "cyanure", "adelie",
+    "liblinear-multicore", "skglm", "cyanure", "adelie", "statsmodels",
 ]  # fmt: skip
 TIMES = "\N{MULTIPLICATION SIGN}"
 Records = dict[str, Record]

@@ -68,6 +68,8 @@ RACES = {
     "functions": Race("Softmax and cross-entropy", FUNCTION_PEERS, 3.5, 1, headline=True),
     "functions, avx2": Race("Softmax and cross-entropy, AVX2", FUNCTION_PEERS),
     "everything else": Race("Other calls and options", "NumPy, PyTorch", 3, 0.95),
+    "inference": Race("Fit, clustered errors and marginal effects", "statsmodels", 20),
+    "inference's calls": Race("Summaries, tests and intervals", "statsmodels", 3, 0.95),
     "network": Race("A two-layer network", "pure NumPy", 1, 1),
     "language model": Race("A language model's loss", "PyTorch, unfused and fused", 1, 1),
     "busy": Race("Beside busy processes", "ourselves on one thread", ceiling=1.3),

@@ -161,6 +161,13 @@ def test_two_layer_network(python):
     assert with_ours == pytest.approx(with_numpy, abs=2e-3) and with_ours < 0.2
 
 
+def test_survey_analysis(example, tmp_path):
+    _, output = example("survey_analysis.py")
+    assert "Clusters: 99" in output and "education_degree: χ²(4) = 16.01" in output
+    assert r"education\_degree & 0.72 &" in (tmp_path / "survey_analysis/ratios.tex").read_text()
+    assert (tmp_path / "survey_analysis/figure.png").stat().st_size > 10_000
+
+
 def awkward_table():
     """With gaps, text, flags, names, a class of one row, and a class that is never predicted."""
     X, y = blobs(200, 3, spread=2)

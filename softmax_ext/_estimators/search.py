@@ -1,9 +1,8 @@
 """Choosing C by cross-validation along a warm-started path."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
-from itertools import chain
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,11 +11,10 @@ from numpy.typing import ArrayLike
 
 from .._arrays.frames import Matrix
 from .._compiled.checks import check_fraction, check_integer
-from .._search.grid import AutoGrid
-from .._search.headroom import Headroom
 from .._search.paths import Paths
-from .._search.trials import Sweep, Trial, best_of, improving_end, within_one_error
-from .._solver import Outcome, trouble
+from .._search.search import Search
+from .._search.trials import Trial, best_of
+from .._solver import Outcome, Solution, trouble
 from .base import Callback
 from .fold_scoring import FoldScorer, Scorer
 from .inputs import describe_features, training_set, weigh_classes
@@ -155,10 +153,11 @@ class SoftmaxRegressionCV(NewtonClassifier):
             scorer = FoldScorer(self.scoring, held_out, classes, None if names is None else X_val)
         one_error = _check_select(self.select, len(tests)) == "1se"
         troubles: dict[Outcome, str] = {}
-        cut_short: dict[float, str | None] = {}  # by l1_ratio
 
-        def attempt(paths: Paths, C: float, l1_ratio: float) -> Trial:
-            solutions = paths.fit(C)
+        def paths_at(l1_ratio: float) -> Paths:
+            return Paths(data, trains, self.fit_intercept, terms, partial(solve, l1_ratio=l1_ratio))
+
+        def judge(C: float, l1_ratio: float, solutions: list[Solution]) -> Trial:
             where = f"C={C:g}" + (f" and l1_ratio={l1_ratio:g}" if len(l1_ratios) > 1 else "")
             for solution in solutions:
                 if cause := trouble(solution, names, classes):
@@ -167,37 +166,39 @@ class SoftmaxRegressionCV(NewtonClassifier):
             as_estimator = partial(self._fold_model, C, l1_ratio, features)
             return Trial(C, solutions[0], *scorer.over_folds(C, models, tests, as_estimator))
 
-        def search(l1_ratio: float) -> Iterator[Sweep]:
-            """Yields the trials so far after each C."""
-            at_ratio = partial(solve, l1_ratio=l1_ratio)
-            paths = Paths(data, trains, self.fit_intercept, terms, at_ratio)
-            trials: list[Trial] = []
-            Cs: Iterable[float]
-            if given is None:
-                n_tested, by_loss = sum(map(len, tests)), self.scoring == "neg_log_loss"
-                Cs = AutoGrid(paths.whole, l1_ratio, trials, n_tested, by_loss, one_error)
-            else:
-                Cs = np.unique(given).tolist()
-            for C in Cs:
-                trials.append(attempt(paths, C, l1_ratio))
-                yield Sweep(l1_ratio, trials)
-            if given is not None:
-                cut_short[l1_ratio] = _why_cut_short(trials, paths, l1_ratio)
+        n_tested, by_loss = sum(map(len, tests)), self.scoring == "neg_log_loss"
+        search = Search(paths_at, judge, given, n_tested, by_loss, one_error)
+        self._follow(search, l1_ratios, features | {"classes_": classes}, callback)
+        for cause in troubles.values():
+            self._warn_short_of_optimum(cause)
+        if search.short_end:
+            warnings.warn(
+                f"The best score is at the {search.short_end} of Cs, "
+                f"C={best_of(search.trials).C:g}, and is still improving there. "
+                'Extend Cs at that end, or use Cs="auto".',
+                stacklevel=2,
+            )
+        return self
 
-        leader: Sweep | None = None
+    def _follow(
+        self,
+        search: Search,
+        l1_ratios: list[float],
+        about_data: dict[str, Any],
+        callback: Callback | None,
+    ) -> None:
+        """Run the search, and publish its choice for each callback, on Ctrl-C and at the end."""
 
         def publish() -> None:
-            if leader is not None:
-                chosen = (within_one_error if one_error else best_of)(leader.trials)
-                fitted = _findings(leader, chosen, given) | self._attributes_of(chosen.solution)
-                self._publish(features, classes_=classes, **fitted)
+            if search.trials:
+                fitted = self._attributes_of(search.chosen().solution)
+                self._publish(about_data, **search.findings(), **fitted)
 
-        total = None if given is None else len(l1_ratios) * len(np.unique(given))
+        total = None if search.given is None else len(l1_ratios) * len(np.unique(search.given))
         try:
             with Progress(self, "C", total) as progress:
-                for done, sweep in enumerate(chain.from_iterable(map(search, l1_ratios)), 1):
-                    leader = sweep if leader is None or sweep.beats(leader) else leader
-                    progress.show(done, score=best_of(leader.trials).score)
+                for done, best in enumerate(search.run(l1_ratios), 1):
+                    progress.show(done, score=best.score)
                     if callback is not None:
                         publish()
                         if callback(self):
@@ -206,11 +207,6 @@ class SoftmaxRegressionCV(NewtonClassifier):
             publish()
             raise
         publish()
-        for cause in troubles.values():
-            self._warn_short_of_optimum(cause)
-        if message := cut_short.get(self.l1_ratio_):
-            warnings.warn(message, stacklevel=2)
-        return self
 
     def _fold_model(
         self, C: float, l1_ratio: float, features: dict[str, Any], **fitted: object
@@ -218,32 +214,6 @@ class SoftmaxRegressionCV(NewtonClassifier):
         model = SoftmaxRegression(C, l1_ratio=l1_ratio, fit_intercept=self.fit_intercept)
         model._publish(features, **fitted)
         return model
-
-
-def _findings(sweep: Sweep, chosen: Trial, given: ndarray | None) -> dict[str, object]:
-    """The search's own fitted attributes. A given C that has not been tried gets NaN."""
-    by_C = {trial.C: trial for trial in sweep.trials}
-    Cs = np.array(sorted(by_C)) if given is None else given
-    scores = np.full((len(chosen.scores), len(Cs)), np.nan)
-    coef_path = np.full((len(Cs), *chosen.solution.model()[0].shape), np.nan)
-    for i, C in enumerate(Cs):
-        if trial := by_C.get(C):
-            scores[:, i], coef_path[i] = trial.scores, trial.solution.model()[0]
-    path = {"Cs_": Cs, "scores_": scores, "coef_path_": coef_path}
-    return {"C_": chosen.C, "l1_ratio_": sweep.l1_ratio, **path}
-
-
-def _why_cut_short(trials: list[Trial], paths: Paths, l1_ratio: float) -> str | None:
-    """A warning, if the best of a given grid is at one end, and there is more to gain beyond it."""
-    end, C = improving_end(trials), best_of(trials).C
-    if end is None:
-        return None
-    if end == "smallest" and Headroom(paths.whole.problem, l1_ratio).first_C() >= C:
-        return None  # there is no model left to shrink
-    return (
-        f"The best score is at the {end} of Cs, C={C:g}, and is still improving there. "
-        'Extend Cs at that end, or use Cs="auto".'
-    )
 
 
 def _check_select(select: object, n_folds: int) -> str:

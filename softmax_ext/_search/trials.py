@@ -22,16 +22,6 @@ class Trial(NamedTuple):
     loss: float  # the mean cross-entropy of the test rows
 
 
-class Sweep(NamedTuple):
-    """The trials of one l1_ratio."""
-
-    l1_ratio: float
-    trials: list[Trial]
-
-    def beats(self, other: "Sweep") -> bool:
-        return not reaches(best_of(other.trials).score, best_of(self.trials).score)
-
-
 def best_of(trials: list[Trial]) -> Trial:
     """Of those with the best mean score, the one with the smallest C."""
     return _simplest_reaching(trials, max(trial.score for trial in trials))

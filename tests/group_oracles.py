@@ -18,25 +18,20 @@ def _terms(model, X, y, weights):
     return model.coef_ * units, factors * np.ones(len(labels)), units, counts[labels], lengths
 
 
-def _log_probabilities(model, X):
-    return oracles.log_probabilities(oracles.logits_of(X, model.coef_, model.intercept_))
-
-
 def objective(model, X, y, weights=None):
     coef, factors, _, counts, lengths = _terms(model, X, y, weights)
     ratio = model.l1_ratio
     penalty = factors @ (ratio * lengths(coef) / counts**0.5 + (1 - ratio) / 2 * (coef**2).sum(0))
-    loss = -(oracles.weighted_table(y, weights) * _log_probabilities(model, X)).sum()
+    log_p = oracles.log_probabilities(oracles.logits_of(X, model.coef_, model.intercept_))
+    loss = -(oracles.weighted_table(y, weights) * log_p).sum()
     return float(loss + penalty / model.C)
 
 
-def optimality_violation(model, X, y, weights=None):
+def optimality_violation(model, X, y, weights=None, offset=0):
     """The longest that a group's least subgradient is, relative to the penalty's slope."""
     coef, factors, units, counts, lengths = _terms(model, X, y, weights)
-    table, p = (
-        oracles.weighted_table(y, weights),
-        np.exp(_log_probabilities(model, X)).astype(float),
-    )
+    log_p = oracles.log_probabilities(oracles.logits_of(X, model.coef_, model.intercept_, offset))
+    table, p = oracles.weighted_table(y, weights), np.exp(log_p).astype(float)
     residual = (p * table.sum(axis=1, keepdims=True) - table)[:, -len(coef) :] * model.C
     X = np.asarray(X.toarray() if scipy.sparse.issparse(X) else X, np.float64)
     X = (X - X.mean(axis=0) * model.fit_intercept) / units

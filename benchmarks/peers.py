@@ -81,9 +81,7 @@ def cyanure(solver: str, problem: Problem, tol: float, n_threads: int) -> Entran
 
 def penalty_path(problem: Problem, length: int) -> np.ndarray:
     """From the weakest penalty that leaves no coefficient. Path solvers diverge without one."""
-    table = np.eye(problem.n_classes)[problem.y]
-    slopes = problem.double.T @ (table - table.mean(axis=0)) / len(table)
-    return np.geomspace(np.abs(slopes).max() / problem.l1_ratio, problem.strength, length)
+    return problem.strength * np.geomspace(problem.C / problem.first_C, 1, length)
 
 
 class Ungrouped:
@@ -96,43 +94,65 @@ class Ungrouped:
         return np.arange(self.n_features * n_classes)
 
 
-def adelie(length: int, problem: Problem, tol: float, n_threads: int) -> Entrant:
+def adelie(length: int, problem: Problem, tol: float, n_threads: int, folds: int = 0) -> Entrant:
+    """With `folds`, it cross-validates too, and the answer is the whole path."""
     import adelie as library
 
     wrap = library.matrix.sparse if problem.sparse else library.matrix.dense
-    X, n_classes = wrap(problem.by_column, n_threads=n_threads), problem.n_classes
-    call = partial(
-        library.grpnet, X, library.glm.multinomial(np.eye(n_classes)[problem.y]),
-        groups=Ungrouped(X.cols()), alpha=problem.l1_ratio, tol=tol, irls_tol=tol,
-        lmda_path=penalty_path(problem, length) / n_classes, max_iters=10**9, early_exit=False,
-        n_threads=n_threads, progress_bar=False,
-    )  # fmt: skip
-    return Entrant(
-        call,
-        answer=lambda fit: Model(
-            fit.betas[-1].toarray().reshape(-1, n_classes).T, fit.intercepts[-1]
-        ),
-    )
+    X, n_outputs = wrap(problem.by_column, n_threads=n_threads), problem.n_classes
+    if problem.n_classes == 2:
+        family, n_outputs = library.glm.binomial(problem.y.astype(np.float64)), 1
+    else:
+        family = library.glm.multinomial(np.eye(n_outputs)[problem.y])
+    path = penalty_path(problem, length) / n_outputs
+    options = {
+        "alpha": problem.l1_ratio, "tol": tol, "irls_tol": tol, "max_iters": 10**9,
+        "early_exit": False, "n_threads": n_threads, "progress_bar": False,
+    }  # fmt: skip
+    if problem.group_size:
+        options["groups"] = np.arange(0, X.cols(), problem.group_size)
+        options["penalty"] = np.sqrt(np.bincount(problem.groups))
+    elif n_outputs > 1:
+        options["groups"] = Ungrouped(X.cols())
+    if folds:  # it makes its own path, which this ends where ours does
+        ratio = path[-1] / library.grpnet(X, family, lmda_path_size=0, progress_bar=False).lmda_max
+
+    def call() -> Any:
+        if folds:
+            library.cv_grpnet(
+                X, family, min_ratio=ratio, lmda_path_size=length, n_folds=folds, seed=0, **options
+            )
+        return library.grpnet(X, family, lmda_path=path, **options)
+
+    def answer(fit: Any) -> Model | list[Model]:
+        coefs = fit.betas.toarray().reshape(len(fit.intercepts), -1, n_outputs).swapaxes(1, 2)
+        models = list(map(Model, coefs, fit.intercepts))
+        return models if folds else models[-1]
+
+    return Entrant(call, answer=answer)
 
 
-def glmnet(length: int, problem: Problem, tol: float, n_threads: int) -> Entrant:
+def glmnet(length: int, problem: Problem, tol: float, n_threads: int, folds: int = 0) -> Entrant:
+    """With `folds`, it is `cv.glmnet`, and the answer is the whole path."""
     entries, path = scipy.sparse.coo_array(problem.double), penalty_path(problem, length)
     arrays = {"rows": entries.row, "columns": entries.col, "values": entries.data}
+    settings = *entries.shape, problem.l1_ratio, tol, problem.group_size or 0, folds
 
-    def call() -> tuple[Model, float]:
+    def call() -> tuple[Model | list[Model], float]:
         limit = signal.getitimer(signal.ITIMER_PROF)[0]  # a search's, which R must keep too
         with TemporaryDirectory() as folder:
             for name, values in (arrays | {"y": problem.y, "path": path}).items():
                 values.astype(np.float64).tofile(Path(folder, name))
             script = Path(__file__).with_name("glmnet.R")
             seconds = subprocess.check_output(
-                ["Rscript", *map(str, (script, folder, *entries.shape, problem.l1_ratio, tol))],
+                ["Rscript", *map(str, (script, folder, *settings))],
                 preexec_fn=lambda: signal.setitimer(
                     signal.ITIMER_PROF, limit and limit + R_STARTS_IN
                 ),
             )
-            fit = np.fromfile(Path(folder, "fit")).reshape(problem.n_classes, -1)
-        return Model(fit[:, 1:], fit[:, 0]), float(seconds)
+            fits = np.fromfile(Path(folder, "fit")).reshape(-1, length, entries.shape[1] + 1)
+        models = [Model(fit[:, 1:], fit[:, 0]) for fit in fits.swapaxes(0, 1)]
+        return models if folds else models[-1], float(seconds)
 
     return Entrant(call, answer=lambda result: result[0], own_seconds=lambda result: result[1])
 

@@ -22,6 +22,7 @@ class Problem:
     y: np.ndarray
     C: float = 1.0
     l1_ratio: float = 0.0
+    group_size: int | None = None  # for a group lasso on runs of so many columns
 
     @property
     def sparse(self) -> bool:
@@ -44,21 +45,44 @@ class Problem:
     def by_column(self) -> Any:
         return self.double.tocsc() if self.sparse else np.asfortranarray(self.double)
 
+    @cached_property
+    def groups(self) -> np.ndarray | None:
+        return np.arange(self.X.shape[1]) // self.group_size if self.group_size else None
+
+    def sizes(self, coef: np.ndarray) -> np.ndarray:
+        """Of each coefficient, or each group's length times the root of its number of columns."""
+        if self.groups is None:
+            return np.abs(coef)
+        return np.sqrt(np.bincount(self.groups, (coef**2).sum(axis=0)) * np.bincount(self.groups))
+
+    def model(self, **options: Any) -> sx.SoftmaxRegression:
+        return sx.SoftmaxRegression(
+            self.C, l1_ratio=self.l1_ratio, feature_groups=self.groups, **options
+        )
+
     def fit(self) -> sx.SoftmaxRegression:
-        return sx.SoftmaxRegression(self.C, l1_ratio=self.l1_ratio).fit(self.X, self.y)
+        return self.model().fit(self.X, self.y)
 
     def objective(self, model: Any) -> float:
         """In NumPy and float64, with none of our kernels."""
         coef = model.coef_.astype(np.float64)
         logits = self.double @ coef.T + model.intercept_
         logits = np.c_[0 * logits, logits] if logits.shape[1] == 1 else logits
-        penalty = self.l1_ratio * np.abs(coef).sum() + (1 - self.l1_ratio) / 2 * (coef**2).sum()
+        penalty = self.l1_ratio * self.sizes(coef).sum() + (1 - self.l1_ratio) / 2 * (coef**2).sum()
         return reference.cross_entropy(logits, self.y, reduction="sum") + penalty / self.C
 
     @cached_property
     def optimum(self) -> float:
-        model = sx.SoftmaxRegression(self.C, l1_ratio=self.l1_ratio, tol=1e-9)
-        return self.objective(model.fit(self.double, self.y))
+        return self.objective(self.model(tol=1e-9).fit(self.double, self.y))
+
+    @cached_property
+    def first_C(self) -> float:
+        """The largest that leaves no coefficient."""
+        table = np.eye(self.n_classes)[self.y][:, -1 if self.n_classes == 2 else 0 :]
+        pulls = self.sizes((self.double.T @ (table - table.mean(axis=0))).T)
+        return (
+            self.l1_ratio / (pulls / np.bincount(self.groups) if self.group_size else pulls).max()
+        )
 
     def gap(self, model: Any) -> float:
         """The relative distance to the optimum. A peer that ended below ours would fail too."""

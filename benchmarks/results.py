@@ -39,6 +39,8 @@ RACES = {
         3,
         headline=True,
     ),
+    "groups": Race("Group lasso", "glmnet, adelie", 10, 3),
+    "L1 path": Race("A cross-validated L1 path", "`cv.glmnet`, adelie", 10, 3),
     "weak penalty": Race(
         "Fit at `C=1e4`",
         "`LogisticRegression(max_iter=1000)`, which stops short",

@@ -47,10 +47,10 @@ class Effects(Table):
         return np.sqrt(self.variance)
 
     def _header(self) -> list[str]:
-        changes = (
-            [f"Changes from the base category: {listed(self.dummies)}"] if self.dummies else []
-        )
-        return [f"Average marginal effects, with {self._errors}", *changes]
+        lines = [f"Average marginal effects, with {self._errors}"]
+        if self.dummies:
+            lines.append(f"Changes from the base category: {listed(self.dummies)}")
+        return lines
 
     def _caption(self, label: object) -> str:
         return f"Probability of {printable(label)}"

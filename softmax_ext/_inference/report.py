@@ -19,9 +19,10 @@ from .categories import read_categories
 from .effects import Effects, average_effects
 from .estimates import Estimates, transformed
 from .features import Choice, Features
+from .nesting import Sketch, check_nested, check_same_rows
 from .predictions import Cases, intervals
 from .tables import Table, critical_value
-from .tests import ChiSquared, Sketch, check_nested, check_same_rows, wald
+from .tests import ChiSquared, wald
 from .wording import listed, printable
 
 if TYPE_CHECKING:

@@ -26,9 +26,9 @@ from .covariance import check_definite, estimates_at, sandwich_covariance
 from .curvature import Curvature
 from .estimates import term_lines
 from .features import Features
+from .nesting import sketch
 from .report import Summary
 from .scores import read_clusters
-from .tests import sketch
 
 MAX_EXCESS = 1e-4  # of the loss over its optimum: a hundred times the default tol
 POLISHED = 1e-14  # the tol that leaves no trace in any figure

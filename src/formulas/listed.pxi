@@ -54,6 +54,8 @@ cdef inline void _dot_group(
     cdef Py_ssize_t j, first, stride = p.left_row, d = x.n_features, rest = <size_t>d % LANES
     cdef Py_ssize_t count = min(<Py_ssize_t>GROUP, x.n_rows - i0)
     cdef vec zero = held(splat(0))  # or GCC calls memset, and keeps the sums in memory
+    cdef vec start
+    cdef real* out
     cdef Stream stream
     cdef int k, r
     for first from 0 <= first < round_up(count, LANES) by DOT_ROWS:
@@ -74,10 +76,9 @@ cdef inline void _dot_group(
                 results[k][first + r] = sums[k * DOT_ROWS + r]
     for k in range(height):
         for j from 0 <= j < count by LANES:
-            store(
-                p.out + (k0 + k) * p.out_row + i0 + j,
-                sum_each(&results[k][j]) + splat(0 if p.bias == NULL else p.bias[k0 + k]),
-            )
+            out = p.out + (k0 + k) * p.out_row + i0 + j
+            start = load(out) if p.add else splat(0 if p.bias == NULL else p.bias[k0 + k])
+            store(out, sum_each(&results[k][j]) + start)
 
 
 cdef inline void _dot_listed(
@@ -101,7 +102,7 @@ cdef inline void _dot_listed(
 
 
 cdef void dot_listed(const Product* p, const RowList* x, Py_ssize_t m, Ahead* ahead) noexcept nogil:
-    """out = bias + left xᵀ by dot products, for m > 1 rows of left. Writes whole vectors."""
+    """out = start + left xᵀ by dot products, for m > 1 rows of left. Writes whole vectors."""
     if REAL_BITS == 64 and x.converts:
         _dot_listed(p, x, m, ahead, True)
     else:

@@ -2,6 +2,21 @@
 # Needs: common, transposing, copying, products, listed, one_output, sparse, pass, planning,
 # per_class, soundness.
 
+cdef void dot_by_strips(const Pass* s, Panel* panel, Product p) noexcept nogil:
+    """`dot_listed`, a strip of the columns at a time."""
+    cdef const char* rows[TALLEST_PANEL]
+    cdef RowList strip = panel.listed
+    cdef Py_ssize_t i, j, d = strip.n_features, width = s.plan.strip_width
+    cdef Py_ssize_t size = sizeof(other_real) if strip.converts else sizeof(real)
+    strip.rows = rows
+    for j from 0 <= j < d by width:
+        strip.n_features = min(width, d - j)
+        for i in range(round_up(strip.n_rows, GROUP)):
+            rows[i] = panel.listed.rows[i] + j * size
+        dot_listed(&p, &strip, s.given.n_outputs, &panel.ahead)
+        p.left, p.add = p.left + width, True
+
+
 cdef void forward(const Pass* s, Panel* panel, CLayer layer) noexcept nogil:
     """Fill panel.z with the rows times a layer."""
     cdef Py_ssize_t i, height, n_outputs = s.given.n_outputs, d = s.given.x.n_features
@@ -22,6 +37,8 @@ cdef void forward(const Pass* s, Panel* panel, CLayer layer) noexcept nogil:
         transpose(panel.spare, stride, panel.n_rows, n_outputs, z, z_stride)
     elif n_outputs == 1:
         dot_each_row(&panel.listed, layer.coef, first_or_zero(layer.intercept), z)
+    elif s.plan.by_dots and s.plan.strip_width < d:
+        dot_by_strips(s, panel, p)
     elif s.plan.by_dots:
         dot_listed(&p, &panel.listed, n_outputs, &panel.ahead)
     else:

@@ -67,6 +67,7 @@ cdef struct Plan:
     double row_nanoseconds
     Py_ssize_t wave_rows, n_blocks, block_rows, panel_rows
     int n_threads
+    Py_ssize_t strip_width  # the columns that dot products take at a time
     Py_ssize_t pace  # see Ahead
     # Strides and sizes, in reals.
     Py_ssize_t gradient_stride, gradient_size  # of one dense gradient

@@ -23,6 +23,7 @@ cdef enum:
     MOST_CLASS_SUMS = 1 << 17  # likewise; each takes two vectors
     MOST_RESIDUAL_BYTES = 4 << 20  # of a sparse wave, to be still cached when they are scattered
     PANEL_BYTES = 768 << 10  # of X, to stay in L2 between the forward and the backward product
+    STRIP_BYTES = 4096  # of a long row, so that a few outputs' part of coef stays in L1
     NEAR_PANEL_BYTES = 20 << 10  # with one output, to stay in L1 beside the next panel
     WIDE_PANEL_BYTES = 8 << 20  # with many classes it is better to reuse coef, and keep X in L3
 
@@ -140,6 +141,14 @@ cdef Py_ssize_t rows_in_panel(const Inputs* given) noexcept:
     return count
 
 
+cdef Py_ssize_t columns_in_strip(const Inputs* given) noexcept:
+    """Strips pay only where the rows are read several times, once for every few outputs."""
+    cdef Py_ssize_t d = given.x.n_features
+    if given.n_outputs <= 2 * DOT_OUTPUTS or d * REAL_SIZE <= 2 * STRIP_BYTES:
+        return d
+    return round_up(ceil_div(d, ceil_div(d * REAL_SIZE, STRIP_BYTES)), GROUP)
+
+
 cdef Py_ssize_t pace_of_prefetching(const Plan* plan, const Inputs* given) noexcept:
     """So that fetching the next panel lasts as long as the products with this one."""
     cdef Py_ssize_t n_outputs = given.n_outputs, n_vectors = ceil_div(given.x.n_features, LANES)
@@ -186,6 +195,7 @@ cdef Plan make_plan(const Inputs* given, Py_ssize_t n_rows, Summing summing) noe
     cut_blocks(&plan, given, n_rows)
     plan.wave_rows, plan.panel_rows = rows_in_wave(&plan, given, n_rows), rows_in_panel(given)
     plan.n_threads = min(team.most(), MAX_BLOCKS if summing == BY_TILE else <int>plan.n_blocks)
+    plan.strip_width = columns_in_strip(given)
     plan.pace = pace_of_prefetching(&plan, given)
     size_scratch(&plan, given, n_rows)
     return plan

@@ -69,6 +69,13 @@ def test_dense_rows_are_read_whole_and_no_further(n_rows, stored, n_classes, dty
         check_pass(rows, X[chosen] - shift, n_classes, dtype)
 
 
+@pytest.mark.parametrize("stored", ["float32", "float64", "int8"])
+def test_long_rows_are_taken_in_strips(stored, dtype):
+    X = np.random.default_rng(5).normal(0, 2, (37, 2051)).astype(stored)
+    check_pass(rows_of(X), X.astype(float), 15, dtype)
+    check_pass(rows_of(X)._replace(chosen=np.arange(3, 30)), X[3:30].astype(float), 15, dtype)
+
+
 @pytest.mark.parametrize("n_classes", [2, 3, 20, 130])
 @pytest.mark.parametrize("stored", ["float32", "float64"])
 def test_sparse_rows(stored, n_classes, dtype):

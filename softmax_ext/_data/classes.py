@@ -41,7 +41,7 @@ def offsets_of(shard: Shard, stored: ndarray) -> ndarray:
     offset = shard.targets.offset
     if offset is None:
         return np.broadcast_to(0.0, (len(stored), shard.n_classes))
-    return by_class(offset.take(stored, axis=0))
+    return by_class(offset[stored])
 
 
 def open_classes(shard: Shard, stored: ndarray) -> ndarray:

@@ -63,10 +63,10 @@ def test_top_k_keeps_the_type_of_any_storage(storage, dtype, short_blocks):
 
 def test_top_k_puts_closed_classes_last(short_blocks):
     X, y = blobs(n_classes=4)
-    model, offset = sx.SoftmaxRegression().fit(X, y), np.random.default_rng(0).normal(size=(300, 4))
+    offset = np.random.default_rng(0).normal(size=(300, 4))
+    model = sx.SoftmaxRegression().fit(X, y, offset=offset)
     offset[::3, 1:3] = -np.inf
     assert_top_k(model.predict_top_k(X, 3, offset=offset), model, X, 3, offset)
-    model.needs_offset_ = True
     with pytest.raises(ValueError, match="fitted with an offset"):
         model.predict_top_k(X)
     assert_top_k(model.predict_top_k(X, offset=0), model, X, 4)
@@ -130,8 +130,7 @@ def test_an_offset_is_dropped_only_on_request():
     X, y = blobs()
     with pytest.raises(NotFittedError):
         sx.SoftmaxSGD().to_sklearn()
-    model = sx.SoftmaxRegression().fit(X, y)
-    model.needs_offset_ = True
+    model = sx.SoftmaxRegression().fit(X, y, offset=X[:, :3])
     for offset in (None, np.ones((300, 3))):
         with pytest.raises(ValueError, match="takes no offset"):
             model.to_sklearn(offset=offset)

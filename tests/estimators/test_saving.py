@@ -23,6 +23,8 @@ from sklearn.model_selection import KFold
 
 import softmax_ext as sx
 
+SAVED = Path(__file__).parents[1] / "saved"
+
 
 @pytest.fixture
 def path(tmp_path):
@@ -123,6 +125,29 @@ def test_a_loaded_model_refits_with_its_penalty(factors, path):
     X = pd.DataFrame(X, columns=list("abc"))
     model = sx.SoftmaxRegression(0.01, penalty_factor=factors, standardize=True).fit(X, y)
     assert_array_equal(clone(round_trip(model, path)).fit(X, y).coef_, model.coef_)
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        "columns",
+        ["p", 1, "p"],
+        np.array(["p", "q", "p"]),
+        {"a": ("p", 1), "c": ("p", 1)},
+        pd.Series(["p", "p"], ["c", "a"]),
+        pd.Categorical(["p", "q", "p"]),
+        pd.Index(["p", "q", "p"]),
+    ],
+    ids=lambda groups: type(groups).__name__,
+)
+def test_a_loaded_model_refits_with_its_groups_and_asks_for_its_offset(groups, path):
+    X, y = blobs(n_features=3, spread=0.5)
+    X, offset = pd.DataFrame(X, columns=list("abc")), X / 4
+    model = sx.SoftmaxRegression(0.05, l1_ratio=1, feature_groups=groups).fit(X, y, offset=offset)
+    loaded = round_trip(model, path)
+    with pytest.raises(ValueError, match="fitted with an offset"):
+        loaded.predict(X)
+    assert_array_equal(loaded.fit(X, y, offset=offset).coef_, model.coef_)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -267,11 +292,8 @@ def test_the_proven_gap_survives(path):
 @pytest.mark.parametrize("name", ["SoftmaxSGD", "SoftmaxRegression", "SoftmaxRegressionCV"])
 def test_version_1_files_still_open(name):
     """These files must never be written again: they stand for what users have saved."""
-    folder = Path(__file__).parents[1] / "saved"
-    model, expected = (
-        sx.load(folder / f"{name}-v1.npz"),
-        json.loads((folder / "v1.json").read_text())[name],
-    )
+    model = sx.load(SAVED / f"{name}-v1.npz")
+    expected = json.loads((SAVED / "v1.json").read_text())[name]
     X, y = pd.DataFrame(toy.X, columns=list("abcd")), np.array(["x", "y", "z"])[toy.y]
     assert type(model).__name__ == name and model.classes_.tolist() == ["x", "y", "z"]
     assert_allclose(model.loss(X, y), expected["loss"], rtol=1e-12)
@@ -280,10 +302,26 @@ def test_version_1_files_still_open(name):
         assert model._progression.steps == 20 and model._progression.moments.any()
         assert model.partial_fit(X, y).loss(X, y) < expected["loss"]
     else:
-        assert model.gap_ == np.inf and model.penalty_factor is None and not model.standardize
+        assert model.gap_ == np.inf and not model.standardize
+        assert model.penalty_factor is model.feature_groups is None
     if name == "SoftmaxRegressionCV":
         assert model.select == "best" and model.l1_ratio_ == model.l1_ratio
     assert not model.needs_offset_
+
+
+@pytest.mark.parametrize("name", ["SoftmaxSGD", "SoftmaxRegression", "SoftmaxRegressionCV"])
+def test_version_2_files_still_open(name):
+    """Nor must these. Their empty columns make for compressed entries."""
+    model = sx.load(SAVED / f"{name}-v2.npz")
+    expected = json.loads((SAVED / "v2.json").read_text())[name]
+    X = pd.DataFrame(np.c_[toy.X, np.zeros((8, 400))]).add_prefix("x")
+    y, offset = np.array(["x", "y", "z"])[toy.y], np.eye(8, 3)
+    assert_allclose(model.loss(X, y, offset=offset), expected.pop("loss"), rtol=1e-12)
+    assert {attribute: getattr(model, attribute) for attribute in expected} == expected
+    if name == "SoftmaxSGD":
+        assert model.loss(X, y) > model.partial_fit(X, y).loss(X, y)
+    else:
+        assert_allclose(clone(model).fit(X, y, offset=offset).coef_, model.coef_, atol=1e-2)
 
 
 def test_a_subclass_is_refused_since_load_could_not_restore_it(tmp_path):

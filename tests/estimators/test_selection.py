@@ -92,6 +92,17 @@ def test_a_list_of_ratios_gives_the_best_of_their_searches(options, validate):
         assert_array_equal(getattr(model, name), getattr(best, name))
 
 
+def test_the_choice_is_the_fit_with_every_control():
+    X, y = few_useful_columns()
+    offset = np.random.default_rng(2).normal(size=(150, 3))
+    options = {"penalty_factor": {5: 0}, "feature_groups": "columns", "standardize": True}
+    model = sx.SoftmaxRegressionCV(select="1se", l1_ratio=[0, 1], tol=1e-9, **options)
+    assert model.fit(X, y, offset=offset).C_ == by_the_rule(model) and model.l1_ratio_ == 1
+    alone = sx.SoftmaxRegression(model.C_, l1_ratio=1, tol=1e-9, **options)
+    assert_allclose(model.coef_, alone.fit(X, y, offset=offset).coef_, atol=1e-3)
+    assert model.coef_[:, [0, 1, 5]].all() and not model.coef_.any(axis=0).all()
+
+
 def test_every_ratio_gets_the_same_folds_and_equals_go_to_the_first():
     seen = []
 

@@ -36,7 +36,6 @@ def history(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
 
 
 def _draw(ax: Axes, values: np.ndarray, first: int, name: str) -> Line2D:
-    steps, marker = np.arange(len(values)) + first, "." if len(values) < 30 else ""
-    return ax.plot(
-        steps, values, "C1--" if name == "validation" else "C0-", marker=marker, label=name
-    )[0]
+    style, marker = "C1--" if name == "validation" else "C0-", "." if len(values) < 30 else ""
+    [line] = ax.plot(np.arange(len(values)) + first, values, style, marker=marker, label=name)
+    return line

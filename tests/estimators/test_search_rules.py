@@ -97,7 +97,8 @@ def test_the_choice_is_the_fit_with_every_control():
     offset = np.random.default_rng(2).normal(size=(150, 3))
     options = {"penalty_factor": {5: 0}, "feature_groups": "columns", "standardize": True}
     model = sx.SoftmaxRegressionCV(select="1se", l1_ratio=[0, 1], tol=1e-9, **options)
-    assert model.fit(X, y, offset=offset).C_ == by_the_rule(model) and model.l1_ratio_ == 1
+    model.fit(X, y, offset=offset)
+    assert by_the_rule(model) == model.C_ and model.l1_ratio_ == 1
     alone = sx.SoftmaxRegression(model.C_, l1_ratio=1, tol=1e-9, **options)
     assert_allclose(model.coef_, alone.fit(X, y, offset=offset).coef_, atol=1e-3)
     assert model.coef_[:, [0, 1, 5]].all() and not model.coef_.any(axis=0).all()

@@ -17,6 +17,7 @@ from .basis import AS_GIVEN
 from .costs import SMALL, pass_cost, sample_cost
 from .objective import Objective
 from .point import Point
+from .pooled import Pooled
 from .preconditioners import Blocks, Diagonal, Features, Inverse, Whole
 
 DOMINANT, MOST_DOMINANT = 1e4, 128  # times the median load; and how many such columns to take
@@ -133,7 +134,10 @@ class Ladder:
         self.objective, self.dtype, self.pass_cost = objective, dtype, pass_cost(objective, dtype)
         rungs: list[Diagonal | Blocks] = [Whole(objective, dtype, exact=True)]
         if rungs[0].cost > SMALL:
-            rungs = [Diagonal(objective, dtype, self.pass_cost / 2), *self._matrices(None)]
+            rungs = [Diagonal(objective, dtype, self.pass_cost / 2)]
+            if Pooled.suits(objective):
+                rungs.append(Pooled(objective, dtype, self.pass_cost / 2))
+            rungs += self._matrices(None)
         self.product_cost, self.n_products = self.pass_cost, 0  # since the last update
         self.main = Climb(rungs, self.pass_cost)
         self.handover = handover if objective.basis is AS_GIVEN else None

@@ -184,15 +184,15 @@ class Objective:
         return derivative
 
     def centroids(self, point: Point, dtype: np.dtype) -> np.ndarray:
-        """For each output, the mean of the rows that give it curvature: (features, outputs)."""
+        """For each output, the mean of the rows that give it curvature, and then that curvature."""
         if not self.fit_intercept:
-            return np.zeros((self.shape[0] - 1, self.shape[1]), dtype)
+            return np.zeros(self.shape, dtype)
         if point.sample is None:
             sums = self.data.gather(Shard.centroid_sums, point.at, dtype)
         else:
             sums = point.sample.centroid_sums(dtype)
         sums[:-1] /= np.maximum(sums[-1], 1e-30)
-        return sums[:-1]
+        return sums
 
     def diagonal(self, point: Point, centroids: np.ndarray) -> np.ndarray:
         """The Hessian's diagonal for features measured from the centroids: exact for sparse X."""

@@ -59,7 +59,7 @@ class Diagonal:
         # The centroids cost half a pass, and move only if the classes' curvatures do.
         moved = self.centred_at is None or np.abs(point.variances / self.centred_at - 1).max() > 0.2
         if moved or self.objective.penalty.has_corner:
-            self.centroids = self.objective.centroids(point, self.dtype)
+            self.centroids = self.objective.centroids(point, self.dtype)[:-1]
             self.centred_at = point.variances
 
     def inverse(self, ridges: np.ndarray | None) -> Inverse:

@@ -1,13 +1,17 @@
 # The Hessian's product, from some cells of dense rows. A row whose cells have weights w, and whose
 # logits a direction moves by u, adds x times w (u - the mean of u by w) to their classes' lines.
 #
+# The cells of a panel of rows are taken class by class, so that a class's line is fetched once for
+# all of them, and its sums stay in registers.
+#
 # Needs: common, sweep, transposing, rows, cache, crew.
 
 cdef enum:
     MAX_CELL_PARTS = 32
     CELLS_PER_LINE = 24  # in a part, to repay clearing and adding up its own sums
-    CELL_PANEL_BYTES = 12288  # rows that stay in L1 while the classes' lines go by
-    MOST_CELL_ROWS = 64
+    HELD_VECTORS = 12  # of a line's sums, in registers
+    CELL_PANEL_BYTES = 1 << 18  # rows that stay in L2 while the classes' lines go by
+    MOST_CELL_ROWS = 256
 
 
 cdef struct Moved:
@@ -22,7 +26,7 @@ cdef struct CellPass:
     const int32_t* classes
     const float* weights
     const float* boosts
-    Py_ssize_t n_classes, n_outputs, n_parts, panel_rows
+    Py_ssize_t n_classes, n_outputs, n_parts, panel_rows, panel_cells
     Py_ssize_t width, stride  # of [x, 1], and of a class's line
     const real* given  # the direction, (width, outputs); NULL for the centroids' sums
     real* direction  # (classes, stride)
@@ -33,29 +37,87 @@ cdef struct CellPass:
     Py_ssize_t scratch_size
 
 
-cdef inline void dot_cells(
-    const CellPass* s, const real* rows, const int32_t* row_of, const int32_t* classes,
-    Py_ssize_t n_cells, real* u,
+cdef struct ByClass:
+    # A panel's rows, and its cells in order of class.
+    real* rows
+    int32_t* starts  # where each class's cells begin, and then their number
+    int32_t* places  # where each cell went, in the order of the rows
+    int32_t* offsets  # of each one's row in `rows`
+    int32_t* classes
+    real* values  # its logit's move, and then its factor on the row
+
+
+cdef inline ByClass panel_in(const CellPass* s, real* scratch) noexcept nogil:
+    cdef ByClass p
+    p.rows, p.values = scratch, scratch + s.panel_rows * s.stride
+    p.places = <int32_t*>(p.values + s.panel_cells + LANES + s.n_classes)
+    p.offsets, p.classes = p.places + s.panel_cells, p.places + 2 * s.panel_cells
+    p.starts = p.places + 3 * s.panel_cells
+    return p
+
+
+cdef inline void sort_cells(
+    const CellPass* s, const Py_ssize_t* starts, Py_ssize_t n_rows, ByClass p
 ) noexcept nogil:
+    cdef const int32_t* classes = s.classes
+    cdef Py_ssize_t i, c, k, at, first = starts[0]
+    memset(p.starts, 0, (s.n_classes + 2) * sizeof(int32_t))
+    for c in range(first, starts[n_rows]):
+        p.starts[classes[c] + 2] += 1
+    for k in range(s.n_classes):
+        p.starts[k + 2] += p.starts[k + 1]
+    for i in range(n_rows):
+        for c in range(starts[i], starts[i + 1]):
+            k = classes[c]
+            at = p.starts[k + 1]
+            p.starts[k + 1], p.places[c - first] = <int32_t>(at + 1), <int32_t>at
+            p.offsets[at], p.classes[at] = <int32_t>(i * s.stride), <int32_t>k
+
+
+cdef inline void dot_cells(const CellPass* s, ByClass p) noexcept nogil:
     """Four at a time, so that each sum's chain of additions hides behind the others'."""
     cdef vec sums[LANES + 4]
     cdef vec four[4]
     cdef const real* x[4]
     cdef const real* line[4]
-    cdef Py_ssize_t first, c, j, at
+    cdef Py_ssize_t first, c, j, at, n_cells = p.starts[s.n_classes]
+    cdef Py_ssize_t n_idle = p.starts[s.n_classes - s.n_outputs]  # of the first of two classes
     cdef int i
-    for first from 0 <= first < n_cells by LANES:
+    memset(p.values, 0, n_idle * REAL_SIZE)
+    for first from n_idle <= first < n_cells by LANES:
         for c from 0 <= c < LANES by 4:
             for i in range(4):
                 at = min(first + c + i, n_cells - 1)
-                x[i], line[i] = rows + row_of[at] * s.stride, s.direction + classes[at] * s.stride
+                x[i], line[i] = p.rows + p.offsets[at], s.direction + p.classes[at] * s.stride
                 four[i] = splat(0)
             for j from 0 <= j < (s.width if first + c < n_cells else 0) by LANES:
                 for i in range(4):
                     four[i] = four[i] + load(x[i] + j) * load(line[i] + j)
             for i in range(4):
                 sums[c + i] = four[i]
-        store(u + first, sum_each(sums))
+        store(p.values + first, sum_each(sums))
+
+
+cdef inline void add_rows(
+    ByClass p, Py_ssize_t k, const real* x, real* line, Py_ssize_t n_vectors
+) noexcept nogil:
+    """To some vectors of a class's line, those of its cells' rows times their factors."""
+    cdef vec held[HELD_VECTORS]
+    cdef vec factor
+    cdef const real* row
+    cdef Py_ssize_t c
+    cdef int i
+    for i in range(HELD_VECTORS):
+        held[i] = load(line + i * LANES) if i < n_vectors else splat(0)
+    for c in range(p.starts[k], p.starts[k + 1]):
+        row, factor = x + p.offsets[c], splat(p.values[c])
+        for i in range(HELD_VECTORS):
+            if i >= n_vectors:
+                break
+            held[i] = held[i] + factor * load(row + i * LANES)
+    for i in range(HELD_VECTORS):
+        if i < n_vectors:
+            store(line + i * LANES, held[i])
 
 
 cdef inline void move_row(
@@ -94,43 +156,67 @@ cdef inline void prefetch_rows(const CRows* x, Py_ssize_t first, Py_ssize_t stop
                 prefetch(<size_t>x.values.data + row_at(x.index, i) * x.values.row_stride + j)
 
 
+cdef inline void find_factors(
+    const CellPass* s, const Py_ssize_t* starts, Py_ssize_t n_rows, ByClass p, Moved* moved
+) noexcept nogil:
+    cdef real* u = p.values + s.panel_cells + LANES  # for one row
+    cdef const int32_t* places
+    cdef Py_ssize_t i, c, n
+    for i in range(n_rows):
+        places, n = p.places + (starts[i] - starts[0]), starts[i + 1] - starts[i]
+        if s.given == NULL:
+            write_row_variances(s.weights + starts[i], n, u)
+        else:
+            for c in range(n):
+                u[c] = p.values[places[c]]
+            move_row(s.weights + starts[i], s.boosts + starts[i], n, u, moved)
+        for c in range(n):
+            p.values[places[c]] = u[c]
+
+
+cdef inline Py_ssize_t rows_that_fit(
+    const CellPass* s, Py_ssize_t first, Py_ssize_t stop
+) noexcept nogil:
+    stop = min(stop, first + s.panel_rows)
+    while s.starts[stop] - s.starts[first] > s.panel_cells:
+        stop -= 1
+    return stop - first
+
+
 cdef void cell_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:
     cdef const CellPass* s = <CellPass*>shared
-    cdef real* rows = s.scratch + thread * s.scratch_size
-    cdef real* u = rows + s.panel_rows * s.stride
-    cdef int32_t* row_of = <int32_t*>(u + s.panel_rows * s.n_classes + LANES)
+    cdef ByClass p = panel_in(s, s.scratch + thread * s.scratch_size)
     cdef real* sums = s.sums + part * s.n_classes * s.stride
-    cdef Py_ssize_t stop = share(s.x.n_rows, part + 1, s.n_parts), stride = s.stride
-    cdef Py_ssize_t first, n_rows, start, i, c, j, n, width = s.width
-    cdef Py_ssize_t first_output = s.n_classes - s.n_outputs
+    cdef Py_ssize_t first = share(s.x.n_rows, part, s.n_parts)
+    cdef Py_ssize_t stop = share(s.x.n_rows, part + 1, s.n_parts)
+    cdef Py_ssize_t n_vectors = ceil_div(s.width, LANES)
+    cdef Py_ssize_t n_strips = ceil_div(n_vectors, HELD_VECTORS)
+    cdef Py_ssize_t held = ceil_div(n_vectors, n_strips)
+    cdef Py_ssize_t n_rows, i, j, k, fetched, due
     cdef Moved moved = Moved(0, 0)
-    cdef const real* x
-    cdef real* line
-    cdef vec factor
-    memset(sums, 0, s.n_classes * stride * REAL_SIZE)
-    for first from share(s.x.n_rows, part, s.n_parts) <= first < stop by s.panel_rows:
-        n_rows, start = min(s.panel_rows, stop - first), s.starts[first]
-        copy_rows(&s.x, first, n_rows, rows, stride)
+    memset(sums, 0, s.n_classes * s.stride * REAL_SIZE)
+    while first < stop:
+        n_rows = rows_that_fit(s, first, stop)
+        copy_rows(&s.x, first, n_rows, p.rows, s.stride)
         for i in range(n_rows):
-            rows[i * stride + width - 1] = 1
-            for c in range(s.starts[first + i], s.starts[first + i + 1]):
-                row_of[c - start] = <int32_t>i
+            p.rows[i * s.stride + s.width - 1] = 1
+        sort_cells(s, s.starts + first, n_rows, p)
         if s.given != NULL:
-            dot_cells(s, rows, row_of, s.classes + start, s.starts[first + n_rows] - start, u)
-        for i in range(n_rows):
-            c, n = s.starts[first + i], s.starts[first + i + 1] - s.starts[first + i]
-            if s.given != NULL:
-                move_row(s.weights + c, s.boosts + c, n, u + c - start, &moved)
-            else:
-                write_row_variances(s.weights + c, n, u + c - start)
-        for i in range(n_rows):
-            prefetch_rows(&s.x, first + n_rows + i, min(first + n_rows + i + 1, stop))
-            x = rows + i * stride
-            for c in range(s.starts[first + i], s.starts[first + i + 1]):
-                if s.classes[c] >= first_output:
-                    line, factor = sums + s.classes[c] * stride, splat(u[c - start])
-                    for j from 0 <= j < width by LANES:
-                        store(line + j, load(line + j) + factor * load(x + j))
+            dot_cells(s, p)
+        find_factors(s, s.starts + first, n_rows, p, &moved)
+        first = fetched = first + n_rows
+        due = 0
+        for j from 0 <= j < n_vectors by held:
+            for k in range(s.n_classes - s.n_outputs, s.n_classes):
+                due += n_rows  # the next panel's rows are fetched at an even pace
+                while due >= n_strips * s.n_outputs and fetched < stop:
+                    prefetch_rows(&s.x, fetched, fetched + 1)
+                    fetched, due = fetched + 1, due - n_strips * s.n_outputs
+                if p.starts[k] < p.starts[k + 1]:
+                    add_rows(
+                        p, k, p.rows + j * LANES, sums + k * s.stride + j * LANES,
+                        min(held, n_vectors - j),
+                    )
     s.moved[part] = moved
 
 
@@ -173,7 +259,7 @@ def cell_curvature(
     s.given, s.out = <real*>data_of(direction), <real*>data_of(out)
     s.n_classes, s.width, s.n_outputs = n_classes, length(out, 0), length(out, 1)
     s.stride = padded(s.width)
-    s.panel_rows = min(<Py_ssize_t>MOST_CELL_ROWS, 2 + CELL_PANEL_BYTES // (s.stride * REAL_SIZE))
+    s.panel_rows = min(<Py_ssize_t>MOST_CELL_ROWS, 1 + CELL_PANEL_BYTES // (s.stride * REAL_SIZE))
     cdef Py_ssize_t part, n_cells = s.starts[s.x.n_rows], area = n_classes * s.stride
     cdef double nanoseconds = n_cells * (ROW_COST + SPARSE_MULTIPLY_ADD_COST * s.width)
     s.n_parts = 1
@@ -185,7 +271,10 @@ def cell_curvature(
     cdef Crew crew = new_crew(team.size(nanoseconds, s.n_parts))
     s.direction, s.sums = allocate_reals(owner, area), allocate_reals(owner, s.n_parts * area)
     s.moved = <Moved*>allocate(owner, s.n_parts * sizeof(Moved))
-    s.scratch_size = round_up(s.panel_rows * (s.stride + 2 * n_classes) + LANES, 16)
+    s.panel_cells = s.panel_rows * min(n_classes, 2 + 2 * n_cells // (s.x.n_rows + 1)) + n_classes
+    s.scratch_size = round_up(
+        s.panel_rows * s.stride + 4 * s.panel_cells + 2 * n_classes + LANES + 2, 16
+    )
     s.scratch = <real*>allocate_zeros(owner, crew.n_threads * s.scratch_size * REAL_SIZE)
     with nogil:
         if s.given != NULL:

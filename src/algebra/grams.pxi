@@ -1,7 +1,7 @@
 # Parts of the Hessian: weighted Gram matrices of [X, 1], from all rows or from a sample.
 #
 # A pair (k, m) of classes names a row's weight: its mass times p[k] p[m]; or for m = k,
-# p[k] (1 - p[k]).
+# p[k] (1 - p[k]); or for k = -1, the sum of that over all classes.
 #
 # Needs: common, copying, rows, products, cache, parts, crew, statistics.
 
@@ -55,9 +55,15 @@ cdef inline vec pair_weight(const Grams* g, Py_ssize_t row, int64_t k, int64_t m
                 (<real*>&given)[i] = <real>g.weights[row_at(g.x.index, row + i)]
         return given
     cdef const float* cached = cached_at(g.cache, g.n_classes, row)
-    cdef vec others = cached_others(cached, g.n_classes), p = cached_probability(cached, k)
-    cdef vec mass = cached_mass(cached, g.n_classes)
-    cdef vec weight = p * (complement(p, others) if k == m else cached_probability(cached, m))
+    cdef vec others = cached_others(cached, g.n_classes), mass = cached_mass(cached, g.n_classes)
+    cdef vec p, weight = splat(0)
+    if k < 0:
+        for i in range(g.n_classes):
+            p = cached_probability(cached, i)
+            weight = weight + p * complement(p, others)
+    else:
+        p = cached_probability(cached, k)
+        weight = p * (complement(p, others) if k == m else cached_probability(cached, m))
     return only(differ(mass, splat(0)), mass * weight)
 
 

@@ -1,6 +1,7 @@
 """Sampled Hessians, rough evaluations and head starts change a fit's time, and not its proof."""
 
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -27,6 +28,9 @@ from softmax_ext._data.sample import Chances
 from softmax_ext._data.shard import Shard
 from softmax_ext._solver import Problem
 from softmax_ext._solver.ladder import Handover, Ladder
+from softmax_ext._solver.pooled import Pooled
+from softmax_ext._solver.preconditioners import Blocks, Diagonal
+from softmax_ext._solver.steps import conjugate_gradients, never_enough
 
 
 def shard_at_a_point(n_classes, n_features, budget=np.inf, hold=np.asarray):
@@ -41,7 +45,9 @@ def shard_at_a_point(n_classes, n_features, budget=np.inf, hold=np.asarray):
 
 
 @pytest.mark.every_tier
-@pytest.mark.parametrize(("n_classes", "n_features"), [(2, 3), (2, 48), (3, 15), (37, 50)])
+@pytest.mark.parametrize(
+    ("n_classes", "n_features"), [(2, 3), (2, 48), (3, 15), (37, 50), (5, 210)]
+)
 @pytest.mark.parametrize("budget", [np.inf, 0])
 @pytest.mark.parametrize("hold", [np.asarray, np.asfortranarray, scipy.sparse.csr_array])
 def test_a_samples_move_is_a_dual_point_within_its_bounds(n_classes, n_features, budget, hold):
@@ -122,6 +128,30 @@ def test_tall_fits_are_within_their_gap(kind, n_classes):
     assert excess <= model.gap_ <= 1e-6
 
 
+@pytest.mark.every_tier
+@pytest.mark.parametrize(("n_rows", "n_classes"), [(4000, 6), (2000, 40)])
+@pytest.mark.parametrize("uneven", [False, True])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_a_pooled_covariance_saves_products(n_rows, n_classes, uneven, fit_intercept):
+    rng = np.random.default_rng(0)
+    X, y = blobs(n_rows, 64, n_classes, spread=0.2)
+    X = (X + 1) @ (np.linalg.qr(rng.standard_normal((64, 64)))[0] / np.arange(1, 65)[:, None])
+    weights = 30.0 ** (y % 2) if uneven else None
+    shard = Shard(rows_of(X), Targets(y.astype(np.int64), sample_weight=weights), n_classes, np.inf)
+    problem = Problem(shard, class_masses(shard), fit_intercept)
+    fitted = problem.objective(1e-3)
+    point, counts = fitted.evaluate(problem.origin()), []
+    for rung in Diagonal(fitted, FLOAT64, 0), Pooled(fitted, FLOAT64, 0):
+        rung.build(point)
+        effort = Mock(dtype=FLOAT64, exact=False, patience=lambda: 1000)
+        step = conjugate_gradients(
+            fitted, point, effort, rung.inverse(None), 0, never_enough, 1e-12
+        )
+        assert_allclose(fitted.hessian_times(point, step.direction), -point.gradient, atol=1e-2)
+        counts.append(effort.charge.call_count)
+    assert counts[1] < 0.8 * counts[0]
+
+
 def test_a_fit_from_samples_has_the_same_bits_on_any_threads():
     X, y = blobs(6000, 100, 60, spread=0.4)
     with threadpool_limits(1, "openmp"):
@@ -196,7 +226,7 @@ def test_a_ladder_that_borrows_an_inverse_can_still_add_a_tether():
     fitted = problem.objective(1.0)
     point = fitted.evaluate(problem.origin())
     lender = Ladder(fitted, FLOAT64, handover=handover)
-    lender.main.spent = lender.main.above[1].cost
+    lender.main.spent = next(rung.cost for rung in lender.main.above if type(rung) is Blocks)
     lender.update(point)
     lent = lender.inverse()
     lender.charge()

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 Callback = Callable[[Any], object]  # is given the estimator, of whichever class
 
 # To look up a member of an enum is slow beside the prediction of one row.
-_LOGITS, _CLASSES = Prediction.LOGITS, Prediction.CLASSES
+_LOGITS, _PROBABILITIES, _CLASSES = Prediction.LOGITS, Prediction.PROBABILITIES, Prediction.CLASSES
 
 
 class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
@@ -72,7 +72,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Matrix, *, offset: Matrix = None) -> ndarray:
         """The probabilities, of shape (samples, classes), in the order of `classes_`."""
-        return self._predict(X, Prediction.PROBABILITIES, offset)
+        return self._predict(X, _PROBABILITIES, offset)
 
     def predict_log_proba(self, X: Matrix, *, offset: Matrix = None) -> ndarray:
         """The logarithms of the probabilities, which are -inf only for a closed class."""

@@ -252,7 +252,7 @@ class Problem:
         if model is None:
             return None
         theta, penalty = self.to_theta(model, objective.sums_to_zero), objective.penalty
-        point = objective.evaluate(settle(penalty, theta) if penalty.has_corner else theta)
+        point = objective.evaluate(settle(objective, theta) if penalty.has_corner else theta)
         return point if point.value <= self.featureless_loss else None
 
     def _in_users_terms(self, found: Separation) -> Separation:

@@ -154,6 +154,26 @@ def test_pools_that_never_meet_are_separate_fits():
         assert_allclose(model.intercept_[pool::2], alone.intercept_, atol=1e-5)
 
 
+def test_pure_l1_picks_the_same_optimum_in_each_pool_from_any_start():
+    X, y, offset = choices(n_pools=2)
+    model = sx.SoftmaxRegression(l1_ratio=1, tol=1e-9, warm_start=True).fit(X, y, offset=offset)
+    expected = model.coef_.copy()
+    model.coef_[::2] += 0.01
+    assert_allclose(model.fit(X, y, offset=offset).coef_, expected, atol=1e-5)
+    assert_allclose(expected[:2], -expected[2:], atol=1e-12)
+
+
+@pytest.mark.parametrize("n_pools", [1, 2])
+def test_groups_meet_their_optimality_conditions(n_pools):
+    X, y, offset = choices(n_features=20, n_classes=6, n_pools=n_pools)
+    model = sx.SoftmaxRegression(0.1, l1_ratio=1, feature_groups="columns").fit(X, y, offset=offset)
+    residuals = scipy.special.softmax(X @ model.coef_.T + model.intercept_ + offset, axis=1)
+    slopes, lengths = 0.1 * (residuals - np.eye(6)[y]).T @ X, np.linalg.norm(model.coef_, axis=0)
+    used = lengths > 0
+    assert_allclose(slopes[:, used], -model.coef_[:, used] / lengths[used], atol=1e-3)
+    assert used.any() and np.linalg.norm(slopes[:, ~used], axis=0).max() < 1
+
+
 def test_a_class_of_no_weight_has_no_probability_whatever_its_offset():
     X, y, offset = choices()
     offset[:, 1] += 500

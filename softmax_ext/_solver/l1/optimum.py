@@ -7,6 +7,7 @@ import numpy as np
 from ..._compiled import FLOAT64, vectors
 from ..emphasis import scaled
 from ..newton import Iterate
+from ..objective import Objective
 from ..penalty import Penalty
 from ..point import Point
 from ..proof.certificate import Proof
@@ -17,7 +18,16 @@ Search = Generator[Iterate, None, tuple[Point, Proof]]
 Widen = Callable[[np.ndarray], np.ndarray]  # from a working set's theta to that of all features
 
 
-def settle(penalty: Penalty, theta: np.ndarray) -> np.ndarray:
+def settle(objective: Objective, theta: np.ndarray) -> np.ndarray:
+    """The same probabilities at the least penalty, in place."""
+    if not (pools := objective.design.pools).several:
+        return _settle_pool(objective.penalty, theta)
+    for outputs in np.split(pools.order, pools.starts[1:]):
+        theta[:, outputs] = _settle_pool(objective.penalty, theta.take(outputs, axis=1))
+    return theta
+
+
+def _settle_pool(penalty: Penalty, theta: np.ndarray) -> np.ndarray:
     """Take from each feature's coefficients the best constant, which changes no probability.
 
     The median leaves the least L1 penalty. With an even number of classes so does anything

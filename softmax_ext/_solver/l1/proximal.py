@@ -174,7 +174,7 @@ class ProximalNewton:
         allowed = 1e-4 * slope + growth * self.margin / (1 - self.margin)  # values have no margin
         while length > 1e-3:
             damping = damping_for(progress) if start.at.damping or length < 1 else 0.0
-            point = objective.evaluate(settle(objective.penalty, model.moved(length)), damping)
+            point = objective.evaluate(settle(objective, model.moved(length)), damping)
             if point.value - start.value <= length * allowed + 10 * ROUNDING * start.value:
                 self.point, self.progress = point, progress
                 return length

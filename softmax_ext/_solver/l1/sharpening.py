@@ -35,7 +35,7 @@ def _with_zeros(objective: Objective, point: Point, width: float) -> Point:
     pull = parts.lengths(penalty.share_of_lasso(np.outer(variance, point.variances) * coef))
     sizes = parts.lengths(scaled(coef, penalty.emphasis.lasso))  # which are 0 for free features
     np.copyto(coef, 0, where=parts.spread((sizes > 0) & (sizes < 1e4 * width) & (pull < slack)))
-    return objective.evaluate(settle(objective.penalty, theta))
+    return objective.evaluate(settle(objective, theta))
 
 
 def _is_level(objective: Objective, point: Point) -> bool:

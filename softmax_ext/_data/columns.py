@@ -11,7 +11,7 @@ from .._compiled import COMPUTED_IN, FLOAT64, algebra, linear
 from .dense import symmetric
 from .shard import Data, Shard
 
-FAR = 16  # standard deviations from 0 at which a column's offset starts to cost precision
+FAR = 16  # standard deviations from 0 at which a column's middle starts to cost precision
 HUGE_SQUARE = 1e8  # of a mean, past which the quartiles are consulted too; a round guess
 
 SomeData = TypeVar("SomeData", bound=Data)
@@ -64,7 +64,7 @@ def survey(data: Data) -> Survey:
 def _survey_shard(shard: Shard) -> Survey:
     weights = shard.in_use(shard.row_weights)
     mass = shard.n_rows if weights is None else weights.sum()
-    # Sums about one of the rows keep their precision, whatever the columns' offsets.
+    # Sums about one of the rows keep their precision, whatever the columns' middles.
     origin = np.zeros(shard.n_features)
     if not shard.sparse:
         heaviest = 0 if weights is None else weights.argmax()
@@ -122,21 +122,21 @@ def _quartiles(shard: Shard) -> ndarray:
     return np.sort(sample, axis=0)[np.arange(1, 4) * len(sample) // 4]
 
 
-def far_offsets(columns: Columns, dtype: np.dtype, data: Data | None = None) -> ndarray | None:
+def far_middles(columns: Columns, dtype: np.dtype, data: Data | None = None) -> ndarray | None:
     """The middles of the columns that lie far from 0, exact in X's type, or None if none do."""
     square = columns.mean**2
-    offsets = np.where(square > FAR**2 * columns.variance, columns.mean, 0)
+    middles = np.where(square > FAR**2 * columns.variance, columns.mean, 0)
     if data and square.max() > HUGE_SQUARE:  # one wild timestamp hides how close the rest are
         lower, median, upper = data.gather(_quartiles, merge=lambda first, _: first)
         far = (square > HUGE_SQUARE) & (abs(median) > FAR * (upper - lower))
-        offsets = np.where(far, median, offsets)
-    return offsets.astype(COMPUTED_IN[dtype]).astype(FLOAT64) if offsets.any() else None
+        middles = np.where(far, median, middles)
+    return middles.astype(COMPUTED_IN[dtype]).astype(FLOAT64) if middles.any() else None
 
 
 def recentre(data: SomeData, allowed: bool) -> tuple[SomeData, Columns, ndarray | None]:
-    """The data with any far offsets taken out as it is read, its statistics, and the offsets."""
+    """The data with any far middles taken out as it is read, its statistics, and the middles."""
     columns = survey(data).columns
-    shift = far_offsets(columns, data.dtype, data) if allowed else None
+    shift = far_middles(columns, data.dtype, data) if allowed else None
     if shift is None:
         return data, columns, None
     data = data.map(Shard.with_shift, shift)

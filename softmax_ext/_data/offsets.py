@@ -12,7 +12,7 @@ from .._compiled.descriptors import Layer, Targets
 from .._functions.softmax import logsumexp
 from .classes import offsets_of, own_classes, weighted_rows
 from .layout import count_outputs
-from .shard import Shard
+from .shard import Data, Shard
 
 MODEST = 100.0  # an offset that float32 rounds by under 4e-6, so that rough values hold good
 HOPELESS = 1e50  # one that leaves no proof, but whose square is still in range
@@ -26,7 +26,13 @@ class OffsetSurvey(NamedTuple):
         return OffsetSurvey(max(self.size, other.size), self.closes or other.closes)
 
 
-def survey_offset(shard: Shard) -> OffsetSurvey:
+def survey_offset(data: Data) -> OffsetSurvey:
+    return (
+        data.gather(_survey_shard, merge=OffsetSurvey.merge) if data.has_offset else OffsetSurvey()
+    )
+
+
+def _survey_shard(shard: Shard) -> OffsetSurvey:
     """An entry that is far below the rest of its row has no probability, and so no effect."""
     offset = shard.targets.offset
     assert offset is not None
@@ -34,7 +40,8 @@ def survey_offset(shard: Shard) -> OffsetSurvey:
     if offset.shape[1] == 1:  # the first class's is 0
         return OffsetSurvey(0.0, lowest == -math.inf)
     if (size := max(-lowest, float(offset.max()))) >= MODEST:
-        size = float(np.abs(shard.in_use(logsumexp(offset, axis=1))).max())
+        levels = np.abs(shard.in_use(logsumexp(offset, axis=1)))
+        size = float(levels[levels < math.inf].max(initial=0))  # a dropped class's rows have none
     return OffsetSurvey(min(size, HOPELESS), lowest == -math.inf)
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from .._data.classes import mutually_linked, victories
-from .._data.shard import Data
+from .._data.classes import mutually_linked, victories, within_pools
+from .._data.shard import Data, Shard
 
 NOTHING_TO_FIT = (
     "offset leaves nothing to fit: it already settles every row's class, alone or with an "
@@ -68,6 +68,12 @@ class Standings(NamedTuple):
         if not self.pools.any() or not np.ptp(self.pools[self.live]):
             return Pools()
         return Pools(np.unique(self.pools[self.live], return_inverse=True)[1])
+
+    def contests(self, data: Data) -> Data:
+        """The data with only the live classes, and each row open to only its own pool."""
+        if self.walkover is not None:
+            data = data.map(within_pools, self.pools)
+        return data if self.live.all() else data.map(Shard.with_classes, self.live)
 
 
 def find_standings(data: Data, masses: ndarray, fit_intercept: bool, closes: bool) -> Standings:

@@ -1,4 +1,4 @@
-"""From the user's model to the solver's and back: classes, offsets, scale and memory."""
+"""From the user's model to the solver's and back: classes, shifts, scale and memory."""
 
 import math
 from collections.abc import Callable
@@ -8,12 +8,11 @@ import numpy as np
 import sklearn
 
 from .._compiled import FLOAT64, vectors
-from .._data.classes import within_pools
 from .._data.columns import Columns, recentre
 from .._data.curvature_cache import cache_row_bytes
 from .._data.dense import EPSILON, norm
 from .._data.layout import count_outputs
-from .._data.offsets import OffsetSurvey, survey_offset, worst_handicap
+from .._data.offsets import survey_offset, worst_handicap
 from .._data.row_gram import RowGram
 from .._data.shard import Data, Shard
 from .emphasis import EVEN, Emphasis, PenaltyTerms, standard_units
@@ -51,18 +50,14 @@ class Problem:
         self.n_outputs = count_outputs(data.n_classes)
         data, columns, self.shift = recentre(data, fit_intercept)
         self.given = _emphasis_of(terms, data, columns, fit_intercept)
-        offset = OffsetSurvey()
-        if data.has_offset:
-            offset = data.gather(survey_offset, merge=OffsetSurvey.merge)
+        offset = survey_offset(data)
         self.standings = standings = find_standings(data, masses, fit_intercept, offset.closes)
         self.live, self.all_live = standings.live, bool(standings.live.all())
         self.lead = CERTAIN  # of one rank over the next, besides what the coefficients need
-        if data.has_offset and standings.ranks.any():
-            self.lead += data.gather(worst_handicap, merge=max)
-        if standings.walkover is not None:
-            data = data.map(within_pools, standings.pools)
-        if not self.all_live:
-            data = data.map(Shard.with_classes, self.live)
+        if not self.all_live or standings.walkover is not None:
+            self.lead += data.gather(worst_handicap, merge=max) if data.has_offset else 0
+            data = standings.contests(data)
+            offset = survey_offset(data)  # a row may have lost its highest
         n_solved = 1 if self.n_outputs == 1 else data.n_classes
         self.features = None  # those in use, if many columns of sparse X are empty
         if data.sparse and 0 < (used := columns.low < columns.high).mean() < 0.75:
@@ -281,10 +276,10 @@ class Problem:
             coef.T[np.ix_(self.features, np.arange(self.n_outputs)[live])] = theta[:-1]
         intercept = np.zeros(self.n_outputs)
         intercept[live] = self._levelled(theta[-1])
-        offset = 0.0
+        level = 0.0
         if self.n_outputs > 1:
-            offset = self._shifted(intercept, coef, -1).sum() / theta.shape[1]
-        intercept = self._shifted(intercept, coef, -1, -offset)
+            level = self._shifted(intercept, coef, -1).sum() / theta.shape[1]
+        intercept = self._shifted(intercept, coef, -1, -level)
         if self.standings.ranks.any():
             extents = np.append(self.design.columns.extent, 1)
             widest = 2 * np.einsum("jk,j->k", np.abs(theta), extents).max()
@@ -297,15 +292,15 @@ class Problem:
         return pools.centred(intercept[None])[0] if pools.several else intercept
 
     def _shifted(
-        self, intercept: np.ndarray, coef: np.ndarray, sign: int, offset: float = 0.0
+        self, intercept: np.ndarray, coef: np.ndarray, sign: int, level: float = 0.0
     ) -> np.ndarray:
-        """intercept + offset + sign * coef @ shift, rounded only once."""
+        """intercept + level + sign * coef @ shift, rounded only once."""
         if self.shift is None:
-            return intercept + offset
+            return intercept + level
         [far] = self.shift.nonzero()
         lines = np.ones((len(far) + 2, len(intercept)))
         lines[0], lines[2:] = intercept, coef.T[far]
-        factors, sources = np.append(offset, sign * self.shift[far]), np.arange(1, len(lines))
+        factors, sources = np.append(level, sign * self.shift[far]), np.arange(1, len(lines))
         return vectors[FLOAT64].shear(lines, 0 * sources, sources, factors)[0]
 
     def _intercept_error(self, theta: np.ndarray, model: Model) -> float:
@@ -322,7 +317,7 @@ class Problem:
 
 
 def _emphasis_of(terms: PenaltyTerms, data: Data, columns: Columns, centred: bool) -> Emphasis:
-    """`centred` says whether far offsets have been taken from the columns."""
+    """`centred` says whether far middles have been taken from the columns."""
     if terms.factors is None and not terms.standardize and terms.parts.labels is None:
         return EVEN
     ones = np.ones(data.n_features)

@@ -57,6 +57,10 @@ def test_nothing_is_proven_of_an_offset_that_swallows_the_logits():
     X, y, offset = choices()
     with pytest.warns(ConvergenceWarning, match="rounding errors"):
         assert sx.SoftmaxRegression().fit(X, y, offset=offset + 1e15).gap_ > 1e-3
+    offset -= 1e14
+    offset[:, 1] = 0  # the highest in each row, but of a class with no weight
+    with pytest.warns(ConvergenceWarning, match="rounding errors"):
+        assert sx.SoftmaxRegression().fit(X, y, y != 1, offset=offset).gap_ > 1e-3
 
 
 @pytest.mark.parametrize("l1_ratio", [0.5, 1])

@@ -20,6 +20,7 @@ from .spread_sample import draw_spread
 FAN_IN = 16  # results added up in one place
 # Nanoseconds, on a local cluster. Tasks wait in the scheduler's batches of messages.
 DIRECT_ROUND, ROUND_OF_TASKS = 2.5e6, 1.4e7
+BYTE_COST = 8  # for each byte of a result
 
 Chunk = TypeVar("Chunk")
 Plan = dict[str, list[tuple[object, int]]]  # by worker: the key and first row of each of its chunks
@@ -38,6 +39,8 @@ class DaskData:
         lazy = isinstance(chunks[0], Delayed)
         self.chunks = self.client.compute(chunks) if self.client and lazy else chunks
         self.direct = self.client is not None and len(chunks) <= FAN_IN
+        self._plan: Plan | None = None
+        self.byte_cost = BYTE_COST if self.client else 0.0
         self.latency = DIRECT_ROUND if self.direct else ROUND_OF_TASKS
         whole = self.gather(_describe, merge=_Description.merge)
         self.n_rows, self.per_row = whole.n_rows, whole.n_values / whole.n_rows
@@ -72,17 +75,27 @@ class DaskData:
         Only tasks can compute a chunk that is missing, outlive a worker and report an error.
         """
         assert self.client
+        plan, self._plan = self._plan or self._find_holders(), None
+        if plan is None:
+            return None
+        try:
+            answers = self.client.run(_on_held_chunks, task, args, plan, workers=list(plan))
+        except OSError:
+            return None
+        by_start = {start: result for answer in answers.values() for start, result in answer}
+        if len(by_start) < len(self.starts):
+            return None
+        self._plan = plan  # which holds until a round fails
+        return [by_start[start] for start in self.starts]
+
+    def _find_holders(self) -> Plan | None:
+        assert self.client
         holders, plan = self.client.who_has(self.chunks), defaultdict(list)
         for chunk, start in zip(self.chunks, self.starts, strict=True):
             if not holders.get(chunk.key):
                 return None
             plan[min(holders[chunk.key])].append((chunk.key, start))
-        try:
-            answers = self.client.run(_on_held_chunks, task, args, dict(plan), workers=list(plan))
-        except OSError:
-            return None
-        by_start = {start: result for answer in answers.values() for start, result in answer}
-        return [by_start[s] for s in self.starts] if len(by_start) == len(self.starts) else None
+        return dict(plan)
 
     def sample(self, at: Position, chances: Chances, standard: Standard | None) -> Sample | None:
         # Without a cluster to hold them, the cells would be drawn again for every product.

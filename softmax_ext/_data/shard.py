@@ -44,6 +44,7 @@ class Data(Protocol):
     has_offset: bool
     dtype: np.dtype  # of X as it is stored
     latency: float  # nanoseconds that any round of `gather` takes
+    byte_cost: float  # and for each byte of its result
 
     def gather(
         self, task: Task[*Args, Result], *args: *Args, merge: Merge[Result] = None
@@ -63,7 +64,7 @@ class Shard:
     Its methods are pure. The cache only saves recomputing the probabilities of the last position.
     """
 
-    latency = 3e4
+    latency, byte_cost = 3e4, 0.0
 
     def __init__(self, rows: Rows, targets: Targets, n_classes: int, budget: float = 0) -> None:
         self.rows, self.targets, self.n_classes, self.budget = rows, targets, n_classes, budget

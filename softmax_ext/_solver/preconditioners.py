@@ -113,6 +113,7 @@ class Blocks:
             n_samples = min(n_samples, n_terms / len(self.pairs))
         picking = 0 if self.features is None else 1e5 + data.n_rows * PICK * size
         each_pair = n_samples * each_sample + 0.3 * n_rows + size**2 / 2
+        each_pair += data.byte_cost * self.dtype.itemsize * size**2
         return len(self.pairs) * each_pair + picking + data.latency + fresh_pages(self.memory)
 
     def price(self, sample: Sample | None) -> None:

@@ -42,7 +42,12 @@ def entrant(model, X, y, offset=None):
 @cases(
     "data, C, l1_ratio",
     quick=[("4000x30x6", 1, 0), ("50000x100x2", 1, 0)],
-    full=[("optdigits", 0.1, 1), ("embeddings 8000x384x20", 1, 0), ("text 4000x20000x5", 1, 0)],
+    full=[
+        ("200000x5x3", 1, 0),
+        ("optdigits", 0.1, 1),
+        ("embeddings 8000x384x20", 1, 0),
+        ("text 4000x20000x5", 1, 0),
+    ],
 )
 def test_controls(race, data, C, l1_ratio, control):
     X, y = datasets.load(data)

@@ -11,7 +11,7 @@ from .._compiled import FLOAT64, linear
 from .._compiled.descriptors import Layer, Targets
 from .._functions.softmax import logsumexp
 from .classes import offsets_of, own_classes, weighted_rows
-from .layout import count_outputs
+from .layout import as_layer, count_outputs
 from .shard import Data, Shard
 
 MODEST = 100.0  # an offset that float32 rounds by under 4e-6, so that rough values hold good
@@ -49,9 +49,19 @@ def _no_columns(n_rows: int) -> Rows:
     return Rows(np.empty((n_rows, 0)), 0)
 
 
-def without_features(shard: Shard) -> Shard:
+def featureless_loss(shard: Shard, intercept: ndarray, scale: float) -> tuple[float, ndarray]:
+    """Times scale, with its slopes."""
     rows = _no_columns(shard.rows.n_stored)._replace(chosen=shard.rows.chosen)
-    return Shard(rows, shard.targets, shard.n_classes)
+    theta, slopes = intercept[None], np.empty((1, len(intercept)))
+    totals = linear[FLOAT64].loss(
+        rows,
+        shard.targets,
+        as_layer(theta),
+        shard.n_classes,
+        scale=scale,
+        gradient=as_layer(slopes),
+    )
+    return totals.loss, slopes[0]
 
 
 def losses_by_offset(targets: Targets, n_classes: int) -> ndarray:

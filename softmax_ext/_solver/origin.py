@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from .._data.curvature_cache import Position
-from .._data.offsets import own_offset_sums, without_features
-from .._data.shard import Shard
+from .._data.offsets import featureless_loss, own_offset_sums
 from .objective import Design
 from .pools import NOTHING_TO_FIT
 
@@ -61,12 +59,7 @@ def _as_intercept(design: Design, logits: ndarray) -> ndarray:
 def _evaluate(design: Design, masses: ndarray, logits: ndarray) -> tuple[Origin, ndarray]:
     """The model, and the total that it predicts for each class, over the true one."""
     intercept = _as_intercept(design, logits)
-    loss, slopes = design.data.gather(_loss_and_slopes, Position(intercept[None], design.scale))
+    loss, slopes = design.data.gather(featureless_loss, intercept, design.scale)
     if design.n_outputs == 1:
         slopes = np.append(-slopes, slopes)
     return Origin(intercept, loss), np.maximum(1 + slopes / np.maximum(masses, 1e-300), LOST)
-
-
-def _loss_and_slopes(shard: Shard, at: Position) -> tuple[float, ndarray]:
-    loss, gradient, _ = without_features(shard).evaluate(at)
-    return loss, gradient[0]

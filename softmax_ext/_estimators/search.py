@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._arrays.frames import Matrix
 from .._compiled.checks import check_fraction, check_integer
-from .._search.paths import Paths
+from .._search.paths import L1Paths, Paths
 from .._search.search import Search
 from .._search.trials import Trial, best_of
 from .._solver import Outcome, Solution, trouble
@@ -155,7 +155,8 @@ class SoftmaxRegressionCV(NewtonClassifier):
         troubles: dict[Outcome, str] = {}
 
         def paths_at(l1_ratio: float) -> Paths:
-            return Paths(data, trains, self.fit_intercept, terms, partial(solve, l1_ratio=l1_ratio))
+            kind = L1Paths if L1Paths.suit(l1_ratio, given) else Paths
+            return kind(data, trains, self.fit_intercept, terms, partial(solve, l1_ratio=l1_ratio))
 
         def judge(C: float, l1_ratio: float, solutions: list[Solution]) -> Trial:
             where = f"C={C:g}" + (f" and l1_ratio={l1_ratio:g}" if len(l1_ratios) > 1 else "")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -13,13 +13,14 @@ from .._data.columns import class_masses
 from .._data.dense import combine, norm
 from .._data.layout import count_outputs
 from .._data.shard import Shard
-from .._solver import Handover, PenaltyTerms, Problem, Solution
+from .._solver import Handover, Model, PenaltyTerms, Problem, Solution, Trail
 
 Solve = Callable[..., Solution]  # `Problem.solve`, with all but the problem, C and the start
 Shares = dict[float, float]  # the factor on each known C's model, in a guess at another's
 
 CERTAIN = 50.0  # a logit whose sigmoid rounds to 1
 REMEMBERED = 4  # Cs: those nearest to the last
+FINE = 2  # the usual factor between Cs, below which L1 fits do better on their own trails
 
 
 class Path:
@@ -48,7 +49,7 @@ class Path:
         for near, share in shares.items():
             known = self.known[near]
             start = share * known if start is None else combine(1, start, share, known)
-        solution = self._solve(C, start)
+        solution = self.fit_from(C, None if start is None else (start[:-1].T, start[-1]))
         coef, intercept = solution.model()
         theta = np.empty((coef.shape[1] + 1, len(coef)))
         theta[:-1], theta[-1] = coef.T, intercept
@@ -57,10 +58,9 @@ class Path:
             del self.known[_by_distance(self.known, C)[-1]]
         return solution
 
-    def _solve(self, C: float, start: ndarray | None) -> Solution:
+    def fit_from(self, C: float, start: Model | None, trail: Trail | None = None) -> Solution:
         if not self.one_class:
-            model = None if start is None else (start[:-1].T, start[-1])
-            return self.solve(self.problem, C, start=model)
+            return self.solve(self.problem, C, start=start, trail=trail)
         logits = np.where(self.masses > 0, CERTAIN, -CERTAIN)
         intercept = logits[-count_outputs(self.data.n_classes) :]
         coef = np.zeros((len(intercept), self.data.n_features))
@@ -88,6 +88,7 @@ class Paths:
             Path(data.subset(train), fit_intercept, terms, solve, n_held * held <= room)
             for n_held, train in enumerate(trains, 2)
         ]
+        self.spare = max(room / (len(trains) + 1) - held, 0)  # bytes, for each path
 
     def fit(self, C: float) -> list[Solution]:
         """The solution for all rows, and then each fold's."""
@@ -105,6 +106,27 @@ class Paths:
             last, before = known[nearest[0]], known[nearest[1]]
             shares = _carried_on(nearest, min(_distance(theta, last) / _distance(last, before), 1))
         return [solution, *(fold.fit(C, shares, theta) for fold in self.folds)]
+
+
+class L1Paths(Paths):
+    """For a fine grid. Each path follows its own trail, as a fold has not the whole's zeros."""
+
+    @staticmethod
+    def suit(l1_ratio: float, Cs: ndarray | None) -> bool:
+        strides = [] if Cs is None else np.diff(np.log(np.unique(Cs)))
+        return bool(l1_ratio and len(strides) and np.median(strides) < math.log(FINE))
+
+    @cached_property
+    def trails(self) -> list[Trail]:
+        return [Trail() for _ in range(1 + len(self.folds))]
+
+    def fit(self, C: float) -> list[Solution]:
+        solutions: list[Solution] = []
+        for path, trail in zip([self.whole, *self.folds], self.trails, strict=True):
+            start = solutions[0].model() if solutions and not trail.optima else None
+            solutions.append(path.fit_from(C, start, trail))
+            trail.keep_within(self.spare)
+        return solutions
 
 
 def _by_distance(Cs: dict[float, ndarray], C: float) -> list[float]:

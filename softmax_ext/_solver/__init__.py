@@ -1,6 +1,7 @@
 """Finds the optimum of penalised softmax regression, and proves how near it is."""
 
 from .emphasis import PenaltyTerms
+from .l1.trail import Trail
 from .ladder import Handover
 from .parts import Groups
 from .problem import Problem
@@ -14,6 +15,7 @@ __all__ = [
     "PenaltyTerms",
     "Problem",
     "Solution",
+    "Trail",
     "describe",
     "trouble",
 ]

@@ -18,6 +18,7 @@ from .._data.shard import Data, Shard
 from .emphasis import EVEN, Emphasis, PenaltyTerms, standard_units
 from .free_columns import FreeColumns
 from .l1.optimum import settle
+from .l1.trail import Trail
 from .l1.working_set import minimise_l1
 from .l2.head_start import head_start
 from .l2.row_mixtures import row_gram, search_mixtures, suits_mixtures
@@ -121,14 +122,18 @@ class Problem:
         start: Model | None = None,
         observe: Callable[[Solution], bool] | None = None,
         handover: Handover | None = None,
+        trail: Trail | None = None,
     ) -> Solution:
-        """`observe` sees the start and every iterate, and ends the search by returning True."""
+        """`observe` sees the start and every iterate, and ends the search by returning True.
+
+        A fit with an L1 term adds to the `trail`, and goes on from it if there is no `start`.
+        """
         objective = self.objective(self.scale * (1 - l1_ratio) / C, self.scale * l1_ratio / C)
         objective, lookout = objective.untangled(), Lookout()
         origin, warm = self.origin(), self._warm(objective, start)
         best = Iterate(warm.theta, warm.value) if warm else Iterate(origin, self.featureless_loss)
         if objective.penalty.strength:
-            iterates = self._minimise_penalised(objective, origin, warm, tol, handover)
+            iterates = self._minimise_penalised(objective, origin, warm, tol, handover, trail)
             if len(objective.penalty.free):
                 iterates = self._unless_separable(iterates, objective.penalty, tol, lookout)
         else:
@@ -196,10 +201,12 @@ class Problem:
         warm: Point | None,
         tol: float,
         handover: Handover | None,
+        trail: Trail | None = None,
     ) -> Iterates:
         if objective.penalty.has_corner:
-            point = warm or objective.evaluate(origin, FIRST_DAMPING)
-            yield from minimise_l1(objective, point, tol)
+            if not (warm or (trail and trail.optima)):
+                warm = objective.evaluate(origin, FIRST_DAMPING)
+            yield from minimise_l1(objective, warm, tol, trail)
             return
         # A search among mixtures cannot start warm, but is still quicker unless little is left.
         far = (

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ..._compiled import FLOAT32, FLOAT64, algebra, lasso
-from ..._data.shard import Shard
+from ..._data.shard import Data, Shard
 from ..costs import pass_cost
 from ..objective import Objective
 from ..point import Point
@@ -21,6 +21,9 @@ CHEAP_MATRIX = 4  # passes over X, for one that is better than columns from the 
 DEAR_MATRIX = 50  # and for one that is worse than the barrier
 EARLY = 1e-3  # the share of the value that a step must gain for a small sample to be enough
 STALE = 1e-3  # and that steps may gain before a matrix is built again
+DRIFT = 0.03  # of the classes' curvatures between fits, for each step that a new matrix would cost
+STEP = 5e4  # the cost of a step's Python
+SLIGHT = 0.3  # steps, for a matrix that is best built afresh for each
 BLOCK_ROWS = 2048  # of sparse X, up to twice this: few enough for an output's logits to stay in L1
 MOST_BLOCKS = 32  # for the threads; more would cut rare columns into runs of one value
 
@@ -53,20 +56,21 @@ class ByColumns:
 class ByMatrix:
     """From a sample of the rows, and kept for as long as the point moves little."""
 
+    variances: np.ndarray  # where it was built
+
     def __init__(self, objective: Objective, dtype: np.dtype) -> None:
         self.objective, self.dtype = objective, dtype
         self.pairs, self.effort = class_pairs(objective.data.n_classes), 1.0
         self.upper: np.ndarray | None = None
-        self.staleness = 0.0
+        self.staleness, self.price = 0.0, 0.0  # the last one's cost, in steps
         size = objective.shape[0]
         self.row_cost = len(self.pairs) * (10 + dtype.itemsize * size * (0.1 + 0.002 * size))
         self.pass_cost = pass_cost(objective, FLOAT64)
 
-    @property
-    def cost(self) -> float:
+    def cost(self, early: bool = True) -> float:
         n_rows, size = self.objective.data.n_rows, math.prod(self.objective.shape)
         drawing = 0.3 * n_rows * len(self.pairs)
-        return min(self._n_samples(early=True), n_rows) * self.row_cost + drawing + 2 * size**2
+        return min(self._n_samples(early), n_rows) * self.row_cost + drawing + 2 * size**2
 
     def _n_samples(self, early: bool) -> float:
         """For each pair of classes: some for each feature, and more if they cost little."""
@@ -79,14 +83,21 @@ class ByMatrix:
     def improve(self) -> None:
         self.upper, self.effort = None, 4 * self.effort
 
+    def resume(self, point: Point) -> None:
+        self.effort = max(self.effort, 4)  # since it will serve several fits
+        if self.upper is not None and self.staleness < math.inf:
+            drift = np.abs(point.variances / self.variances - 1).max()
+            self.staleness = 0.0 if drift < DRIFT * self.price else math.inf
+
     def at(self, point: Point, chosen: Chosen, progress: float) -> object:
         n_outputs, early = self.objective.shape[1], progress > EARLY
         self.staleness += progress
-        if self.upper is None or self.staleness > STALE:
+        if self.upper is None or self.staleness > STALE or self.price < SLIGHT:
             self.upper = None  # so that the old and the new are not both held
             grams = self.objective.grams(point, self.pairs, self._n_samples(early), self.dtype)
             self.upper = algebra[self.dtype].assemble(grams, n_outputs, None)[0]
-            self.staleness = math.inf if early else 0.0
+            self.staleness, self.variances = math.inf if early else 0.0, point.variances
+            self.price = self.cost(early) / (self.pass_cost + STEP)
         return lasso[self.dtype].from_matrix(self.upper, chosen.places, chosen.starts)
 
 
@@ -97,10 +108,13 @@ def precision(objective: Objective) -> np.dtype:
     return FLOAT32 if in_range and pass_cost(objective, FLOAT64) > SMALL_PASS else FLOAT64
 
 
+def _copy_bytes(data: Data, dtype: np.dtype) -> float:
+    return data.n_rows * (data.per_row + 1) * (dtype.itemsize + 4 * data.sparse)
+
+
 def columns_fit(objective: Objective) -> bool:
     """Whether X is in this process, with room for a copy that 32 bits can index."""
-    data = objective.data
-    copy = data.n_rows * (data.per_row + 1) * (precision(objective).itemsize + 4 * data.sparse)
+    data, copy = objective.data, _copy_bytes(objective.data, precision(objective))
     room = min(objective.budget / 2, 2**32 if data.sparse else math.inf)
     return isinstance(data, Shard) and data.holds_cache and copy <= room
 
@@ -114,11 +128,17 @@ class Hessians:
         self.columns: ByColumns | None = None
         if math.prod(objective.shape) <= objective.largest_matrix:
             self.matrix = ByMatrix(objective, self.dtype)
-            passes = self.matrix.cost / self.matrix.pass_cost
+            passes = self.matrix.cost() / self.matrix.pass_cost
         if passes > CHEAP_MATRIX and columns_fit(objective):
             self.columns = ByColumns(cast(Shard, objective.data), self.dtype)
         elif passes > DEAR_MATRIX:
             self.matrix = None
+
+    @property
+    def n_bytes(self) -> float:
+        upper = None if self.matrix is None else self.matrix.upper
+        copy = 0 if self.columns is None else _copy_bytes(self.columns.shard, self.dtype)
+        return copy + (0 if upper is None else upper.nbytes)
 
     def at(self, point: Point, chosen: Chosen, progress: float) -> object | None:
         """None if neither can be had. `progress` is the share of the value last gained."""
@@ -126,9 +146,14 @@ class Hessians:
             return self.columns.at(point, chosen)
         return self.matrix and self.matrix.at(point, chosen, progress)
 
+    def resume(self, point: Point) -> None:
+        """For another fit, which starts here."""
+        if self.matrix is not None:
+            self.matrix.resume(point)
+
     def charge(self, cost: float) -> None:
         """For one step's products."""
-        if self.matrix is not None and cost > self.matrix.cost:
+        if self.matrix is not None and cost > self.matrix.cost():
             self.columns = None
 
     def improve(self) -> None:

@@ -88,10 +88,17 @@ class ProximalNewton:
     `margin`, which also leaves room for rounding errors.
     """
 
-    def __init__(self, objective: Objective, point: Point, tol: float) -> None:
+    def __init__(
+        self, objective: Objective, point: Point, tol: float, hessians: Hessians | None,
+        progress: float,
+    ) -> None:  # fmt: skip
+        """`hessians` may be an earlier fit's. `progress` is a guess at the first step's."""
         self.objective, self.point, self.tol = objective, point, tol
         self.certificate = plain_certificate(objective, tol)
-        self.progress = 1.0  # the share of the value that the last step gained
+        self.progress = progress  # the share of the value that the last step gained
+        self.hessians = hessians
+        if hessians is not None:
+            hessians.resume(point)
         self.margin = 0.0
         self.terms, self.kernels = _terms(objective), lasso[precision(objective)]
         labels = objective.penalty.parts.labels
@@ -99,10 +106,10 @@ class ProximalNewton:
 
     def run(self, provisional: bool, widen: Widen) -> Generator[Iterate, None, Proof | None]:
         """If `provisional`, it ends early, with no proof. Iterates are given to `widen`."""
-        objective, tol, hessians = self.objective, self.tol, None
+        objective, tol = self.objective, self.tol
         violations, n_idle = list[float](), 0
         while objective.basis is AS_GIVEN and len(violations) < MOST_STEPS:
-            if self.progress > NEAR:
+            if self.progress > NEAR or not violations:
                 penalty_share = max(1 - self.point.loss / self.point.value, ROUNDING)
                 self.margin = min(LEVEL, tol / penalty_share) / 3
             point, share = self.point, 1 - self.margin
@@ -122,7 +129,7 @@ class ProximalNewton:
                 proof = self._prove()
                 if (surplus := relative(proof.gap, self.point.value) / tol) <= 1:
                     return proof
-            hessians = hessians or Hessians(objective)
+            hessians = self.hessians = self.hessians or Hessians(objective)
             if violations:
                 yield Iterate(widen(self.point.theta), self.point.value)
                 if self.progress < NEAR and violation > 0.15 * violations[-1]:

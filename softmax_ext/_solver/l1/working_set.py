@@ -11,52 +11,85 @@ from ..objective import Objective
 from ..point import Point
 from ..proof.certificate import Certificate, Proof
 from .hessians import columns_fit
+from .optimum import settle
 from .proximal import ProximalNewton, plain_certificate
 from .sharpening import Sharpener
+from .trail import Trail, Workplace
 
 FIRST_FEATURES = 400  # in the first working set; five times as many if they are sparse
 VALUES_EACH = 4  # of sparse X for each entry of theta, from which theta counts as small
 PROVISIONAL = 2e-3  # the tolerance for a working set that is likely to grow
+FAR = 1e-3  # the share of the value to gain, from which one that follows a trail is likely to
 
 
-def minimise_l1(objective: Objective, point: Point, tol: float) -> Iterates:
+def minimise_l1(
+    objective: Objective, point: Point | None, tol: float, trail: Trail | None = None
+) -> Iterates:
     """Solve on the features in use and the most promising others, until none is left out.
 
-    The steps are proximal ones; and from when those first fail, the barrier's.
+    The steps are proximal ones; and from when those first fail, the barrier's. Without a point,
+    they go on from the trail.
     """
-    excess, kept = _excess(objective, point), _in_use(point)
+    trail, lasso = trail or Trail(), objective.penalty.lasso
+    if point is None:
+        theta = settle(objective, trail.guess(lasso, objective.shape))
+        excess, progress = trail.pulls / lasso - 1, trail.progress
+    else:
+        theta, excess, progress = point.theta, _excess(objective, point), 1.0
     hard, gap = False, math.inf  # a guess at how far the barrier starts above the least value
+    kept, first_value = _in_use(theta), 0.0
     proof: Proof | None
     while True:
-        features, provisional = _working_set(objective, excess, kept, hard)
-        part, start, before = objective, point, point.value
-        if features is not None:
-            part = objective.select(features)
-            start = part.evaluate(point.theta[np.append(features, -1)], point.at.damping)
-        widen = partial(_widened, objective.shape, features)
+        place, provisional = _workplace(objective, trail, excess, kept, hard)
+        provisional &= progress > FAR
+        part, features, start = place.objective(objective), place.features, point
+        if start is None or features is not None:
+            start = part.evaluate(place.narrow(theta), 0 if point is None else point.at.damping)
+        first_value = first_value or start.value
+        widen = partial(place.widen, n_lines=len(theta))
         aim = max(tol, PROVISIONAL) if provisional else tol
         if hard:
             point, proof = yield from Sharpener(part, start, aim, gap).run(provisional, widen)
         else:
-            newton = ProximalNewton(part, start, aim)
+            newton = ProximalNewton(part, start, aim, place.hessians, progress)
             proof, point = (yield from newton.run(provisional, widen)), newton.point
+            place.hessians, progress = None if proof is None else newton.hessians, 1.0
         if features is not None:
             point = objective.evaluate(widen(point.theta), point.at.damping)
+        theta, kept, excess = point.theta, _in_use(point.theta), _excess(objective, point)
         if proof is None:
             hard, gap = True, point.value * min(max(10 * newton.progress, 1e-6), 1)
-            excess, kept = _excess(objective, point), _in_use(point)
             continue
+        trail.record(lasso, theta, kept)
+        trail.pulls = lasso * (excess + 1)
+        trail.progress = 1.0 if hard else max(first_value / point.value - 1, 2 * tol)
         if features is None:
             break
-        gap = max(0.1 * (before - point.value), 1e-6 * point.value)
+        gap = max(0.1 * (start.value - point.value), 1e-6 * point.value)
         certificate = Certificate(objective, tol) if hard else plain_certificate(objective, tol)
-        excess, kept = _dual_excess(certificate, point, proof), _in_use(point)
+        excess = _dual_excess(certificate, point, proof, excess)
         if not provisional:
             excess[features], kept[features] = -1, True
             if not (excess > 0).any():
                 break
-        yield Iterate(point.theta, point.value)
-    yield Iterate(point.theta, point.value, proof.gap)
+        yield Iterate(theta, point.value)
+    yield Iterate(theta, point.value, proof.gap)
+
+
+def _workplace(
+    objective: Objective, trail: Trail, excess: np.ndarray, kept: np.ndarray, hard: bool
+) -> tuple[Workplace, bool]:
+    """The last one, if it has every feature that is needed; and whether more may follow."""
+    kept[objective.basis.features] = True  # whose slopes are not each a feature's own
+    kept[objective.penalty.free] = True
+    if (last := trail.workplace) is not None and last.features is not None:
+        needed = kept | (excess > 0)
+        if np.count_nonzero(needed[last.features]) == np.count_nonzero(needed):
+            return last, False
+    features, provisional = _working_set(objective, excess, kept, hard)
+    if last is None or last.features is not None or features is not None:
+        last = trail.workplace = Workplace(features)
+    return last, provisional
 
 
 def _working_set(
@@ -64,8 +97,6 @@ def _working_set(
 ) -> tuple[np.ndarray | None, bool]:
     """The features to solve for, or None for all; and whether more are likely to follow."""
     data = objective.data
-    kept[objective.basis.features] = True  # whose slopes are not each a feature's own
-    kept[objective.penalty.free] = True
     n_kept, n_wanted = np.count_nonzero(kept), np.count_nonzero((excess > 0) & ~kept)
     room = 2 * n_kept + FIRST_FEATURES * (5 if data.sparse else 1)
     size, crowded = n_kept + min(2 * n_wanted + room // 4, room), n_wanted > room / 2
@@ -89,25 +120,19 @@ def _excess(objective: Objective, point: Point) -> np.ndarray:
     return objective.penalty.pulls(point.gradient[:-1]) - 1
 
 
-def _dual_excess(certificate: Certificate, point: Point, proof: Proof) -> np.ndarray:
-    """The most that this can be at a proof's dual point. It covers the features that have none."""
-    objective = certificate.objective
+def _dual_excess(
+    certificate: Certificate, point: Point, proof: Proof, excess: np.ndarray
+) -> np.ndarray:
+    """The most that a point's excess can be at a proof's dual point."""
+    objective, penalty = certificate.objective, certificate.objective.penalty
     if proof.gap == math.inf:
-        return _excess(objective, point)
-    near = objective.relaxed(point, proof.cutoff) if proof.cutoff else point
-    drift = objective.penalty.share_of_lasso(certificate.drift(near, proof)[:-1])
-    return _excess(objective, near) + objective.penalty.parts.longest_within(
-        drift, objective.shape[1]
-    )
+        return excess
+    if proof.cutoff:
+        point = objective.relaxed(point, proof.cutoff)
+        excess = _excess(objective, point)
+    drift = penalty.share_of_lasso(certificate.drift(point, proof)[:-1])
+    return excess + penalty.parts.longest_within(drift, objective.shape[1])
 
 
-def _in_use(point: Point) -> np.ndarray:
-    return vectors[FLOAT64].row_peaks(point.theta[:-1]) > 0
-
-
-def _widened(shape: tuple[int, int], features: np.ndarray | None, part: np.ndarray) -> np.ndarray:
-    if features is None:
-        return part
-    theta = np.zeros(shape)
-    theta[features], theta[-1] = part[:-1], part[-1]
-    return theta
+def _in_use(theta: np.ndarray) -> np.ndarray:
+    return vectors[FLOAT64].row_peaks(theta[:-1]) > 0

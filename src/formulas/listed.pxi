@@ -59,8 +59,9 @@ cdef inline void _dot_group(
     cdef Stream stream
     cdef int k, r
     for first from 0 <= first < round_up(count, LANES) by DOT_ROWS:
-        for k in range(height * DOT_ROWS):
-            sums[k] = zero
+        for k in range(height):  # in loops short enough to be unrolled
+            for r in range(DOT_ROWS):
+                sums[k * DOT_ROWS + r] = zero
         if first < count:
             for r in range(DOT_ROWS):
                 rows[r] = x.rows[i0 + first + r]

@@ -3,6 +3,7 @@
 
 cdef enum:
     REGISTER_ROWS = 6
+    NARROW_ROWS = 10  # for one vector of columns, where six sums would each wait for the last step
     REGISTER_VECTORS = N_REGISTERS >> 3  # so that the sums and a row of `right` fill them
     REGISTER_COLUMNS = REGISTER_VECTORS * LANES
 
@@ -80,7 +81,7 @@ cdef inline void _multiply_in_registers(
     const char** listed, Reading reading, int n_rows, int width,
 ) noexcept nogil:
     """n_rows rows by `width` vectors of out, with the sums held in registers."""
-    cdef vec sums[REGISTER_ROWS][REGISTER_VECTORS]
+    cdef vec sums[NARROW_ROWS][REGISTER_VECTORS]
     cdef vec row[REGISTER_VECTORS]
     cdef vec factor
     cdef const real* left = p.left + i0 * p.left_row
@@ -141,7 +142,10 @@ cdef inline void _multiply_columns(
     cdef Py_ssize_t i = 0, height
     while i < m:
         height = next_size(m - i, REGISTER_ROWS)
-        if height == 6:
+        if width == 1 and m - i >= NARROW_ROWS:
+            height = NARROW_ROWS
+            _multiply_in_registers(p, i, j, n, ahead, listed, reading, NARROW_ROWS, width)
+        elif height == 6:
             _multiply_in_registers(p, i, j, n, ahead, listed, reading, 6, width)
         elif height == 5:
             _multiply_in_registers(p, i, j, n, ahead, listed, reading, 5, width)

@@ -5,19 +5,23 @@ cdef inline real lane(const vec* v, Py_ssize_t i) noexcept nogil:
 
 
 cdef inline vec _fold(vec* v, bint take_max) noexcept nogil:
-    cdef int stage, i, n = LANES
+    """Both loops have constant lengths, or GCC would not unroll them."""
+    cdef vec folded[LANES]
     cdef vec even, odd
+    cdef int stage, i
+    for i in range(LANES):
+        folded[i] = v[i]
     for stage in range(LOG2_LANES):
-        n //= 2
-        for i in range(n):
-            even = deal(v[2 * i], v[2 * i + 1], 0, stage)
-            odd = deal(v[2 * i], v[2 * i + 1], 1, stage)
-            v[i] = larger(even, odd) if take_max else even + odd
-    return v[0]
+        for i in range(LANES >> 1):
+            if i < LANES >> (stage + 1):
+                even = deal(folded[2 * i], folded[2 * i + 1], 0, stage)
+                odd = deal(folded[2 * i], folded[2 * i + 1], 1, stage)
+                folded[i] = larger(even, odd) if take_max else even + odd
+    return folded[0]
 
 
 cdef inline vec sum_each(vec* v) noexcept nogil:
-    """Lane i of the result is the sum of the lanes of v[i]. Overwrites v[:LANES]."""
+    """Lane i of the result is the sum of the lanes of v[i]."""
     return _fold(v, False)
 
 

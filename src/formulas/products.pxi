@@ -53,20 +53,29 @@ cdef inline (size_t, Py_ssize_t) _take_bytes(Ahead* ahead, Py_ssize_t most) noex
     return address + start, count
 
 
-cdef Stream _take_stream(Ahead* ahead, Py_ssize_t n_steps) noexcept nogil:
-    """A stream stays within one row, so whatever else is due is fetched at once."""
-    cdef Py_ssize_t i, count, due = n_steps * ahead.pace
-    cdef Py_ssize_t step = min(<Py_ssize_t>CACHE_LINE, ahead.pace)
+cdef inline Py_ssize_t _fetch_at_once(Ahead* ahead, Py_ssize_t most) noexcept nogil:
+    """The next run that lies within a row. Returns its length."""
+    cdef Py_ssize_t i, count
     cdef size_t address
-    address, count = _take_bytes(ahead, n_steps * step)
-    cdef Stream stream = Stream(address, step if count == n_steps * step else count // n_steps + 1)
+    address, count = _take_bytes(ahead, most)
+    for i from 0 <= i < count by CACHE_LINE:
+        prefetch(address + i)
+    return count
+
+
+cdef Stream _take_stream(Ahead* ahead, Py_ssize_t n_steps) noexcept nogil:
+    """A stream stays within one row, so whatever else is due is fetched at once, which stalls."""
+    cdef Py_ssize_t count, due = n_steps * ahead.pace
+    cdef Py_ssize_t step = min(<Py_ssize_t>CACHE_LINE, ahead.pace), room = n_steps * step
+    cdef size_t address
+    cdef bint nearly_done = 2 * (ahead.row_bytes - ahead.done) < min(room, ahead.row_bytes)
+    if nearly_done and ahead.row + 1 < ahead.stop:  # the next row makes a longer stream
+        due -= _fetch_at_once(ahead, due)
+    address, count = _take_bytes(ahead, min(due, room))
     due -= count
     while due > 0 and ahead.row < ahead.stop:
-        address, count = _take_bytes(ahead, due)
-        for i from 0 <= i < count by CACHE_LINE:
-            prefetch(address + i)
-        due -= count
-    return stream
+        due -= _fetch_at_once(ahead, due)
+    return Stream(address, step if count == room else count // n_steps + 1)
 
 
 cdef inline Stream take_stream(Ahead* ahead, Py_ssize_t n_steps, const void* idle) noexcept nogil:

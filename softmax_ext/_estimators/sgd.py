@@ -267,7 +267,8 @@ class SoftmaxSGD(SoftmaxClassifier):
                 raise ValueError("warm_start needs the same features and classes as the last fit")
             (coef, intercept), past = layer, self._progression or self._beginning()
         else:
-            coef, intercept, past = np.zeros(shape), np.zeros(shape[0]), self._beginning()
+            coef = np.broadcast_to(0.0, shape)  # which training copies, into its own type and order
+            intercept, past = np.zeros(shape[0]), self._beginning()
         if coef_init is not None:
             coef = check_start(coef_init, "coef_init", shape)
         if intercept_init is not None:

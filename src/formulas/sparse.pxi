@@ -8,6 +8,18 @@ cdef enum:
     # Rows to look ahead. A row's bounds must have arrived before its values can be asked for.
     BOUNDS_AHEAD = 12
     VALUES_AHEAD = 5
+    LINES_AHEAD = 24  # stored values, whose coefficients are fetched early
+    CACHED_BYTES = 2 << 20  # of coefficients, up to which that is not worth it
+
+
+cdef inline bint lies_far(Py_ssize_t n_lines, Py_ssize_t stride) noexcept nogil:
+    return n_lines * stride * REAL_SIZE > CACHED_BYTES
+
+
+cdef inline void prefetch_line(const real* line, Py_ssize_t n) noexcept nogil:
+    """Its two ends. The processor finds whatever lies between."""
+    prefetch_near(<size_t>line)
+    prefetch_near(<size_t>(line + n - 1))
 
 
 cdef inline void _gather(
@@ -20,11 +32,16 @@ cdef inline void _gather(
     cdef vec value
     cdef const real* line
     cdef Py_ssize_t p, count = n if width == 1 else LANES
+    cdef Py_ssize_t fetched_until = 0
     cdef int j
+    if lies_far(x.n_features, stride):
+        fetched_until = entry_of(x.starts, x.wide, x.n_stored) - LINES_AHEAD
     for j in range(width):
         places[j] = n - LANES if 0 < j == width - 1 else j * LANES
         sums[j] = splat(0) if bias == NULL else load_part(bias + places[j], count, 0)
     for p in range(start, stop):
+        if p < fetched_until:
+            prefetch_line(coef + column_at(x, p + LINES_AHEAD) * stride, n)
         value, line = splat(value_at(x, p)), coef + column_at(x, p) * stride
         for j in range(width):
             sums[j] = sums[j] + value * load_part(line + places[j], count, 0)

@@ -45,6 +45,9 @@ cdef void scatter_task(void* shared, Py_ssize_t task, int thread) noexcept nogil
                 mine[count] = p
                 count += <size_t>column_at(&x, p) - low < span
             start += 256
+            if n > 1 and lies_far(x.n_features, n):
+                for q in range(count):
+                    prefetch_line(s.out + column_at(&x, mine[q]) * n, n)
             for q in range(count):
                 column = column_at(&x, mine[q])
                 value = s.factor * value_at(&x, mine[q])

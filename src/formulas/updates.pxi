@@ -71,7 +71,7 @@ cdef inline void _adam_update(
         store_part(param + j, keep * p - rate * m / divisor, n - j)
 
 
-cdef void update(
+cdef inline void update(
     const CRule* rule, double weight_decay, real* param, const real* grad, real* first,
     real* second, Py_ssize_t n,
 ) noexcept nogil:

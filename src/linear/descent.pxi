@@ -50,11 +50,11 @@ cdef inline void descend(
 
 cdef void update_intercept(const Trainer* t, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Pass* s = &t.step
-    cdef Py_ssize_t k, at = s.given.n_outputs * s.given.x.n_features + first
-    for k in range(first, stop):
-        t.intercept_gradient[k] = class_total(s, intercept_sums(s, 0) + k, t.n_blocks)
+    cdef Py_ssize_t at = s.given.n_outputs * s.given.x.n_features + first
+    cdef real* gradient = t.intercept_gradient + first
+    total_by_class(s, intercept_sums(s, 0) + first, t.n_blocks, stop - first, gradient)
     if t.intercept != NULL:
-        descend(t, t.intercept + first, t.intercept_gradient + first, at, stop - first, 0)
+        descend(t, t.intercept + first, gradient, at, stop - first, 0)
 
 
 cdef void sum_by_class(
@@ -201,7 +201,7 @@ cdef void update_model(Trainer* t) noexcept nogil:
         if s.plan.summing == BY_CLASS:
             most_tasks //= REGISTER_ROWS
         t.n_tasks = team.size(t.update_nanoseconds, most_tasks)
-        team.run(dense_update_task, t, t.n_tasks, t.n_tasks, t.update_nanoseconds)
+        run_stage(s, dense_update_task, t, t.n_tasks, t.n_tasks, t.update_nanoseconds)
         return
     if t.updating == TOUCHED_FEATURES:
         decay_batch(t, s.wave.first, s.wave.n_rows)

@@ -137,11 +137,13 @@ def train(
         t.moments[j] = <real*>data_of(moments) + j * length(moments, 1)
     prepare_updates(&t, epochs.batch_size, metric, owner)
 
-    cdef bint finite
+    cdef bint finite, was_flushing = team.set_flushing(True)
+    given.flushing = True
     try:
         with nogil:
             finite = run_epochs(&t, &epochs)
     finally:
+        team.set_flushing(was_flushing)
         if t.decayed_until != NULL:
             for j in range(d):
                 decay_feature(&t, j, epochs.steps[0])

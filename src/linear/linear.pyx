@@ -42,6 +42,7 @@ cdef Tally run_all(Pass* s, Layer gradient, variances, list owner) except *:
     """Run a pass over all of the rows, and fill those of the sums that are not None."""
     cdef Py_ssize_t k, n_blocks, n_rows = s.given.x.n_rows
     cdef Matrix out = Matrix(NULL, Stored.UNREADABLE, 0, 0)
+    cdef real* totals
     if gradient is None:
         prepare(s, n_rows, NO_GRADIENT, owner)
     else:
@@ -53,13 +54,13 @@ cdef Tally run_all(Pass* s, Layer gradient, variances, list owner) except *:
         if s.plan.summing in (BY_BLOCK, BY_TILE):
             collect_gradient(s, n_blocks, out)
     if gradient is not None and gradient.intercept is not None:
-        for k in range(s.given.n_outputs):
-            (<real*>data_of(gradient.intercept))[k] = class_total(
-                s, intercept_sums(s, 0) + k, n_blocks
-            )
+        totals = <real*>data_of(gradient.intercept)
+        total_by_class(s, intercept_sums(s, 0), n_blocks, s.given.n_outputs, totals)
     if variances is not None:
+        totals = s.space.scratch  # which the blocks are done with
+        total_by_class(s, variance_sums(s, 0), n_blocks, s.given.n_classes, totals)
         for k in range(s.given.n_classes):
-            (<double*>data_of(variances))[k] = class_total(s, variance_sums(s, 0) + k, n_blocks)
+            (<double*>data_of(variances))[k] = totals[k]
     return total_tally(s, n_blocks)
 
 

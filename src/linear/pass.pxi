@@ -44,6 +44,7 @@ cdef struct Inputs:
     Py_ssize_t n_offsets
     const real* largest_coef  # of each feature, for weigh_terms; NULL if that is not wanted
     double damping  # of the curvature; see `remember`
+    bint flushing  # whether the caller has had its thread flush subnormals, as tasks do
     double cutoff  # see close_far_classes; 0 for none
 
 

@@ -25,21 +25,27 @@ cdef void add_blocks(
         gap *= 2
 
 
-cdef real* total_gradient(const Pass* s, Py_ssize_t n_blocks, Py_ssize_t k) noexcept nogil:
+cdef inline real* total_gradient(const Pass* s, Py_ssize_t n_blocks, Py_ssize_t k) noexcept nogil:
     """Finish output k's row of a dense gradient, and return where it is."""
     cdef real* row = s.space.gradients + k * s.plan.gradient_stride
-    if s.plan.summing == BY_BLOCK:
+    if s.plan.summing == BY_BLOCK and n_blocks > s.wave.task_blocks:
         add_blocks(s, row, s.given.x.n_features, s.wave.task_blocks, n_blocks)
     return row
 
 
-cdef real class_total(const Pass* s, const vec* first, Py_ssize_t n_blocks) noexcept nogil:
-    """One of the class sums over all blocks, given where the first block's is."""
-    cdef vec total = first[0]
-    cdef Py_ssize_t block
-    for block in range(1, n_blocks):
-        total = total + first[2 * block * s.given.n_classes]
-    return sum_lanes(total)
+cdef void total_by_class(
+    const Pass* s, const vec* first, Py_ssize_t n_blocks, Py_ssize_t n, real* out
+) noexcept nogil:
+    """n of the class sums over all blocks, given where the first block's are."""
+    cdef vec totals[LANES]
+    cdef Py_ssize_t i, k, block
+    for k from 0 <= k < n by LANES:
+        for i in range(LANES):
+            totals[i] = first[min(k + i, n - 1)]
+        for block in range(1, n_blocks):
+            for i in range(LANES):
+                totals[i] = totals[i] + first[2 * block * s.given.n_classes + min(k + i, n - 1)]
+        store_part(out + k, sum_each(totals), n - k)
 
 
 cdef Tally total_tally(const Pass* s, Py_ssize_t n_blocks) noexcept nogil:

@@ -129,6 +129,16 @@ cdef void blocks_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
         )
 
 
+cdef inline void run_stage(
+    const Pass* s, Task task, void* job, Py_ssize_t n_tasks, int n_threads, double nanoseconds
+) noexcept nogil:
+    """`team.run`, whose look at the floating-point mode is a tenth of the smallest step."""
+    if s.given.flushing and n_tasks == 1 and nanoseconds < WORTH_A_THREAD:
+        task(job, 0, 0)
+    else:
+        team.run(task, job, n_tasks, n_threads, nanoseconds)
+
+
 cdef void run_wave(Pass* s, Py_ssize_t first, Py_ssize_t n_rows, bint fresh) noexcept nogil:
     """Run the blocks. Sparse residuals are left for the caller to scatter."""
     cdef double nanoseconds = n_rows * s.plan.row_nanoseconds
@@ -139,7 +149,7 @@ cdef void run_wave(Pass* s, Py_ssize_t first, Py_ssize_t n_rows, bint fresh) noe
     if only_wave and nanoseconds < UNEVEN and n_blocks % n_threads == 0:
         s.wave.task_blocks = n_blocks // n_threads
     s.space.scatter.first, s.space.scatter.n_rows = first, n_rows
-    team.run(blocks_task, s, n_blocks // s.wave.task_blocks, n_threads, nanoseconds)
+    run_stage(s, blocks_task, s, n_blocks // s.wave.task_blocks, n_threads, nanoseconds)
 
 
 cdef Py_ssize_t run_pass(Pass* s, Py_ssize_t first, Py_ssize_t n_rows) except -1 nogil:

@@ -9,12 +9,22 @@ cdef struct Region:
     double own_time  # that the calling thread's turns took
 
 
+cdef inline bint set_flushing(bint on) noexcept nogil:
+    """Subnormal results cost x86 up to a hundred cycles each, so tasks flush them to zero.
+
+    Returns whether this thread did so already.
+    """
+    cdef bint before = get_flush_mode() != 0
+    if on != before:
+        set_flush_mode(_MM_FLUSH_ZERO_ON if on else 0)
+    return before
+
+
 cdef inline void run_turn(const Region* region, Py_ssize_t turn, int thread) noexcept nogil:
     cdef Py_ssize_t start = region.n_tasks * turn // region.n_turns
     cdef Py_ssize_t index, stop = region.n_tasks * (turn + 1) // region.n_turns
-    # Subnormal results cost x86 up to a hundred cycles each, so tasks flush them to zero.
-    cdef unsigned int mode = get_flush_mode()
-    set_flush_mode(_MM_FLUSH_ZERO_ON)
+    cdef bint was_flushing = set_flushing(True)
     for index in range(start, stop):
         region.task(region.job, index, thread)
-    set_flush_mode(mode)
+    if not was_flushing:
+        set_flushing(False)

@@ -2,7 +2,7 @@
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
 
-from threads.team cimport UNEVEN, Task, Team
+from threads.team cimport UNEVEN, WORTH_A_THREAD, Task, Team
 
 from softmax_ext._compiled.threads import TEAM
 

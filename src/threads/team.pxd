@@ -14,3 +14,4 @@ cdef struct Team:
     void (*run)(
         Task task, void* job, Py_ssize_t n_tasks, int n_threads, double nanoseconds
     ) noexcept nogil
+    bint (*set_flushing)(bint on) noexcept nogil  # of subnormals; returns the mode before

@@ -124,7 +124,7 @@ cdef void run(
 
 
 cdef Team team
-team.most, team.size, team.run = available, team_size, run
+team.most, team.size, team.run, team.set_flushing = available, team_size, run, set_flushing
 TEAM = PyCapsule_New(&team, "softmax_ext team", NULL)
 OPENMP, N_PROCESSORS = HAS_OPENMP, n_processors
 RUNTIME_ADDRESS = runtime_address  # within the copy of OpenMP that our calls reach

@@ -92,10 +92,10 @@ def summary(
     clusters = None if groups is None else read_clusters(groups, data)
 
     problem = Problem(data, masses, fitted.fit_intercept)
-    objective = problem.objective(0)
+    objective = problem.routes.objective(0)
     lines = term_lines(objective)
     terms = [[*names, "intercept"][line] for line in lines]
-    start = problem.to_theta(_coefficients(fitted), False)
+    start = problem.coordinates.to_theta(_coefficients(fitted), False)
     near = Curvature(independent_basis(objective, data.rows, terms), start, others)
     if not near.is_at_optimum():
         near = _polished(problem, near, features, terms)
@@ -114,7 +114,7 @@ def summary(
         errors=kind,
         n_clusters=None if clusters is None else len(clusters.ends),
         n_rows=n_rows,
-        log_likelihood=-near.least_loss / problem.mass * n_rows,
+        log_likelihood=-near.least_loss / problem.design.mass * n_rows,
         null_log_likelihood=-_null_loss(data, masses) * n_rows,
         _estimates=estimates_at(near, cov),
         _features=features,
@@ -135,11 +135,11 @@ def _polished(
             "So some coefficients have no finite estimate or standard error. Drop or merge those "
             "columns or classes, or use a finite C without a summary."
         )
-    loss, theta = near.point.loss, problem.to_theta(solution.model(), False)
+    loss, theta = near.point.loss, problem.coordinates.to_theta(solution.model(), False)
     near = Curvature(near.objective, theta, near.others)
     check_definite(near, terms)
     # Rounding may put POLISHED beyond proof. This leaves about a hundredth of a standard error.
-    if solution.gap > min(1e-8, 1e-4 / problem.data.n_rows):
+    if solution.gap > min(1e-8, 1e-4 / problem.design.data.n_rows):
         cause = trouble(solution, names, classes)
         raise ValueError(f"The fit cannot be made precise enough for a summary: {cause}")
     if not (excess := loss / near.point.loss - 1) <= MAX_EXCESS:

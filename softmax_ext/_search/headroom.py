@@ -22,22 +22,22 @@ class Headroom:
     """
 
     def __init__(self, problem: Problem, l1_ratio: float, model: Model | None = None) -> None:
-        self.problem, self.l1_ratio, objective = problem, l1_ratio, problem.objective(0.0)
+        self.problem, self.l1_ratio, objective = problem, l1_ratio, problem.routes.objective(0.0)
         if model is not None:
-            self.theta = problem.to_theta(model, objective.sums_to_zero)
-        elif problem.free is not None:
-            self.theta = problem.free.fitted_alone(problem.origin())
+            self.theta = problem.coordinates.to_theta(model, objective.sums_to_zero)
+        elif problem.routes.free is not None:
+            self.theta = problem.routes.free.fitted_alone(problem.routes.origin())
         else:
-            self.theta = problem.origin()
+            self.theta = problem.routes.origin()
         point = objective.evaluate(self.theta)
         self.loss = point.loss / problem.scale
         # These keep the problem's scale, in which their squares are in range for any weights.
         self.scaled_loss, self.doubts = point.loss, point.variances
         slopes = point.gradient[:-1] - np.outer(objective.mean, point.gradient[-1])
-        self.slopes = scaled(slopes, problem.emphasis.per_root_ridge)
-        self.variance = scaled(objective.variance, problem.emphasis.per_ridge)
+        self.slopes = scaled(slopes, problem.routes.emphasis.per_root_ridge)
+        self.variance = scaled(objective.variance, problem.routes.emphasis.per_ridge)
         #: For each feature, the L1 term that would just hold it at 0.
-        self.pulls = Penalty(0, 1, problem.emphasis).pulls(slopes)
+        self.pulls = Penalty(0, 1, problem.routes.emphasis).pulls(slopes)
 
     def first_C(self) -> float:
         """At the model without features: a C that leaves almost none."""
@@ -70,7 +70,7 @@ class Headroom:
 
         They find what no one column shows: the small differences of columns that nearly repeat.
         """
-        objective = self.problem.objective(self.problem.scale * 1e-10 / C).untangled()
+        objective = self.problem.routes.objective(self.problem.scale * 1e-10 / C).untangled()
         point = objective.evaluate(self.theta)
         steps = islice(minimise(objective, point, 1e-12), 2)  # no proof is wanted, or tried so soon
         return min((step.value for step in steps), default=point.value) / self.problem.scale

@@ -30,9 +30,8 @@ class FreeColumns:
         self.deviations = np.sqrt(np.where(variance > 0, variance, 1))
         penalised = (factors > 0) & (variance > 0)
         loads = variance[penalised] / (factors * units**2)[penalised]
-        usual_units = self.deviations / np.sqrt(
-            np.sort(loads)[len(loads) // 2] if len(loads) else 1
-        )
+        usual_load = np.sort(loads)[len(loads) // 2] if len(loads) else 1
+        usual_units = self.deviations / np.sqrt(usual_load)
         units[free] = np.minimum(units[free], usual_units[free])
         # Any penalty takes a repeat's coefficients to 0, and leaves the least value as it is.
         repeats, tangled = _repeats_and_tangles(design, free[variance[free] > 0])
@@ -60,9 +59,8 @@ class FreeColumns:
         theta, lines = origin.copy(), np.append(self.emphasis.free, -1)
         if len(self.emphasis.free):
             alone = Objective(self.design, Penalty(0, 0)).select(self.emphasis.free)
-            for iterate in islice(
-                minimise(alone, alone.evaluate(origin[lines]), 1e-6), STEPS_ALONE
-            ):
+            iterates = minimise(alone, alone.evaluate(origin[lines]), 1e-6)
+            for iterate in islice(iterates, STEPS_ALONE):
                 theta[lines] = iterate.theta
         return theta
 

@@ -139,8 +139,8 @@ def test_a_pooled_covariance_saves_products(n_rows, n_classes, uneven, fit_inter
     weights = 30.0 ** (y % 2) if uneven else None
     shard = Shard(rows_of(X), Targets(y.astype(np.int64), sample_weight=weights), n_classes, np.inf)
     problem = Problem(shard, class_masses(shard), fit_intercept)
-    fitted = problem.objective(1e-3)
-    point, counts = fitted.evaluate(problem.origin()), []
+    fitted = problem.routes.objective(1e-3)
+    point, counts = fitted.evaluate(problem.routes.origin()), []
     for rung in Diagonal(fitted, FLOAT64, 0), Pooled(fitted, FLOAT64, 0):
         rung.build(point)
         effort = Mock(dtype=FLOAT64, exact=False, patience=lambda: 1000)
@@ -180,7 +180,7 @@ def assert_within_its_gap(model, X, y, weights=None):
 def test_wide_dense_rows_are_mixed(n_classes, C, fit_intercept, monkeypatch):
     X, y = blobs(24, 64_000, n_classes, spread=0.02)
     X[1], weights = X[0], np.random.default_rng(0).integers(3, size=len(y))
-    monkeypatch.setattr("softmax_ext._solver.problem.head_start", None)  # the other way in
+    monkeypatch.setattr("softmax_ext._solver.routes.head_start", None)  # the other way in
     model = sx.SoftmaxRegression(C, fit_intercept=fit_intercept).fit(X, y, weights)
     assert_within_its_gap(model, X, y, weights)
 
@@ -201,7 +201,7 @@ def test_sparse_rows_inner_products(n_outputs, dtype, run):
 def test_wide_sparse_rows_are_mixed_and_every_step_has_its_model(C, monkeypatch):
     X = scipy.sparse.random_array((900, 6000), density=0.05, format="csr", random_state=0) / 10
     y, seen = np.arange(900) % 5, []
-    monkeypatch.setattr("softmax_ext._solver.problem.head_start", None)
+    monkeypatch.setattr("softmax_ext._solver.routes.head_start", None)
     model = sx.SoftmaxRegression(C).fit(X, y, callback=lambda m: seen.append(objective(m, X, y)))
     assert_allclose(seen, model.history_["objective"], rtol=1e-5)
     # The objective is strongly convex in coef, so the gradient bounds its distance to the least.
@@ -223,8 +223,8 @@ def test_a_penalty_near_the_largest_float_is_solved():
 def test_a_ladder_that_borrows_an_inverse_can_still_add_a_tether():
     shard, *_ = shard_at_a_point(8, 100)
     problem, handover = Problem(shard, class_masses(shard), True), Handover()
-    fitted = problem.objective(1.0)
-    point = fitted.evaluate(problem.origin())
+    fitted = problem.routes.objective(1.0)
+    point = fitted.evaluate(problem.routes.origin())
     lender = Ladder(fitted, FLOAT64, handover=handover)
     lender.main.spent = next(rung.cost for rung in lender.main.above if type(rung) is Blocks)
     lender.update(point)

@@ -17,8 +17,8 @@ from .basis import AS_GIVEN
 from .costs import SMALL, pass_cost, sample_cost
 from .objective import Objective
 from .point import Point
-from .pooled import Pooled
 from .preconditioners import Blocks, Diagonal, Features, Inverse, Whole
+from .shared_covariance import SharedCovariance
 
 DOMINANT, MOST_DOMINANT = 1e4, 128  # times the median load; and how many such columns to take
 ALIKE = 2.2  # the factor within which another ridge's inverse is still of use; a round guess
@@ -135,8 +135,8 @@ class Ladder:
         rungs: list[Diagonal | Blocks] = [Whole(objective, dtype, exact=True)]
         if rungs[0].cost > SMALL:
             rungs = [Diagonal(objective, dtype, self.pass_cost / 2)]
-            if Pooled.suits(objective):
-                rungs.append(Pooled(objective, dtype, self.pass_cost / 2))
+            if SharedCovariance.suits(objective):
+                rungs.append(SharedCovariance(objective, dtype, self.pass_cost / 2))
             rungs += self._matrices(None)
         self.product_cost, self.n_products = self.pass_cost, 0  # since the last update
         self.main = Climb(rungs, self.pass_cost)

@@ -28,8 +28,8 @@ from softmax_ext._data.sample import Chances
 from softmax_ext._data.shard import Shard
 from softmax_ext._solver import Problem
 from softmax_ext._solver.ladder import Handover, Ladder
-from softmax_ext._solver.pooled import Pooled
 from softmax_ext._solver.preconditioners import Blocks, Diagonal
+from softmax_ext._solver.shared_covariance import SharedCovariance
 from softmax_ext._solver.steps import conjugate_gradients, never_enough
 
 
@@ -132,7 +132,7 @@ def test_tall_fits_are_within_their_gap(kind, n_classes):
 @pytest.mark.parametrize(("n_rows", "n_classes"), [(4000, 6), (2000, 40)])
 @pytest.mark.parametrize("uneven", [False, True])
 @pytest.mark.parametrize("fit_intercept", [True, False])
-def test_a_pooled_covariance_saves_products(n_rows, n_classes, uneven, fit_intercept):
+def test_a_shared_covariance_saves_products(n_rows, n_classes, uneven, fit_intercept):
     rng = np.random.default_rng(0)
     X, y = blobs(n_rows, 64, n_classes, spread=0.2)
     X = (X + 1) @ (np.linalg.qr(rng.standard_normal((64, 64)))[0] / np.arange(1, 65)[:, None])
@@ -141,7 +141,7 @@ def test_a_pooled_covariance_saves_products(n_rows, n_classes, uneven, fit_inter
     problem = Problem(shard, class_masses(shard), fit_intercept)
     fitted = problem.routes.objective(1e-3)
     point, counts = fitted.evaluate(problem.routes.origin()), []
-    for rung in Diagonal(fitted, FLOAT64, 0), Pooled(fitted, FLOAT64, 0):
+    for rung in Diagonal(fitted, FLOAT64, 0), SharedCovariance(fitted, FLOAT64, 0):
         rung.build(point)
         effort = Mock(dtype=FLOAT64, exact=False, patience=lambda: 1000)
         step = conjugate_gradients(

@@ -17,7 +17,7 @@ BAND = 8  # the ratio of curvatures within which classes share an inverse
 # These were chosen on embeddings, images and tables.
 SAMPLES = 4  # rows drawn for each feature
 TALL = 8  # rows for each feature, below which each class sees too few to share a covariance
-FLOOR = 0.4  # of each variance, added since a class's own covariance is not the pool's
+FLOOR = 0.4  # of each variance, added since a class's own covariance is not the shared one
 CORRELATED = 8  # the least eigenvalue, over the diagonal, that is worth undoing
 EAGERNESS = 0.5  # the share of its cost that CG must have spent first
 DRIFT = 3  # the change in the ridge's weight that calls for new inverses
@@ -31,7 +31,7 @@ class Band(NamedTuple):
     inverse: np.ndarray
 
 
-class Pooled(Diagonal):
+class SharedCovariance(Diagonal):
     """Each class's curvature times one covariance, about the class's own centroid.
 
     Correlated features are often the same trouble to every class, and this undoes it for the cost

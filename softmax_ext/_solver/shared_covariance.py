@@ -81,7 +81,10 @@ class SharedCovariance(Diagonal):
             matrix = covariance * curvature
             matrix.flat[:: len(matrix) + 1] += ridges
             members = classes if len(classes) < len(curvatures) else slice(None)
-            bands.append(Band(members, curvature + ridge, algebra[self.dtype].inverse(matrix)))
+            try:
+                bands.append(Band(members, curvature + ridge, algebra[self.dtype].inverse(matrix)))
+            except ValueError:  # rounding has left it indefinite
+                return []
         return bands
 
     def _covariance(self) -> np.ndarray:
@@ -95,7 +98,7 @@ class SharedCovariance(Diagonal):
             sums = objective.centroids(self.point, dtype)
             centres = sums[:-1] * np.sqrt(sums[-1] / max(sums[-1].sum(), 1e-30))
         covariance = gram[:-1, :-1]
-        # The second term is far above the rounding errors, so the matrix stays positive definite.
+        # The second term covers the rounding errors of taking the centres away.
         floors = FLOOR * self.variance + 1e-3 * covariance.diagonal()
         covariance.flat[:: len(covariance) + 1] += floors
         return linear[dtype].matmul(-centres, centres.T, covariance, add=True)

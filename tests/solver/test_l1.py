@@ -49,7 +49,7 @@ def test_a_step_minimises_the_quadratic_model(n_classes, form, has_intercept, gr
     matrix -= (weights * weighted.T) @ weighted
     if form == "matrix":
         hessian = lasso[np.dtype(dtype)].from_matrix(
-            np.triu(matrix).astype(dtype), np.arange(len(lines)), starts
+            matrix.astype(dtype), np.arange(len(lines)), starts
         )
     else:
         columns = hessians.ByColumns(shard, np.dtype(dtype))

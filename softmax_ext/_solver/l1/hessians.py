@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ..._compiled import FLOAT32, FLOAT64, algebra, lasso
+from ..._data.dense import symmetric
 from ..._data.shard import Data, Shard
 from ..costs import pass_cost
 from ..objective import Objective
@@ -61,7 +62,7 @@ class ByMatrix:
     def __init__(self, objective: Objective, dtype: np.dtype) -> None:
         self.objective, self.dtype = objective, dtype
         self.pairs, self.effort = class_pairs(objective.data.n_classes), 1.0
-        self.upper: np.ndarray | None = None
+        self.whole: np.ndarray | None = None
         self.staleness, self.price = 0.0, 0.0  # the last one's cost, in steps
         size = objective.shape[0]
         self.row_cost = len(self.pairs) * (10 + dtype.itemsize * size * (0.1 + 0.002 * size))
@@ -81,24 +82,24 @@ class ByMatrix:
         return math.inf if data.sparse or n_samples > data.n_rows / 2 else n_samples
 
     def improve(self) -> None:
-        self.upper, self.effort = None, 4 * self.effort
+        self.whole, self.effort = None, 4 * self.effort
 
     def resume(self, point: Point) -> None:
         self.effort = max(self.effort, 4)  # since it will serve several fits
-        if self.upper is not None and self.staleness < math.inf:
+        if self.whole is not None and self.staleness < math.inf:
             drift = np.abs(point.variances / self.variances - 1).max()
             self.staleness = 0.0 if drift < DRIFT * self.price else math.inf
 
     def at(self, point: Point, chosen: Chosen, progress: float) -> object:
         n_outputs, early = self.objective.shape[1], progress > EARLY
         self.staleness += progress
-        if self.upper is None or self.staleness > STALE or self.price < SLIGHT:
-            self.upper = None  # so that the old and the new are not both held
+        if self.whole is None or self.staleness > STALE or self.price < SLIGHT:
+            self.whole = None  # so that the old and the new are not both held
             grams = self.objective.grams(point, self.pairs, self._n_samples(early), self.dtype)
-            self.upper = algebra[self.dtype].assemble(grams, n_outputs, None)[0]
+            self.whole = symmetric(algebra[self.dtype].assemble(grams, n_outputs, None)[0])
             self.staleness, self.variances = math.inf if early else 0.0, point.variances
             self.price = self.cost(early) / (self.pass_cost + STEP)
-        return lasso[self.dtype].from_matrix(self.upper, chosen.places, chosen.starts)
+        return lasso[self.dtype].from_matrix(self.whole, chosen.places, chosen.starts)
 
 
 def precision(objective: Objective) -> np.dtype:
@@ -136,9 +137,9 @@ class Hessians:
 
     @property
     def n_bytes(self) -> float:
-        upper = None if self.matrix is None else self.matrix.upper
+        whole = None if self.matrix is None else self.matrix.whole
         copy = 0 if self.columns is None else _copy_bytes(self.columns.shard, self.dtype)
-        return copy + (0 if upper is None else upper.nbytes)
+        return copy + (0 if whole is None else whole.nbytes)
 
     def at(self, point: Point, chosen: Chosen, progress: float) -> object | None:
         """None if neither can be had. `progress` is the share of the value last gained."""

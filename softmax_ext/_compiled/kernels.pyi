@@ -60,7 +60,7 @@ class Functions(Protocol):
         gradient: ndarray | None = ...,
     ) -> floating: ...
     def try_mean_loss(
-        self, x: ndarray, labels: object, ignore_index: int, *, x_is_log: bool, with_gradient: bool
+        self, x: ndarray, labels: object, ignore_index: int, x_is_log: bool, with_gradient: bool
     ) -> floating | tuple[floating, ndarray] | None: ...
     def table_mass(
         self,

@@ -190,9 +190,7 @@ def _loss(
         and (axis, temperature, smoothing, ignore_index, reduction) == _DEFAULTS
         and is_readable(x)
     ):  # a short cut for the usual small call, which the full checks would outlast
-        result = functions[x.dtype].try_mean_loss(
-            x, target, _IGNORED, x_is_log=x_is_log, with_gradient=with_gradient
-        )
+        result = functions[x.dtype].try_mean_loss(x, target, _IGNORED, x_is_log, with_gradient)
         if result is not None:
             return result
     x, where = as_logits(x, "log_probs" if x_is_log else "logits")

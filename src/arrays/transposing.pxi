@@ -1,17 +1,17 @@
 # Transposes of small matrices of reals, by shuffles.
 # Needs: common.
 
-cdef inline void _riffle(vec* v, int n, bint to_columns) noexcept nogil:
+cdef inline void riffle(vec* v, int n, bint to_columns) noexcept nogil:
     """Turn LANES packed rows of n entries into n columns of LANES entries, or back.
 
     A perfect shuffle doubles each entry's position modulo n * LANES - 1, so LOG2_LANES of
-    them multiply it by LANES, which is the transpose.
+    them multiply it by LANES, which is the transpose. With n of 2, so does one inverse shuffle.
     """
     cdef vec shuffled[16]
     cdef int _stage, j, even, odd
-    for _stage in range(LOG2_LANES):
+    for _stage in range(1 if n == 2 else LOG2_LANES):
         for j in range(n):
-            if to_columns:
+            if to_columns != (n == 2):
                 shuffled[j] = zip_(v[j // 2], j % 2, v[(n + j) // 2], (n + j) % 2)
             else:
                 even = 2 * j
@@ -30,7 +30,7 @@ cdef inline void _transpose_packed(
     for i from 0 <= i < n_rows by LANES:
         for j in range(n):
             v[j] = load(packed + i * n + j * LANES if to_columns else columns + j * stride + i)
-        _riffle(v, n, to_columns)
+        riffle(v, n, to_columns)
         for j in range(n):
             store(columns + j * stride + i if to_columns else packed + i * n + j * LANES, v[j])
 

@@ -130,7 +130,7 @@ cdef inline void _exponentiate(
             e[k] = load(whole_at(tile, x, line + i, j + k % width))
         lower[k] = differ(e[k], s.peak[i])
         e[k] = e[k] - s.peak[i]  # NaN at an infinite peak, but only the lower entries are used
-        gap[k] = only(lower[k], larger(t.lowest, e[k]) * t.inverse)
+        gap[k] = larger(t.lowest, e[k]) * -t.inverse
     s.fetched += height * REAL_SIZE * (
         tile.n_classes - j * LANES if to_end and not tile.across else width * LANES
     )
@@ -142,11 +142,12 @@ cdef inline void _exponentiate(
             put(tile, out, line + i, j + k % width, kept)
         elif how in (KEEP, KEEP_ROUGHLY):
             store(whole_at(tile, out, line + i, j + k % width), kept)
-        if how != KEEP_ROUGHLY:
-            e[k] = only(lower[k], e[k])
+        if how == KEEP_ROUGHLY:
+            s.rest[i] = s.rest[i] + e[k]
+        else:
+            s.rest[i] = add_where(lower[k], s.rest[i], e[k])
             s.n_lower[i] = add_where(lower[k], s.n_lower[i], splat(1))
-        s.rest[i] = s.rest[i] + e[k]
-        s.dot[i] = s.dot[i] - e[k] * gap[k]
+            s.dot[i] = add_where(lower[k], s.dot[i], e[k] * gap[k])
 
 
 cdef inline void _exponentiate_lines(
@@ -159,6 +160,8 @@ cdef inline void _exponentiate_lines(
     cdef Sum dot[BAND]
     cdef Py_ssize_t j = 0, n = n_vectors(tile)
     cdef int i, width = BAND // height
+    if not tile.across:  # or GCC keeps dozens of addresses up to date on the stack
+        line = keep_scalar(line)
     s.fetched = line * REAL_SIZE * tile.n_classes * (LANES if tile.across else 1)
     for i in range(height):
         s.peak[i] = for_line(tile, &summaries[i if tile.across else 0].peak, line + i)

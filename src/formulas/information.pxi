@@ -7,7 +7,7 @@
 # Needs: common, copying, tiles, exponentials.
 
 cdef enum:
-    LAST_POWER = 10 + 7 * (REAL_BITS >> 6)  # that exp's series needs between -1 and 1
+    LAST_POWER = 11 + 6 * (REAL_BITS >> 6)  # that exp's series needs between -1 and 1; it is odd
 
 
 cdef inline vec entropy_of(const Summary* s) noexcept nogil:
@@ -54,14 +54,15 @@ cdef inline Pair _pair(const Summary* p, const Summary* q, Temperature t) noexce
 
 
 cdef inline vec _exp_excess(vec d) noexcept nogil:
-    """exp(d) - 1 - d for d between -1 and 1, by Taylor's series."""
-    cdef double coefficient = 1
-    cdef vec series = splat(1)
+    """exp(d) - 1 - d for d between -1 and 1, by Taylor's series, two terms to a step."""
+    cdef double odd = 1, even = LAST_POWER  # the coefficients, times the last one's factorial
+    cdef vec series = d + splat(<real>even), square = d * d
     cdef int power
-    for power in range(LAST_POWER, 2, -1):
-        coefficient *= power
-        series = series * d + splat(<real>coefficient)
-    return series * (d * d * splat(<real>(0.5 / coefficient)))
+    for power in range(LAST_POWER - 2, 2, -2):
+        odd = even * (power + 1)
+        even = odd * power
+        series = series * square + (d * splat(<real>odd) + splat(<real>even))
+    return series * (square * splat(<real>(0.5 / even)))
 
 
 cdef inline vec _divergence_term(vec p, vec q, vec difference, vec d) noexcept nogil:
@@ -70,6 +71,15 @@ cdef inline vec _divergence_term(vec p, vec q, vec difference, vec d) noexcept n
         less(d * d, splat(1)),
         p * _exp_excess(d),
         choose(equal(difference, splat(-INFINITY)), splat(INFINITY), q - p - weigh(p, d)),
+    )
+
+
+cdef inline vec _entry_term(
+    vec x, vec y, vec exp_x, vec exp_y, const Pair* row, vec inverse
+) noexcept nogil:
+    cdef vec difference = below(y, row.q_centre) - below(x, row.p_centre)
+    return _divergence_term(
+        exp_x * row.p_scale, exp_y * row.q_scale, difference, difference * inverse - row.shift
     )
 
 
@@ -86,30 +96,28 @@ cdef inline vec divergence(
     """KL(p ‖ q), from the logits x of p and y of q, and the exponentials kept of each."""
     cdef Pair rows = _pair(p, q, t), row
     cdef vec sums[LANES]
-    cdef vec run, difference
+    cdef vec run, inverse = t.inverse
     cdef Sum total
-    cdef Py_ssize_t i, j, start, n = n_vectors(tile)
+    cdef Py_ssize_t i, j, last = n_vectors(tile) - 1
     for i in range(n_lines(tile)):
         row = Pair(
             for_line(tile, &rows.p_centre, i), for_line(tile, &rows.q_centre, i),
             for_line(tile, &rows.shift, i),
             for_line(tile, &rows.p_scale, i), for_line(tile, &rows.q_scale, i),
         )
-        total = empty_sum()
-        for start from 0 <= start < n by RUN:
-            run = splat(0)
-            for j in range(start, min(start + RUN, n)):
-                difference = (
-                    below(get(tile, y, i, j, -INFINITY), row.q_centre)
-                    - below(get(tile, x, i, j, -INFINITY), row.p_centre)
-                )
-                run = run + _divergence_term(
-                    get(tile, exp_x, i, j, 0) * row.p_scale,
-                    get(tile, exp_y, i, j, 0) * row.q_scale,
-                    difference, difference * t.inverse - row.shift,
-                )
-            add_to(&total, run)
-        sums[i] = value_of(total)
+        total, run = empty_sum(), splat(0)
+        for j in range(last):
+            run = run + _entry_term(
+                load(whole_at(tile, x, i, j)), load(whole_at(tile, y, i, j)),
+                load(whole_at(tile, exp_x, i, j)), load(whole_at(tile, exp_y, i, j)), &row, inverse,
+            )
+            if <size_t>j % RUN == RUN - 1:
+                add_to(&total, run)
+                run = splat(0)
+        sums[i] = value_of(total) + run + _entry_term(
+            get(tile, x, i, last, -INFINITY), get(tile, y, i, last, -INFINITY),
+            get(tile, exp_x, i, last, 0), get(tile, exp_y, i, last, 0), &row, inverse,
+        )
     return _whole_divergence(per_row(tile, sums, False), p, q)
 
 

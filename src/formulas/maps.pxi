@@ -56,10 +56,16 @@ cdef inline void rescale(Tile tile, View x, vec factor) noexcept nogil:
     map_rows(tile, SCALED, x, x, factor, splat(0), splat(0), x)
 
 
+cdef inline void shift_rows(
+    Tile tile, View x, vec peak, Temperature t, vec log_sum, View out
+) noexcept nogil:
+    map_rows(tile, SHIFTED, x, x, t.inverse, peak, log_sum, out)
+
+
 cdef inline void write_log_probabilities(
     Tile tile, View x, const Summary* s, Temperature t, View out
 ) noexcept nogil:
-    map_rows(tile, SHIFTED, x, x, t.inverse, s.peak, log_total(s), out)
+    shift_rows(tile, x, s.peak, t, log_total(s), out)
 
 
 cdef inline void write_backward(

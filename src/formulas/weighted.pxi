@@ -5,22 +5,38 @@
 #
 # Needs: common, copying, tiles, exponentials.
 
+cdef inline void _add_weighted(
+    vec x, vec e, vec weight, vec peak, vec size, vec* mass, vec* dot
+) noexcept nogil:
+    mass[0] = add_where(equal(x, peak), mass[0], weight * size)
+    dot[0] = add_where(differ(x, peak), dot[0], weight * e)
+
+
 cdef inline void sum_weighted(Tile tile, View x, View e, View weights, Summary* s) noexcept nogil:
-    """Given s.peak, and e as exp(x - peak)."""
+    """Given s.peak, and e as exp(x - peak) wherever x is below it."""
     cdef vec masses[LANES]
     cdef vec dots[LANES]
-    cdef vec peak, size, weight
-    cdef mask at_peak
+    cdef vec peak, size, run_mass, run_dot
     cdef Sum mass, dot
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t i, j, last = n_vectors(tile) - 1
     for i in range(n_lines(tile)):
         peak, mass, dot = for_line(tile, &s.peak, i), empty_sum(), empty_sum()
         size = choose(equal(peak, splat(INFINITY)), peak, splat(1))  # so that inf - inf is NaN
-        for j in range(n_vectors(tile)):
-            at_peak, weight = equal(get(tile, x, i, j, 0), peak), get(tile, weights, i, j, 0)
-            add_to(&mass, only(at_peak, weight * size))
-            add_to(&dot, choose(at_peak, splat(0), weight * get(tile, e, i, j, 0)))
-        masses[i], dots[i] = value_of(mass), value_of(dot)
+        run_mass = run_dot = splat(0)
+        for j in range(last):
+            _add_weighted(
+                load(whole_at(tile, x, i, j)), load(whole_at(tile, e, i, j)),
+                load(whole_at(tile, weights, i, j)), peak, size, &run_mass, &run_dot,
+            )
+            if <size_t>j % RUN == RUN - 1:
+                add_to(&mass, run_mass)
+                add_to(&dot, run_dot)
+                run_mass = run_dot = splat(0)
+        _add_weighted(
+            get(tile, x, i, last, 0), get(tile, e, i, last, 0), get(tile, weights, i, last, 0),
+            peak, size, &run_mass, &run_dot,
+        )
+        masses[i], dots[i] = value_of(mass) + run_mass, value_of(dot) + run_dot
     s.mass, s.dot = per_row(tile, masses, False), per_row(tile, dots, False)
 
 

@@ -1,9 +1,10 @@
 # Sharing out a job's panels and pieces among the threads.
-# Needs: common, copying, layout, exponentials, targets, ranking, job, panels, selection,
-# operations.
+# Needs: common, copying, layout, exponentials, targets, ranking, job, panels, narrow,
+# selection, operations.
 
 cdef enum:
     SMALL_SCRATCH = 32768  # bytes on the stack, since to allocate takes as long as a small call
+    WORTH_RELEASING = 1000  # nanoseconds of work, beside which releasing the GIL costs little
 
 
 cdef inline Summary* summaries_of(const Job* job, Py_ssize_t slot, Py_ssize_t piece) noexcept nogil:
@@ -53,8 +54,11 @@ cdef void whole_rows_task(void* shared, Py_ssize_t task, int thread) noexcept no
     for number in range(
         share(job.n_panels, task, job.n_tasks), share(job.n_panels, task + 1, job.n_tasks)
     ):
-        for piece in range(job.n_pieces):
-            survey_piece(job, number, piece, thread, thread)
+        if job.narrow:
+            run_narrow(job, number, summaries_of(job, thread, 0))
+        else:
+            for piece in range(job.n_pieces):
+                survey_piece(job, number, piece, thread, thread)
         merge_pieces(job, number, thread, &total)
         if job.n_pieces > 1 and job.layout.operands[OUT].data != NULL:
             for piece in range(job.n_pieces - 1, -1, -1):  # the latest are still in cache
@@ -109,8 +113,8 @@ cdef void pick_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
     job.totals[task] = total
 
 
-cdef void allocate_scratch(Job* job, int n_threads, void* small, list owner) except *:
-    """`small` has SMALL_SCRATCH bytes, and is used if they are enough."""
+cdef list allocate_scratch(Job* job, int n_threads, void* small):
+    """Returns the memory's owner, or None if `small`, of SMALL_SCRATCH bytes, is enough."""
     cdef Py_ssize_t n_slots = job.n_panels if job.split else n_threads
     cdef Py_ssize_t n_summaries = n_slots * (job.n_pieces + 1) * job.panel_summaries
     cdef Py_ssize_t n_reals = n_threads * N_OPERANDS * job.view_size
@@ -119,17 +123,30 @@ cdef void allocate_scratch(Job* job, int n_threads, void* small, list owner) exc
     cdef Py_ssize_t n_bytes = (
         n_summaries * sizeof(Summary) + n_reals * REAL_SIZE + n_entries * ENTRY_SIZE
     )
-    job.summaries = <Summary*>(small if n_bytes <= SMALL_SCRATCH else allocate(owner, n_bytes))
+    cdef list owner = [] if n_bytes > SMALL_SCRATCH else None
+    job.summaries = <Summary*>(small if owner is None else allocate(owner, n_bytes))
     job.scratch = <real*>(job.summaries + n_summaries)
     job.candidates.indices = <int64_t*>(job.scratch + n_reals)
     job.candidates.values = <real*>(job.candidates.indices + n_entries)
+    return owner
+
+
+cdef void run_job(Job* job, bint pick, int n_threads, double nanoseconds) noexcept nogil:
+    cdef Py_ssize_t n_pieces = job.n_panels * job.n_pieces
+    if job.split:
+        team.run(survey_task, job, n_pieces, n_threads, nanoseconds)
+        team.run(merge_task, job, job.n_panels, 1, 0)
+        if job.layout.operands[OUT].data != NULL:
+            team.run(finish_task, job, n_pieces, n_threads, nanoseconds)
+    else:
+        team.run(pick_task if pick else whole_rows_task, job, job.n_tasks, n_threads, nanoseconds)
 
 
 cdef double execute(
     Job* job, Operation operation, x, other, where, out, uint64_t reduced, double temperature,
     row_results,
 ) except? -1:
-    """Run an operation on arrays that are not empty. Returns the sum of its row results.
+    """Run an operation on arrays that are not empty. With targets, returns the rows' total.
 
     The caller sets the job's targets, signs, k and best, if the operation has them.
     """
@@ -137,9 +154,10 @@ cdef double execute(
     cdef Sum total = empty_sum()
     cdef vec small_scratch[SMALL_SCRATCH >> (LOG2_LANES + LOG2_REAL_SIZE)]
     cdef Py_ssize_t task
-    cdef list owner = []
     describe(&job.layout, (x, other, where, out), reduced)
-    job.operation, job.temperature = operation, make_temperature(temperature)
+    job.operation = operation
+    # The usual one is worked out by the compiler.
+    job.temperature = make_temperature(1) if temperature == 1 else make_temperature(temperature)
     job.row_results, job.totals = <real*>data_of(row_results), totals
     cut(job)
 
@@ -161,18 +179,15 @@ cdef double execute(
         and job.n_panels % n_threads != 0
         and job.n_panels < min(EVEN_PANELS * n_threads, <int>MAX_TASKS)
     )
-    allocate_scratch(job, n_threads, small_scratch, owner)
+    _owner = allocate_scratch(job, n_threads, small_scratch)
 
-    with nogil:
-        if pick:
-            team.run(pick_task, job, job.n_tasks, n_threads, nanoseconds)
-        elif job.split:
-            team.run(survey_task, job, n_pieces, n_threads, nanoseconds)
-            team.run(merge_task, job, job.n_panels, 1, 0)
-            if job.layout.operands[OUT].data != NULL:
-                team.run(finish_task, job, n_pieces, n_threads, nanoseconds)
-        else:
-            team.run(whole_rows_task, job, job.n_tasks, n_threads, nanoseconds)
+    if nanoseconds < WORTH_RELEASING:
+        run_job(job, pick, n_threads, nanoseconds)
+    else:
+        with nogil:
+            run_job(job, pick, n_threads, nanoseconds)
+    if not has_targets(operation):
+        return 0
     for task in range(job.n_tasks):
         add_to(&total, value_of(totals[task]))
     return sum_lanes(value_of(total))

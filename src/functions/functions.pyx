@@ -24,6 +24,7 @@ include "formulas/ranking.pxi"
 include "functions/job.pxi"
 include "functions/panels.pxi"
 include "functions/sums.pxi"
+include "functions/narrow.pxi"
 include "functions/selection.pxi"
 include "functions/operations.pxi"
 include "functions/execution.pxi"
@@ -166,9 +167,7 @@ def loss(
     return as_scalar(total)
 
 
-def try_mean_loss(
-    cnp.ndarray x, labels, int64_t ignore_index, *, bint x_is_log, bint with_gradient
-):
+def try_mean_loss(cnp.ndarray x, labels, int64_t ignore_index, bint x_is_log, bint with_gradient):
     """What the public function returns, for a small batch whose labels need no converting.
 
     Otherwise None, and the full checks convert the arguments or say what is wrong with them.

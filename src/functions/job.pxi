@@ -25,10 +25,12 @@ cdef enum:  # operands
 cdef enum:
     # Entries in a panel of short rows: 16 KB, so that input and output fit in a 32 KB L1 cache.
     PANEL = 16384 >> LOG2_REAL_SIZE
-    PIECE = 32768 >> LOG2_REAL_SIZE  # entries in a piece of a long row, which L1 holds alone
-    ACROSS_PIECE = 8 * PIECE  # the same for all of a panel's rows when they lie across: L2
-    MAX_TILES = MAX_PANEL_ROWS >> 4  # in a panel, whatever LANES is
-    SHORT_ROW = 2 * LANES + 8  # below this, to transpose costs less than to leave lanes empty
+    PIECE = 65536 >> LOG2_REAL_SIZE  # in a piece of a long row: its set-up is 5% of its time
+    ACROSS_PIECE = 4 * PIECE  # the same for all of a panel's rows when they lie across
+    MAX_TILES = MAX_PANEL_ROWS >> LOG2_LANES  # in a panel
+    SHORT_ROW = 4 * LANES + 8  # below this, to transpose costs less than to leave lanes empty
+    FETCH_AHEAD = 2048  # bytes: what a loop gets through while a line comes from memory
+    NARROW = 16  # rows shorter than this have code for their own length
     WIDE_PANEL = 64  # rows of a panel that lies along another axis: several whole cache lines
     MAX_TASKS = 128  # enough to keep many cores even, and few enough for the stack
     EVEN_PANELS = 4  # for each thread, from which whole panels share out evenly enough
@@ -48,6 +50,7 @@ cdef struct Job:
     Entries candidates  # scratch: two lists for each thread
     Py_ssize_t n_candidates  # in a list
     bint across
+    bint narrow  # whether narrow.pxi runs the panels
     bint split  # whether threads share the pieces of a row
     Py_ssize_t panel_rows, n_panels, panel_tiles
     Py_ssize_t panel_summaries  # one for each tile, and for a divergence then q's
@@ -82,11 +85,37 @@ cdef inline void cut_rows(Job* job, Py_ssize_t panel_rows) noexcept nogil:
     job.n_tasks = min(job.n_panels, <Py_ssize_t>MAX_TASKS)
 
 
+cdef inline bint _is_packed(const Layout* layout, int k) noexcept nogil:
+    cdef Matrix m = layout.operands[k]
+    return m.data == NULL or (
+        holds_reals(m) and m.column_stride == REAL_SIZE
+        and (layout.rows.size == 1 or m.row_stride == layout.classes.size * REAL_SIZE)
+    )
+
+
+cdef inline bint _is_narrow(const Job* job) noexcept nogil:
+    cdef const Layout* layout = &job.layout
+    return (
+        2 <= layout.classes.size < NARROW and layout.rows.count == layout.classes.count == 1
+        and _is_packed(layout, X) and _is_packed(layout, OUT)
+        and layout.operands[WHERE].data == NULL
+        and (
+            job.operation in (SOFTMAX, LOG_SOFTMAX, LOGSUMEXP)
+            or (job.operation in (CROSS_ENTROPY, CROSS_ENTROPY_GRAD) and job.targets.one_hot)
+        )
+    )
+
+
 cdef void cut(Job* job) noexcept nogil:
     """Choose the way the tiles lie and the sizes of panels and pieces."""
     cdef Py_ssize_t n_rows = job.layout.rows.size, n_classes = job.layout.classes.size
     cdef Matrix x = job.layout.operands[X]
     cdef Py_ssize_t piece = PIECE
+    job.narrow = _is_narrow(job)
+    if job.narrow:
+        job.n_pieces, job.piece_classes, job.view_size = 1, n_classes, 0
+        cut_rows(job, min(round_up(n_rows, LANES), <Py_ssize_t>MAX_PANEL_ROWS))
+        return
     if job.operation == TOP_K:
         piece = min(max(piece, PIECE_FOR_EACH_BEST * job.k), <Py_ssize_t>LONGEST_PIECE)
     cdef bint other_axis = by_columns(x, n_rows, n_classes) and piece == PIECE
@@ -105,6 +134,8 @@ cdef void cut(Job* job) noexcept nogil:
         if LANES < job.panel_rows < n_rows:
             job.panel_rows -= job.panel_rows % LANES
         job.n_pieces = ceil_div(n_classes, piece)
+        if job.n_pieces > 1:
+            job.n_pieces = round_up(job.n_pieces, 2)  # as the number of cores is
         job.piece_classes = job.view_stride = round_up(ceil_div(n_classes, job.n_pieces), LANES)
         job.view_size = job.view_stride * job.panel_rows
     job.view_size = round_up(job.view_size, CACHE_LINE)

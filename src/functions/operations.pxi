@@ -55,39 +55,44 @@ cdef void sum_others(const Job* job, const Panel* panel, Summary* out) noexcept 
         _sum_others(job, panel, out, False)
 
 
-cdef inline Exponentiation _exponentiation(
-    Operation operation, Window w, const Summary* s
-) noexcept nogil:
-    if operation == SOFTMAX and peaks_are_finite(w, s):
-        return KEEP_ROUGHLY
-    if keeps_exponentials(operation):
-        return KEEP
-    return SUM_GAPS if operation == ENTROPY else SUM
+cdef inline void _survey_pair(const Job* job, const Panel* panel, Summary* p) noexcept nogil:
+    """Both rows go the same way, so that equal ones have equal sums."""
+    cdef Window w = panel.window
+    cdef Summary* q = p + job.panel_tiles
+    cdef Exponentiation how = KEEP
+    find_peaks(job, w, panel.other, q)
+    if peaks_are_finite(w, p) and peaks_are_finite(w, q):
+        how = KEEP_ROUGHLY
+    # The mask has been applied, so its scratch is free.
+    sum_exponentials(job, w, panel.other, q, how, scratch_for(job, panel, WHERE), panel.ahead)
+    sum_exponentials(job, w, panel.x, p, how, scratch_for(job, panel, OUT), panel.ahead)
+    sum_others(job, panel, p)
 
 
 cdef void survey(const Job* job, Panel* panel, Summary* out) noexcept nogil:
     """One short loop for each step lets the processor overlap the tiles' long latencies."""
     cdef Operation operation = job.operation
     cdef Window w = panel.window
-    cdef Prefetch ahead = panel.ahead
+    cdef Exponentiation how = SUM_GAPS if operation == ENTROPY else SUM
     if job.n_pieces > 1 or not has_peak(operation):
         memset(out, 0, job.panel_summaries * sizeof(Summary))
     if not has_peak(operation):
         sum_others(job, panel, out)
         return
     find_peaks(job, w, panel.x, out)
-    if operation == DIVERGENCE:  # the mask has been applied, so its scratch is free
-        find_peaks(job, w, panel.other, out + job.panel_tiles)
+    if operation == DIVERGENCE:
+        _survey_pair(job, panel, out)
+    elif operation == WEIGHTED_LOGSUMEXP:  # which uses neither the sum nor the peak's exponential
         sum_exponentials(
-            job, w, panel.other, out + job.panel_tiles, KEEP, scratch_for(job, panel, WHERE), ahead
+            job, w, panel.x, out, KEEP_ROUGHLY, scratch_for(job, panel, OUT), panel.ahead
         )
-    if operation in (DIVERGENCE, WEIGHTED_LOGSUMEXP):
-        sum_exponentials(job, w, panel.x, out, KEEP, scratch_for(job, panel, OUT), ahead)
         sum_others(job, panel, out)
-        return
-    if has_targets(operation):  # first, since the exponentials may replace the logits
-        sum_others(job, panel, out)
-    sum_exponentials(job, w, panel.x, out, _exponentiation(operation, w, out), panel.out, ahead)
+    else:
+        if has_targets(operation):  # first, since the exponentials may replace the logits
+            sum_others(job, panel, out)
+        if keeps_exponentials(operation):
+            how = KEEP_ROUGHLY if operation == SOFTMAX and peaks_are_finite(w, out) else KEEP
+        sum_exponentials(job, w, panel.x, out, how, panel.out, panel.ahead)
 
 
 cdef void merge_summaries(

@@ -47,14 +47,21 @@ cdef View _masked(
     const Job* job, Window w, View x, View shown, real fill, View out
 ) noexcept nogil:
     """Returns out, which may be x, after writing x to it, but `fill` wherever `shown` is 0."""
-    cdef Py_ssize_t i, j, n = w.n_rows if job.across else w.n_classes
-    for i in range(w.n_classes if job.across else w.n_rows):
-        for j from 0 <= j < n by LANES:
-            store_part(out.data + i * out.stride + j, choose(
-                equal(load_part(shown.data + i * shown.stride + j, n - j, 0), splat(0)),
-                splat(fill),
-                load_part(x.data + i * x.stride + j, n - j, 0),
-            ), n - j)
+    cdef Tile lines = Tile(w.n_rows, w.n_classes, False)
+    cdef Py_ssize_t i, j
+    cdef mask hidden
+    if job.across:
+        lines = Tile(w.n_classes, w.n_rows, False)
+    cdef Py_ssize_t last = n_vectors(lines) - 1
+    for i in range(lines.n_rows):
+        for j in range(last):
+            hidden = equal(load(whole_at(lines, shown, i, j)), splat(0))
+            store(
+                whole_at(lines, out, i, j),
+                choose(hidden, splat(fill), load(whole_at(lines, x, i, j))),
+            )
+        hidden = equal(get(lines, shown, i, last, 0), splat(0))
+        put(lines, out, i, last, choose(hidden, splat(fill), get(lines, x, i, last, 0)))
     return out
 
 
@@ -101,8 +108,8 @@ cdef void open_panel(
     panel.ahead.read = panel.ahead.write = following(job, X, w)
     if panel.out_is_scratch or job.operation == LOG_SOFTMAX:
         panel.ahead.write = <size_t>locate(&job.layout, OUT, w.first_row, w.first_class).data
-    elif keeps_exponentials(job.operation) and not job.split:  # another core may be there
-        panel.ahead.write = following(job, OUT, w)
+    elif keeps_exponentials(job.operation):
+        panel.ahead.write = <size_t>panel.out.data + FETCH_AHEAD
     elif job.layout.operands[OTHER].data != NULL:
         panel.ahead.write = following(job, OTHER, w)
     if has_targets(job.operation):

@@ -40,6 +40,7 @@ cdef inline void _sum_tiles(
     cdef Prefetch ahead
     cdef Py_ssize_t t = 0, n_bytes
     while t < n_tiles(w):
+        t = keep_scalar(t)  # as for a line
         n_bytes = t * LANES * w.n_classes * REAL_SIZE
         # With the 1, the compiler knows that there is something to fetch.
         ahead = Prefetch((start.read + n_bytes) | 1, start.write + n_bytes)

@@ -69,6 +69,9 @@ RACES = {
     "many rows": Race("`predict_proba`, many rows", "scikit-learn", 4, 2),
     "functions": Race("Softmax and cross-entropy", FUNCTION_PEERS, 3.5, 1, headline=True),
     "functions, avx2": Race("Softmax and cross-entropy, AVX2", FUNCTION_PEERS),
+    "logits": Race(
+        "`entropy`, `kl_divergence`, `top_k`, bfloat16 input", "NumPy, PyTorch, JAX", 4, 2
+    ),
     "everything else": Race("Other calls and options", "NumPy, PyTorch", 3, 0.95),
     "inference": Race("Fit, clustered errors and marginal effects", "statsmodels", 20),
     "inference's calls": Race("Summaries, tests and intervals", "statsmodels", 3, 0.95),

@@ -32,6 +32,11 @@ from .scores import read_clusters
 
 MAX_EXCESS = 1e-4  # of the loss over its optimum: a hundred times the default tol
 POLISHED = 1e-14  # the tol that leaves no trace in any figure
+APART = (
+    "The offset keeps some classes apart: they are never open to the same row, or one is chosen "
+    "whenever both are. So the data cannot compare them with one reference class. Summarise each "
+    "set of classes that compete on its own rows."
+)
 
 
 def summary(
@@ -92,6 +97,8 @@ def summary(
     clusters = None if groups is None else read_clusters(groups, data)
 
     problem = Problem(data, masses, fitted.fit_intercept)
+    if problem.coordinates.standings.pools.any():
+        raise ValueError(APART)
     objective = problem.routes.objective(0)
     lines = term_lines(objective)
     terms = [[*names, "intercept"][line] for line in lines]

@@ -15,7 +15,7 @@ from .._data.dense import dot
 from .._data.offsets import MODEST, OffsetSurvey
 from .._data.sample import Move
 from .._data.shard import Data, Response, Shard
-from .basis import AS_GIVEN, Basis, find_repeats, find_shears, in_basis
+from .basis import AS_GIVEN, Basis, find_repeats, find_shears, in_basis, plainly_independent
 from .emphasis import Emphasis, scaled
 from .penalty import Penalty
 from .point import Point
@@ -28,6 +28,7 @@ STIFF = 1e11
 TANGLED = 1e-9  # the least eigenvalue of their correlations that calls for a better basis
 ORDINARY = 7  # standard deviations, which a normal column of a billion rows stays within
 MUCH_DAMPING = 0.1  # as after a step that gained 4% of the objective
+MANY_ROWS = 20_000  # from which a look at a few of them saves time
 FIRST_LOOK = 128  # the most columns to search for a better basis, until there is trouble
 
 
@@ -112,7 +113,7 @@ class Objective:
         features = self.features_above(self._stiff_load, most)
         if len(self.penalty.free) <= most and (len(features) or point is not None):
             features = self.with_free_features(features)
-        if len(features) < 2:
+        if len(features) < 2 or (point is None and self._is_plainly_untangled(features)):
             return self
         data, ridge, tangled = self.data, self.penalty.strength / self.scale, TANGLED
         if point is not None:
@@ -128,6 +129,12 @@ class Objective:
         if not self.penalty.strength:  # nothing would keep it from fitting rounding errors
             basis, emptied = find_repeats(data, basis, self.shift, self.fit_intercept)
         return Objective(self.design, self.penalty, basis, data.map(in_basis, basis, emptied))
+
+    def _is_plainly_untangled(self, features: np.ndarray) -> bool:
+        """With no outliers, a few of many rows speak for all."""
+        if self.data.n_rows < MANY_ROWS or self.standard is not None:
+            return False
+        return plainly_independent(self.data, features, 1000 * TANGLED, self.fit_intercept)
 
     @property
     def largest_matrix(self) -> int:

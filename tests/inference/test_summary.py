@@ -171,6 +171,14 @@ def test_separation_is_refused_by_name():
         summarise(X, np.array(["cat", "dog", "eel"])[y])
 
 
+def test_classes_that_never_meet_are_refused_as_such():
+    X, y = blobs(400, 3, 4, spread=0.3)
+    offset = np.where(np.arange(4) // 2 == y[:, None] // 2, 0, -np.inf)
+    model = sx.SoftmaxRegression(np.inf).fit(X, y, offset=offset)
+    with pytest.raises(ValueError, match="offset keeps some classes apart"):
+        sx.summary(model, X, y, offset=offset)
+
+
 def test_a_column_that_meets_a_class_only_where_it_is_closed_is_refused_by_name():
     X, y = blobs(300, 2, spread=0.4)
     closed = (np.arange(300) % 3 == 0) & (y != 2)

@@ -1,6 +1,7 @@
 """Sampled Hessians, rough evaluations and head starts change a fit's time, and not its proof."""
 
 import tracemalloc
+import warnings
 from unittest.mock import Mock
 
 import numpy as np
@@ -150,6 +151,19 @@ def test_a_shared_covariance_saves_products(n_rows, n_classes, uneven, fit_inter
         assert_allclose(fitted.hessian_times(point, step.direction), -point.gradient, atol=1e-2)
         counts.append(effort.charge.call_count)
     assert counts[1] < 0.8 * counts[0]
+
+
+@pytest.mark.parametrize("repeat", ["none", "every row", "all but one row"])
+def test_a_look_at_a_few_rows_does_not_miss_a_repeated_column(repeat):
+    X, y = blobs(30_000, 4, 2, spread=0.3)
+    if repeat != "none":
+        X[:, 3] = X[:, 0] - X[:, 1]
+        X[7, 3] += repeat == "all but one row"
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = sx.SoftmaxRegression(np.inf).fit(X, y)
+    assert ["separable" in str(w.message) for w in caught] == [True] * (repeat == "all but one row")
+    assert model.coef_.all() == (repeat != "every row")
 
 
 def test_a_fit_from_samples_has_the_same_bits_on_any_threads():

@@ -101,7 +101,13 @@ class Certificate:
         return bool(len(self.objective.penalty.free) and search and search())
 
     def sizes(self, point: Point) -> Sizes:
-        return self.objective.rounding.at(point, measured=not self.plain)
+        return self.objective.rounding.at(point, measured=not (self.plain or self._is_routine()))
+
+    def _is_routine(self) -> bool:
+        """Whether this is a first try at an unpenalised fit with no outliers to discount."""
+        if self.objective.penalty.strength or self.block is None or self.n_failures:
+            return False
+        return self.objective.standard is None
 
     def drift(self, point: Point, proof: Proof) -> np.ndarray:
         """The most that each column's slopes can differ between a point and a proof's dual one."""

@@ -227,12 +227,20 @@ class Quadratic(Protocol):
     violation: float
     slope: float
     growth: float
+    n_products: int
     def minimise(
-        self, hessian: object, *, has_intercept: bool, accuracy: float, most_products: int
+        self,
+        hessian: object,
+        *,
+        has_intercept: bool,
+        accuracy: float,
+        most_products: int,
+        loadings: ndarray | None = ...,
     ) -> tuple[bool, float]: ...
     def moved(self, share: float) -> ndarray: ...
 
 class Lasso(Protocol):
+    FACTORS: int
     def copy_columns(self, rows: Rows) -> object: ...
     def from_columns(
         self, x: object, cache: ndarray, lines: ndarray, starts: ndarray

@@ -39,3 +39,15 @@ cdef class Curvature:
     cdef void moments(self, double* sums, double* squares) noexcept nogil:
         """Each coefficient's entry with its output's last, and with itself."""
         pass
+
+
+cdef inline double inner(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    cdef double sums[8]
+    cdef Py_ssize_t first, c
+    memset(sums, 0, sizeof(sums))
+    for first from 0 <= first <= n - 8 by 8:
+        for c in range(8):
+            sums[c] += a[first + c] * b[first + c]
+    for c in range(n - n % 8, n):
+        sums[0] += a[c] * b[c]
+    return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))

@@ -4,7 +4,7 @@
 # has both, so a small group turns as readily as a large one grows. A group is cut to 0 when a step
 # takes it past the plane through 0 that is square to its radius.
 #
-# Needs: common, quadratic.
+# Needs: common, curvature, quadratic.
 
 from libc.math cimport sqrt
 

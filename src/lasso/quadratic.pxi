@@ -4,7 +4,7 @@
 # output's centroid, so that it does not pull on the intercept. Coefficients leave 0 only when they
 # have more to gain than the others, which keeps them from zigzagging (Dostál's proportioning).
 #
-# Needs: common, curvature.
+# Needs: common, curvature, factors.
 
 from libc.math cimport fabs
 
@@ -21,12 +21,15 @@ cdef class Quadratic:
 
     cdef readonly double violation  # the steepest slope of the whole, over its nominal one
     cdef readonly double slope, growth  # of the whole along the step, and of the term with corners
+    cdef readonly Py_ssize_t n_products
 
     cdef list owner
+    cdef object chosen
     cdef cnp.ndarray theta, gradient
     cdef const Py_ssize_t* places
     cdef Curvature hessian
-    cdef Py_ssize_t n, n_outputs, n_products
+    cdef Factors factors
+    cdef Py_ssize_t n, n_outputs
     cdef double* lassos
     cdef double* ridges
     cdef double* floors  # for the diagonal, so that no coefficient alone moves far past its stride
@@ -52,8 +55,7 @@ cdef class Quadratic:
     def __init__(
         self, cnp.ndarray theta, cnp.ndarray gradient, chosen, cnp.ndarray terms, double share
     ):
-        places, lines, _ = chosen
-        self.owner.append(places)
+        places, lines, _ = self.chosen = chosen
         self.theta, self.gradient, self.places = theta, gradient, <Py_ssize_t*>data_of(places)
         self.n, self.n_outputs = length(places, 0), length(theta, 1)
         cdef Py_ssize_t c, n = self.n, n_lines = length(theta, 0)
@@ -76,17 +78,20 @@ cdef class Quadratic:
 
     def minimise(
         self, Curvature hessian not None, *, bint has_intercept, double accuracy,
-        Py_ssize_t most_products,
+        Py_ssize_t most_products, loadings=None,
     ):
         """Find the step that leaves `accuracy` of the steepest slope. Call it only once.
 
-        Returns whether that was reached, and what it cost in nanoseconds.
+        Returns whether that was reached, and what it cost in nanoseconds. An L1 term's
+        preconditioner uses any `loadings`, which are for `Factors`.
         """
         cdef Py_ssize_t c, stop, n = self.n
         cdef Py_ssize_t wave = 1 + <Py_ssize_t>(BETWEEN_SIGNALS / (hessian.cost + n * ROW_COST))
         self.hessian, self.downhill, self.uncentred = hessian, self.zeros(n), self.zeros(n)
         self.centres, self.inverse_diagonal = self.zeros(n), self.zeros(n)
         self.cut_product = self.zeros(n)
+        if loadings is not None:
+            self.factors = Factors(loadings, *self.chosen[1:])
         with nogil:
             self.centre(has_intercept)
         cdef double enough = accuracy * accuracy * self.measure()
@@ -180,6 +185,8 @@ cdef class Quadratic:
                 lack = self.floors[c] - diagonal - self.ridges[c]
                 self.ridges[c] += max(JITTER * diagonal, lack)
                 self.inverse_diagonal[c] = 1 / max(diagonal + self.ridges[c], 1e-100)
+                if self.factors is not None:
+                    self.factors.describe(c, diagonal, self.ridges[c])
         self.centre_slopes(self.slopes)
         self.confine(self.slopes)
 
@@ -272,15 +279,3 @@ cdef class Quadratic:
             self.slopes[c] += self.product[c]
         self.curvature = square
         return True
-
-
-cdef inline double inner(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
-    cdef double sums[8]
-    cdef Py_ssize_t first, c
-    memset(sums, 0, sizeof(sums))
-    for first from 0 <= first <= n - 8 by 8:
-        for c in range(8):
-            sums[c] += a[first + c] * b[first + c]
-    for c in range(n - n % 8, n):
-        sums[0] += a[c] * b[c]
-    return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))

@@ -129,6 +129,20 @@ def test_too_little_memory_for_a_copy(shape):
     assert optimality_violation(model, X, y) < 1e-3
 
 
+@pytest.mark.parametrize(("n_classes", "fit_intercept"), [(4, False), (3, True)])
+def test_shared_factors_save_products(n_classes, fit_intercept, monkeypatch, no_barrier):
+    X, y = blobs(1500, 120, n_classes, spread=0.1)
+    rng, counts, charge = np.random.default_rng(0), [], hessians.Hessians.charge
+    X = np.c_[X + rng.standard_normal((1500, 8)) @ rng.standard_normal((8, 120)), 0 * y]
+    monkeypatch.setattr(hessians.Hessians, "charge", lambda *a: counts.append(a[-1]) or charge(*a))
+    model = sx.SoftmaxRegression(3, l1_ratio=1, fit_intercept=fit_intercept)
+    assert optimality_violation(model.fit(X, y), X, y) < 1e-4
+    n_with = sum(counts)
+    monkeypatch.setattr(hessians, "loadings_pay", lambda *_: False)
+    model.fit(X, y)
+    assert n_with < 0.7 * (sum(counts) - n_with)
+
+
 @pytest.mark.parametrize("shape", ["tall", "wide"])
 def test_a_warm_start_saves_steps(shape, no_barrier):
     X, y = DATA[shape](4)

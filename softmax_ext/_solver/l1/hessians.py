@@ -15,6 +15,7 @@ from ..costs import pass_cost
 from ..objective import Objective
 from ..point import Point
 from ..preconditioners import class_pairs
+from .loadings import find_loadings, loadings_pay
 
 # Chosen on tables, embeddings and text.
 SMALL_PASS = 1e5  # a cost too small for float32 to save on
@@ -127,6 +128,8 @@ class Hessians:
         self.dtype, passes = precision(objective), math.inf
         self.matrix: ByMatrix | None = None
         self.columns: ByColumns | None = None
+        self.objective = objective
+        self.loadings: np.ndarray | None = None
         if math.prod(objective.shape) <= objective.largest_matrix:
             self.matrix = ByMatrix(objective, self.dtype)
             passes = self.matrix.cost() / self.matrix.pass_cost
@@ -152,8 +155,11 @@ class Hessians:
         if self.matrix is not None:
             self.matrix.resume(point)
 
-    def charge(self, cost: float) -> None:
+    def charge(self, cost: float, n_chosen: int, n_products: int) -> None:
         """For one step's products."""
+        if self.loadings is None and loadings_pay(self.objective, n_chosen, n_products, cost):
+            self.loadings = find_loadings(self.objective)
+            cost /= 2  # about what the next step's will be
         if self.matrix is not None and cost > self.matrix.cost():
             self.columns = None
 

@@ -164,8 +164,9 @@ class ProximalNewton:
         solved, cost = model.minimise(
             hessian, has_intercept=self.objective.fit_intercept, most_products=MOST_PRODUCTS,
             accuracy=accuracy if hessians.columns else accuracy / 10,  # a matrix's are cheap
+            loadings=hessians.loadings,
         )  # fmt: skip
-        hessians.charge(cost)
+        hessians.charge(cost, len(chosen.lines), model.n_products)
         length = self._search(model)
         if length < 1:
             hessians.improve()

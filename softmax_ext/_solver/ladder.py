@@ -7,6 +7,7 @@ as much as that would.
 
 import math
 from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from .._compiled import FLOAT64
 from .._data.sample import Sample
 from .basis import AS_GIVEN
 from .costs import SMALL, pass_cost, sample_cost
+from .dummies import Dummies, find_dummies
 from .objective import Objective
 from .point import Point
 from .preconditioners import Blocks, Diagonal, Features, Inverse, Whole
@@ -22,6 +24,7 @@ from .shared_covariance import SharedCovariance
 
 DOMINANT, MOST_DOMINANT = 1e4, 128  # times the median load; and how many such columns to take
 ALIKE = 2.2  # the factor within which another ridge's inverse is still of use; a round guess
+SLOW = 2  # products, after which a diagonal is worth mending for any dummies
 SAMPLING = 0.4  # of CG's cost, to spend on more rows; 0.3 to 0.6 do as well on narrow tables
 
 
@@ -199,10 +202,20 @@ class Ladder:
 
     def _summed_inverse(self, ridges: np.ndarray | None) -> Inverse:
         inverse = self.main.inverse(ridges)
+        slow = isinstance(self.main.rung, Diagonal) and self.main.spent > SLOW * self.pass_cost
+        if slow and (dummies := self._dummies) is not None:
+            inverse = partial(dummies.solve_with, inverse, ridges)
         if self.dominant is None or self.dominant.rung is None:
             return inverse
         extra = self.dominant.inverse(ridges)
         return lambda right: inverse(right) + extra(right)
+
+    @cached_property
+    def _dummies(self) -> Dummies | None:
+        objective, penalty = self.objective, self.objective.penalty
+        ridged = penalty.ridge > 0 and not penalty.has_corner and objective.basis is AS_GIVEN
+        tall = objective.data.n_rows > objective.data.n_features
+        return find_dummies(objective) if ridged and tall and objective.fit_intercept else None
 
     @property
     def climbs(self) -> list[Climb]:

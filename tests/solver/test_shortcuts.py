@@ -28,6 +28,7 @@ from softmax_ext._data.row_gram import SparseRowGram
 from softmax_ext._data.sample import Chances
 from softmax_ext._data.shard import Shard
 from softmax_ext._solver import Problem
+from softmax_ext._solver.dummies import find_dummies
 from softmax_ext._solver.ladder import Handover, Ladder
 from softmax_ext._solver.preconditioners import Blocks, Diagonal
 from softmax_ext._solver.shared_covariance import SharedCovariance
@@ -164,6 +165,26 @@ def test_a_look_at_a_few_rows_does_not_miss_a_repeated_column(repeat):
         model = sx.SoftmaxRegression(np.inf).fit(X, y)
     assert ["separable" in str(w.message) for w in caught] == [True] * (repeat == "all but one row")
     assert model.coef_.all() == (repeat != "every row")
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("hold", [np.asarray, scipy.sparse.csr_array])
+def test_whole_sets_of_dummies_are_solved_exactly(n_classes, hold):
+    rng = np.random.default_rng(0)
+    X, y = blobs(2000, 2, n_classes)
+    colours, sites, sizes = (np.eye(k)[rng.integers(k, size=2000)] for k in (3, 90, 5))
+    flags = np.c_[np.arange(2000) < 500, np.arange(2000) % 4 > 0]  # whose shares add up to 1 too
+    X = np.c_[X, colours, flags, 3 * sites - 1, sizes[:, 1:]]
+    shard = Shard(rows_of(hold(X)), Targets(y.astype(np.int64)), n_classes, np.inf)
+    routes = Problem(shard, class_masses(shard), True).routes
+    fitted = routes.objective(0.5)
+    dummies, point = find_dummies(fitted), fitted.evaluate(routes.origin())
+    assert dummies.members.tolist() == [2, 3, 4, *range(7, 97)]
+    move = dummies.solve_with(np.zeros_like, None, rng.standard_normal(fitted.shape))
+    assert_allclose(X @ move[:-1] + move[-1], 0, atol=1e-12)
+    assert_allclose(
+        dummies.solve_with(np.zeros_like, None, fitted.hessian_times(point, move)), move
+    )
 
 
 def test_a_fit_from_samples_has_the_same_bits_on_any_threads():

@@ -56,12 +56,15 @@ def rehearsal(n_cores: int) -> Iterator[None]:
 
 
 def rehearse(call: Call, n_cores: int) -> tuple[float, float]:
-    """The least work and the shortest critical path, in as many calls as take a second."""
+    """The least work and the shortest critical path, in two calls or as many as take a second.
+
+    The first pays for imports and fresh memory, which would inflate whichever it was counted in.
+    """
     work = path = math.inf
-    deadline = time.process_time() + 1
+    deadline, n_calls = time.process_time() + 1, 0
     with rehearsal(n_cores):
-        while (start := time.process_time()) < deadline:
-            path_start = threads.rehearsal_clock()
+        while (start := time.process_time()) < deadline or n_calls < 2:
+            path_start, n_calls = threads.rehearsal_clock(), n_calls + 1
             call()
             path = min(path, threads.rehearsal_clock() - path_start)
             work = min(work, time.process_time() - start)
@@ -113,6 +116,10 @@ def fit(data: tuple[Any, Any], C: float = 1, **settings: Any) -> Call:
     return partial(sx.SoftmaxRegression(C, **settings).fit, *data)
 
 
+def choose(data: tuple[Any, Any]) -> Call:
+    return partial(sx.SoftmaxRegressionCV().fit, *data)
+
+
 #: Each makes its data only when it is asked for.
 JOBS: dict[str, Callable[[], Call]] = {
     "softmax, 1000000 x 3": lambda: softmax(10**6, 3),
@@ -125,15 +132,17 @@ JOBS: dict[str, Callable[[], Call]] = {
     "train, defaults, 15000 x 384 x 150": lambda: train(dense(15_000, 384, 150, "f4")),
     "predict_proba, 200000 x 100 x 10": lambda: predict(dense(200_000, 100, 10)),
     "predict_proba, text 50000 x 100000 x 20": lambda: predict(datasets.text(50_000, 100_000, 20)),
-    "fit, tall, 1000000 x 50 x 7": lambda: fit(dense(10**6, 50, 7)),
-    "fit, images, 60000 x 784 x 10": lambda: fit(dense(60_000, 784, 10), 0.01),
+    # Most of the fits take over a second on one thread, which is when more cores are wanted.
+    "fit, tall, 2000000 x 60 x 16": lambda: fit(dense(2 * 10**6, 60, 16)),
+    "fit, images, 100000 x 784 x 10": lambda: fit(dense(100_000, 784, 10), 0.01),
     "fit, wide, 2000 x 20000 x 10": lambda: fit(dense(2000, 20_000, 10)),
-    "fit, text 50000 x 100000 x 20": lambda: fit(datasets.text(50_000, 100_000, 20)),
-    "fit, many classes, 15000 x 384 x 150": lambda: fit(dense(15_000, 384, 150, "f4"), 0.01),
+    "fit, text 200000 x 200000 x 20": lambda: fit(datasets.text(200_000, 200_000, 20)),
+    "fit, many classes, 40000 x 384 x 300": lambda: fit(datasets.embeddings(40_000, 384, 300)),
     "fit, two classes, 2000000 x 100": lambda: fit(dense(2 * 10**6, 100, 2, "f4")),
-    "fit, two classes, text 400000 x 200000": lambda: fit(datasets.text(400_000, 200_000, 2)),
-    "fit, L1, 20000 x 200 x 10": lambda: fit(dense(20_000, 200, 10), 0.01, l1_ratio=1),
-    "fit, L1, text 20000 x 50000 x 10": lambda: fit(datasets.text(20_000, 50_000, 10), l1_ratio=1),
+    "fit, two classes, text 400000 x 200000": lambda: fit(datasets.text(400_000, 200_000, 2), 100),
+    "fit, L1, 300000 x 300 x 10": lambda: fit(dense(300_000, 300, 10), 0.01, l1_ratio=1),
+    "fit, L1, text 100000 x 100000 x 20": lambda: fit(datasets.text(10**5, 10**5, 20), l1_ratio=1),
+    "fit, choosing C, 20000 x 384 x 30": lambda: choose(datasets.embeddings(20_000, 384, 30)),
 }
 
 

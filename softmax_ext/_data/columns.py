@@ -99,12 +99,12 @@ def gram_matrix(shard: Shard, standard: Standard | None = None, share: float = 1
 
 
 def class_masses(shard: Shard) -> ndarray:
-    table, weights = shard.in_use(shard.targets.table), shard.in_use(shard.targets.sample_weight)
+    table, weights = shard.in_use(shard.targets.table), shard.targets.sample_weight
     if table is None:
-        labels = np.asarray(shard.in_use(shard.targets.labels))
-        masses = np.bincount(labels, weights, shard.n_classes).astype(FLOAT64)
+        labels = np.asarray(shard.targets.labels)
+        masses = algebra[FLOAT64].label_masses(labels, weights, shard.rows.chosen, shard.n_classes)
     else:
-        weights = np.ones(len(table)) if weights is None else weights
+        weights = np.ones(len(table)) if weights is None else shard.in_use(weights)
         masses = linear[FLOAT64].matmul(weights[None], table, np.zeros((1, shard.n_classes)))[0]
     return masses if shard.targets.class_weight is None else masses * shard.targets.class_weight
 

@@ -60,6 +60,15 @@ def test_a_copy_of_sparse_columns(dtype, features):
     assert_array_equal(copy.toarray(), X.toarray()[:, features], strict=True)
 
 
+@pytest.mark.parametrize("n_rows", [0, 5, 50_000])
+def test_the_masses_of_labels(n_rows):
+    rng, masses = np.random.default_rng(0), algebra[FLOAT64].label_masses
+    labels, weights = rng.integers(20, size=n_rows), rng.random(n_rows)
+    assert_array_equal(masses(labels, None, None, 21), np.bincount(labels, minlength=21))
+    some = on_any_cores(lambda: masses(labels, weights, np.arange(0, n_rows, 3), 21))
+    assert_allclose(some, np.bincount(labels[::3], weights[::3], 21), rtol=1e-13)
+
+
 @pytest.mark.parametrize("size", [0, 1, 17, 100_003])
 @pytest.mark.parametrize("source", ["float32", "float64"])
 def test_a_converted_copy(dtype, source, size):

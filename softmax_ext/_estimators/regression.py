@@ -169,7 +169,7 @@ class SoftmaxRegression(NewtonClassifier):
             data, classes = training_set(X, y, sample_weight, callback, offset)
         features = describe_features(X, data.n_features)
         features["needs_offset_"] = data.has_offset
-        terms = read_penalty_terms(self, X, data.n_features)
+        terms = read_penalty_terms(self, X, data.n_features)._replace(least_lasso=l1_ratio / C)
         data, masses = weigh_classes(data, classes, self.class_weight)
         problem = Problem(data, masses, self.fit_intercept, terms)
         start = self._warm_layer(classes, data.n_features) if self.warm_start else None

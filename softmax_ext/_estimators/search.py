@@ -156,7 +156,8 @@ class SoftmaxRegressionCV(NewtonClassifier):
 
         def paths_at(l1_ratio: float) -> Paths:
             kind = L1Paths if L1Paths.suit(l1_ratio, given) else Paths
-            return kind(data, trains, self.fit_intercept, terms, partial(solve, l1_ratio=l1_ratio))
+            own = terms if given is None else terms._replace(least_lasso=l1_ratio / given.max())
+            return kind(data, trains, self.fit_intercept, own, partial(solve, l1_ratio=l1_ratio))
 
         def judge(C: float, l1_ratio: float, solutions: list[Solution]) -> Trial:
             where = f"C={C:g}" + (f" and l1_ratio={l1_ratio:g}" if len(l1_ratios) > 1 else "")

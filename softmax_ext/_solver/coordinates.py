@@ -41,8 +41,10 @@ class Coordinates(NamedTuple):
         n_outputs = len(coef)
         if self.features is None:
             coef[self.live] = theta[:-1].T
+        elif isinstance(self.live, slice):
+            coef.T[self.features] = theta[:-1]
         else:
-            coef.T[np.ix_(self.features, np.arange(n_outputs)[self.live])] = theta[:-1]
+            coef.T[np.ix_(self.features, self.live)] = theta[:-1]
         intercept = np.zeros(n_outputs)
         intercept[self.live] = self._levelled(theta[-1])
         level = 0.0

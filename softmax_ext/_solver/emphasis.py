@@ -22,6 +22,7 @@ class PenaltyTerms(NamedTuple):
     factors: Scales = None
     standardize: bool = False
     parts: Parts = SINGLES
+    least_lasso: float = 0.0  # no fit will have a smaller l1_ratio / C
 
 
 def scaled(array: ndarray, by: Scales) -> ndarray:

@@ -51,8 +51,10 @@ class Groups(Parts):
     roots: ndarray
 
     def __init__(self, labels: ndarray, roots: ndarray | None = None) -> None:
-        _, self.labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
-        self.roots = np.sqrt(counts)[self.labels] if roots is None else roots
+        """`labels` are small whole numbers, of which some may be unused."""
+        counts = np.bincount(labels)
+        self.labels = (np.cumsum(counts > 0) - 1)[labels]
+        self.roots = np.sqrt(counts)[labels] if roots is None else roots
 
     def select(self, features: ndarray) -> "Groups":
         return Groups(self.labels[features], self.roots[features])

@@ -15,6 +15,7 @@ from .._data.shard import Data, Shard
 from .coordinates import Coordinates
 from .emphasis import EVEN, Emphasis, PenaltyTerms, standard_units
 from .l1.optimum import settle
+from .l1.screening import may_enter
 from .l1.trail import Trail
 from .ladder import Handover
 from .newton import Iterate, best_effort
@@ -47,9 +48,9 @@ class Problem:
             lead += data.gather(worst_handicap, merge=max) if data.has_offset else 0
             data = standings.contests(data)
             offset = survey_offset(data)  # a row may have lost its highest
-        features, own_shift = None, shift
-        if data.sparse and 0 < (used := columns.low < columns.high).mean() < 0.75:
-            features = np.flatnonzero(used)
+        own_shift = shift
+        features = _worth_keeping(data, columns, float(masses.sum()), emphasis, terms.least_lasso)
+        if features is not None:
             data = data.map(Shard.with_features, features)
             columns, emphasis = columns.select(features), emphasis.select(features)
             own_shift = None if shift is None else shift[features]
@@ -155,6 +156,20 @@ class Problem:
             theta = settle(objective, theta)
         point = objective.evaluate(theta)
         return point if point.value <= self.routes.start.loss else None
+
+
+def _worth_keeping(
+    data: Data, columns: Columns, mass: float, emphasis: Emphasis, lasso: float
+) -> np.ndarray | None:
+    """The features to copy out of sparse X, if many are empty or too rare to enter the model."""
+    if not data.sparse:
+        return None
+    used = columns.low < columns.high
+    has_room = 16 * data.n_rows * data.per_row < sklearn.get_config()["working_memory"] * 2**20 / 8
+    if lasso and has_room:
+        entering = used & may_enter(columns, mass, emphasis, lasso)
+        used = entering if np.count_nonzero(entering) > len(emphasis.free) else used
+    return np.flatnonzero(used) if 0 < used.mean() < 0.75 else None
 
 
 def _share_memory(data: Data) -> tuple[Data, float]:

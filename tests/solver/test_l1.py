@@ -1,6 +1,8 @@
 """Proximal steps solve ordinary L1 problems without the barrier, however X is held."""
 
+import group_oracles
 import numpy as np
+import oracles
 import pytest
 import scipy.sparse
 import sklearn
@@ -12,6 +14,7 @@ import softmax_ext as sx
 from softmax_ext._compiled import lasso
 from softmax_ext._data.curvature_cache import Position
 from softmax_ext._estimators.inputs import training_set
+from softmax_ext._solver import problem
 from softmax_ext._solver.l1 import hessians, working_set
 
 pytestmark = pytest.mark.every_tier
@@ -141,6 +144,25 @@ def test_shared_factors_save_products(n_classes, fit_intercept, monkeypatch, no_
     monkeypatch.setattr(hessians, "loadings_pay", lambda *_: False)
     model.fit(X, y)
     assert n_with < 0.7 * (sum(counts) - n_with)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("groups", [None, "columns", np.arange(3000) // 2])
+def test_rare_columns_are_left_out_only_if_they_cannot_enter(n_classes, groups, monkeypatch):
+    """Each is in two rows of a class that is too rare to predict, so its slope nears the bound."""
+    rng = np.random.default_rng(0)
+    y = np.r_[np.ones(20, int), 2 * rng.integers(n_classes - 1, size=980)]
+    X = scipy.sparse.random(1000, 3000, 0.001, "lil", random_state=0)
+    X[np.arange(20), np.arange(20) // 2] = np.where(np.arange(20) < 10, 1, -1)
+    X, weights, factors = X.tocsr(), np.full(1000, 3.0), np.where(np.arange(3000) < 2990, 1, 0.01)
+    kept, keep = [], problem._worth_keeping
+    monkeypatch.setattr(problem, "_worth_keeping", lambda *a: kept.append(keep(*a)) or kept[-1])
+    C = 0.15 if n_classes > 2 and groups is not None else 0.18
+    model = sx.SoftmaxRegression(C, l1_ratio=1, feature_groups=groups, penalty_factor=factors)
+    oracle = oracles if groups is None else group_oracles
+    assert oracle.optimality_violation(model.fit(X, y, weights), X, y, weights) < 1e-4
+    assert model.coef_[:, :10].any()
+    assert len(kept[0]) < 600
 
 
 @pytest.mark.parametrize("shape", ["tall", "wide"])

@@ -12,7 +12,7 @@ from .._compiled import FLOAT64
 from .._compiled.checks import check_switch
 from .._solver import Groups, PenaltyTerms
 
-# Beyond these, a factor times the square of a column's unit could leave float64's range.
+# Beyond these, the solver's products with a factor could leave float64's range.
 LEAST_FACTOR, MOST_FACTOR = 1e-100, 1e100
 ALONE = object()  # the label of a column that a dict of groups leaves out
 

@@ -1,5 +1,6 @@
 """How the penalty differs from feature to feature."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from .._data.columns import Columns
 from .._data.dense import EPSILON
 from .parts import SINGLES, Parts
 
-LEAST_DEVIATION = 1e-100  # whose square, times the least factor, is still a normal number
+WIDEST = 1e250  # of a factor times a unit's square, or its inverse, which leaves room for C
 
 Scales = ndarray | None  # a number for each feature, or None for 1
 
@@ -100,9 +101,18 @@ EVEN: Emphasis = _Even()  # all factors and units are 1, for any number of featu
 
 def standard_units(columns: Columns, n_rows: int) -> ndarray:
     """Each column's deviation. As in `StandardScaler`, it is 1 if that is only rounding."""
-    noise = np.maximum(n_rows * EPSILON * np.abs(columns.mean), LEAST_DEVIATION)
+    noise = n_rows * EPSILON * np.abs(columns.mean)
     deviations = np.sqrt(columns.variance)
     return np.where(deviations > noise, deviations, 1)
+
+
+def refuse_out_of_range(factors: ndarray, units: ndarray) -> None:
+    sizes = np.log(np.where(factors, factors, 1)) + 2 * np.log(units)
+    if abs(sizes[j := np.abs(sizes).argmax()]) > math.log(WIDEST):
+        raise ValueError(
+            f"standardize cannot take column {j} of X, whose standard deviation of {units[j]:.3g} "
+            "would put its penalty beyond the range of float64. Rescale that column."
+        )
 
 
 def _reciprocal(values: ndarray) -> ndarray:

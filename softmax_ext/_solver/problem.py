@@ -13,7 +13,7 @@ from .._data.layout import count_outputs
 from .._data.offsets import survey_offset, worst_handicap
 from .._data.shard import Data, Shard
 from .coordinates import Coordinates
-from .emphasis import EVEN, Emphasis, PenaltyTerms, standard_units
+from .emphasis import EVEN, Emphasis, PenaltyTerms, refuse_out_of_range, standard_units
 from .l1.optimum import settle
 from .l1.screening import may_enter
 from .l1.trail import Trail
@@ -189,8 +189,11 @@ def _emphasis_of(terms: PenaltyTerms, data: Data, columns: Columns, centred: boo
     """`centred` says whether far middles have been taken from the columns."""
     if terms.factors is None and not terms.standardize and terms.parts.labels is None:
         return EVEN
-    ones = np.ones(data.n_features)
-    if terms.standardize and data.sparse and not centred:  # whose sums lose a far one's variance
-        columns = recentre(data, True)[1]
-    units = standard_units(columns, data.n_rows) if terms.standardize else ones
-    return Emphasis(ones if terms.factors is None else terms.factors, units, terms.parts)
+    units = np.ones(data.n_features)
+    factors = units if terms.factors is None else terms.factors
+    if terms.standardize:
+        if data.sparse and not centred:  # whose sums lose a far column's variance
+            columns = recentre(data, True)[1]
+        units = standard_units(columns, data.n_rows)
+        refuse_out_of_range(factors, units)
+    return Emphasis(factors, units, terms.parts)

@@ -4,6 +4,7 @@
 cdef enum:
     MAX_LINK_PARTS = 32
     ROWS_PER_LINE = 8  # in a part, to repay its own sums
+    DENSE_COLUMNS = 8  # up to which it is quicker to multiply by a dummy's zeros than to skip them
 
 
 cdef struct Links:
@@ -18,6 +19,8 @@ cdef inline void add_square(real* gram, const real* x, Py_ssize_t n, real weight
     cdef Py_ssize_t a, b
     cdef real factor
     for a in range(n):
+        if n > DENSE_COLUMNS and x[a] == 0:
+            continue
         factor = weight * x[a]
         for b in range(a, n):
             gram[a * (n + 1) + b] += factor * x[b]

@@ -58,6 +58,17 @@ def test_standardize_agrees_with_scikit_learn():
     np.testing.assert_allclose(ours.predict_proba(X), theirs.fit(X, y).predict_proba(X), atol=1e-6)
 
 
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_standardize_takes_any_unit_that_float64_has_room_for(l1_ratio):
+    X, y = oracles.blobs()
+    model = sx.SoftmaxRegression(l1_ratio=l1_ratio, standardize=True)
+    expected = model.fit(X, y).predict_proba(X)
+    Z = X * [1e-120, 1e-30, 1, 1e30, 1e120]
+    np.testing.assert_allclose(model.fit(Z, y).predict_proba(Z), expected, atol=1e-3)
+    with pytest.raises(ValueError, match="standardize cannot take column 1 of X"):
+        model.fit(X * [1, 1e-140, 1, 1, 1], y)
+
+
 def test_standardize_does_not_copy_X():
     X, y = in_odd_units(40_000, 100, 2)
     tracemalloc.start()

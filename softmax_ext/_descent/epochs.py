@@ -116,11 +116,15 @@ class Epochs:
         return self._conclude() or (STILL_FALLING if self.stopping.n_epochs is None else None)
 
     def outcome(self) -> State:
-        """Copies, since training may go on."""
         state = self.trainer.current()
+        state.history = dict(zip(self.names, self.records[: self.done].T.copy(), strict=True))
+        return state
+
+    def outcome_so_far(self) -> State:
+        """Copies, since training will go on."""
+        state = self.outcome()
         state.coef, state.intercept = state.coef.copy("K"), state.intercept.copy()
         state.past = state.past._replace(moments=state.past.moments.copy())
-        state.history = dict(zip(self.names, self.records[: self.done].T.copy(), strict=True))
         return state
 
     def _advance(self, count: int) -> float:

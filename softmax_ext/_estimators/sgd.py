@@ -165,7 +165,7 @@ class SoftmaxSGD(SoftmaxClassifier):
             progress.show(run.done, loss=run.last_loss)
             if callback is None:
                 return False
-            self._keep(run.outcome(), features)
+            self._keep(run.outcome_so_far(), features)
             return bool(callback(self))
 
         stopping = Stopping(n_epochs, tol, patience, validation, watch, callback is not None)

@@ -70,6 +70,9 @@ def test_every_argument_of_the_functions(impl, held, n_classes):
     for call in [
         lambda f: impl.softmax(f(x), where=x > 0),
         lambda f: impl.log_softmax(f(x), 0, out=np.empty(x.shape, np.float32)),
+        lambda f: impl.entropy(f(x)) + impl.kl_divergence(f(x), f(x[0])),
+        lambda f: impl.top_k(f(x), 3)[0],
+        lambda f: impl.logsumexp(f(x), b=f(abs(x))),
         lambda f: impl.log_softmax_backward(f(x), f(-abs(x))),
         lambda f: impl.cross_entropy_grad(f(x), f(abs(x)), label_smoothing=0.1)[1],
         lambda f: impl.cross_entropy(f(x[0]), f(abs(x[1])), class_weight=f(abs(x[2]))),

@@ -7,6 +7,7 @@
 cdef enum:
     MAX_COLUMN_TASKS = 64
     AHEAD = 6  # sparse columns to prefetch, since they lie where the processor could not guess
+    CACHED_COLUMNS = 40  # of a dense block, which stay in L1 while every output uses them
 
 
 cdef enum Sought:
@@ -58,7 +59,7 @@ cdef class ColumnCurvature(Curvature):
     cdef Columns columns
     cdef const Py_ssize_t* lines  # each coefficient's column
     cdef float* cache
-    cdef Py_ssize_t n_classes, n_tasks, stride
+    cdef Py_ssize_t n_classes, n_tasks, n_slices, stride
     cdef int most_threads
     cdef Sought sought
     cdef real* logits  # for each thread, (outputs, stride)
@@ -99,21 +100,32 @@ cdef class ColumnCurvature(Curvature):
                 self.add_dots(block, logits, out, False)
 
     cdef void combine(self, Py_ssize_t block, real* logits) noexcept nogil:
-        cdef Py_ssize_t k, p, start, stop
+        cdef Py_ssize_t i, k, p, start, stop
         cdef real* out
-        for k in range(self.n_outputs):
-            start, stop = self.used_starts[k], self.used_starts[k + 1]
-            out = logits + k * self.stride
-            if self.columns.dense != NULL:
-                combine_dense(
-                    self.columns.dense_block(block), self.lines, self.used + start,
-                    self.factors + start, stop - start, out,
-                )
-            else:
-                memset(out, 0, self.columns.height * REAL_SIZE)
-                for p in range(start, stop):
-                    prefetch_sparse(self.column(block, self.used[min(p + AHEAD, stop - 1)]))
-                    add_sparse(self.column(block, self.used[p]), self.factors[p], out)
+        memset(logits, 0, self.n_outputs * self.stride * REAL_SIZE)
+        for i in range(self.n_slices):
+            for k in range(self.n_outputs):
+                start, stop = self.slice(self.used_starts + k, i)
+                out = logits + k * self.stride
+                if self.columns.dense != NULL:
+                    combine_dense(
+                        self.columns.dense_block(block), self.lines, self.used + start,
+                        self.factors + start, stop - start, out,
+                    )
+                else:
+                    for p in range(start, stop):
+                        prefetch_sparse(self.column(block, self.used[min(p + AHEAD, stop - 1)]))
+                        add_sparse(self.column(block, self.used[p]), self.factors[p], out)
+
+    cdef inline (Py_ssize_t, Py_ssize_t) slice(
+        self, const Py_ssize_t* ends, Py_ssize_t i
+    ) noexcept nogil:
+        """Of an output's coefficients, in whole vectors. Another's has much the same columns."""
+        cdef Py_ssize_t n = ceil_div(ends[1] - ends[0], LANES)
+        return (
+            min(ends[0] + LANES * share(n, i, self.n_slices), ends[1]),
+            min(ends[0] + LANES * share(n, i + 1, self.n_slices), ends[1]),
+        )
 
     cdef void weigh(self, Py_ssize_t block, real* logits) noexcept nogil:
         """Multiply each row's logits by its Hessian, or replace them with that one's diagonal."""
@@ -150,18 +162,20 @@ cdef class ColumnCurvature(Curvature):
     cdef inline void add_dots(
         self, Py_ssize_t block, const real* logits, real* out, bint squared
     ) noexcept nogil:
-        cdef Py_ssize_t k, c, start, stop
+        cdef Py_ssize_t i, k, c, start, stop
         cdef const real* weights
-        for k in range(self.n_outputs):
-            start, stop, weights = self.starts[k], self.starts[k + 1], logits + k * self.stride
-            if self.columns.dense != NULL:
-                add_dense_dots(
-                    self.columns.dense_block(block), self.lines + start, stop - start, weights,
-                    out + start, squared,
-                )
-            else:
-                for c in range(start, stop):
-                    out[c] += sparse_dot(self.column(block, c), weights, squared)
+        for i in range(self.n_slices):
+            for k in range(self.n_outputs):
+                start, stop = self.slice(self.starts + k, i)
+                weights = logits + k * self.stride
+                if self.columns.dense != NULL:
+                    add_dense_dots(
+                        self.columns.dense_block(block), self.lines + start, stop - start, weights,
+                        out + start, squared,
+                    )
+                else:
+                    for c in range(start, stop):
+                        out[c] += sparse_dot(self.column(block, c), weights, squared)
 
 
 cdef void column_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
@@ -184,7 +198,9 @@ def from_columns(Columns x not None, cnp.ndarray cache, cnp.ndarray lines, cnp.n
             for c in range(h.n):
                 if h.lines[c] < x.n_features:
                     h.cost += ROW_COST + h.column(block, c).n * SCATTER_COST
-    h.n_tasks = 1
+    h.n_tasks = h.n_slices = 1
+    if x.dense != NULL and h.n > 2 * x.n_features:
+        h.n_slices = max(min(x.n_features // CACHED_COLUMNS, h.n // (h.n_outputs * LANES)), 1)
     while 2 * h.n_tasks <= min(<double>x.n_blocks, MAX_COLUMN_TASKS, h.cost / WORTH_SHARING):
         h.n_tasks *= 2
     h.most_threads, h.stride = min(team.most(), h.n_tasks), padded(x.height)

@@ -46,13 +46,13 @@ cdef inline void combine_dense(
     const real* block, const Py_ssize_t* lines, const Py_ssize_t* used, const real* factors,
     Py_ssize_t n_used, real* out,
 ) noexcept nogil:
-    """out = the sum of factors[p] times column lines[used[p]]."""
+    """Add to out the sum of factors[p] times column lines[used[p]]."""
     cdef vec sums[DENSE_VECTORS]
     cdef const real* column
     cdef Py_ssize_t p
     cdef int i
     for i in range(DENSE_VECTORS):
-        sums[i] = splat(0)
+        sums[i] = load(out + i * LANES)
     for p in range(n_used):
         column = block + lines[used[p]] * DENSE_HEIGHT
         for i in range(DENSE_VECTORS):

@@ -243,7 +243,7 @@ class Quadratic(Protocol):
     def moved(self, share: float) -> ndarray: ...
 
 class Lasso(Protocol):
-    FACTORS: int
+    COMPONENTS: int
     def copy_columns(self, rows: Rows) -> object: ...
     def from_columns(
         self, x: object, cache: ndarray, lines: ndarray, starts: ndarray

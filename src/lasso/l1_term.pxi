@@ -34,8 +34,8 @@ cdef class L1Quadratic(Quadratic):
         cdef Py_ssize_t c
         for c in range(self.n):
             self.downhill[c] = -self.steepest[c] * self.inverse_diagonal[c]
-        if self.factors is not None:
-            self.factors.descend(self.steepest, self.free, self.downhill)
+        if self.components is not None:
+            self.components.descend(self.steepest, self.free, self.downhill)
 
     cdef double find_cut(self, double length) noexcept nogil:
         cdef double end, first = INFINITY

@@ -4,7 +4,7 @@
 # output's centroid, so that it does not pull on the intercept. Coefficients leave 0 only when they
 # have more to gain than the others, which keeps them from zigzagging (Dostál's proportioning).
 #
-# Needs: common, curvature, factors.
+# Needs: common, curvature, components.
 
 from libc.math cimport fabs
 
@@ -28,7 +28,7 @@ cdef class Quadratic:
     cdef cnp.ndarray theta, gradient
     cdef const Py_ssize_t* places
     cdef Curvature hessian
-    cdef Factors factors
+    cdef Components components
     cdef Py_ssize_t n, n_outputs
     cdef double* lassos
     cdef double* ridges
@@ -83,7 +83,7 @@ cdef class Quadratic:
         """Find the step that leaves `accuracy` of the steepest slope. Call it only once.
 
         Returns whether that was reached, and what it cost in nanoseconds. An L1 term's
-        preconditioner uses any `loadings`, which are for `Factors`.
+        preconditioner uses any `loadings`, which are for `Components`.
         """
         cdef Py_ssize_t c, stop, n = self.n
         cdef Py_ssize_t wave = 1 + <Py_ssize_t>(BETWEEN_SIGNALS / (hessian.cost + n * ROW_COST))
@@ -91,7 +91,7 @@ cdef class Quadratic:
         self.centres, self.inverse_diagonal = self.zeros(n), self.zeros(n)
         self.cut_product = self.zeros(n)
         if loadings is not None:
-            self.factors = Factors(loadings, *self.chosen[1:])
+            self.components = Components(loadings, *self.chosen[1:])
         with nogil:
             self.centre(has_intercept)
         cdef double enough = accuracy * accuracy * self.measure()
@@ -185,8 +185,8 @@ cdef class Quadratic:
                 lack = self.floors[c] - diagonal - self.ridges[c]
                 self.ridges[c] += max(JITTER * diagonal, lack)
                 self.inverse_diagonal[c] = 1 / max(diagonal + self.ridges[c], 1e-100)
-                if self.factors is not None:
-                    self.factors.describe(c, diagonal, self.ridges[c])
+                if self.components is not None:
+                    self.components.describe(c, diagonal, self.ridges[c])
         self.centre_slopes(self.slopes)
         self.confine(self.slopes)
 

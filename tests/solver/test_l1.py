@@ -133,7 +133,7 @@ def test_too_little_memory_for_a_copy(shape):
 
 
 @pytest.mark.parametrize(("n_classes", "fit_intercept"), [(4, False), (3, True)])
-def test_shared_factors_save_products(n_classes, fit_intercept, monkeypatch, no_barrier):
+def test_principal_components_save_products(n_classes, fit_intercept, monkeypatch, no_barrier):
     X, y = blobs(1500, 120, n_classes, spread=0.1)
     rng, counts, charge = np.random.default_rng(0), [], hessians.Hessians.charge
     X = np.c_[X + rng.standard_normal((1500, 8)) @ rng.standard_normal((8, 120)), 0 * y]

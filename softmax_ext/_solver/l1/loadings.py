@@ -1,4 +1,4 @@
-"""The few factors that dense columns share, for the preconditioner of an L1 step."""
+"""A few principal components of dense columns, for the preconditioner of an L1 step."""
 
 import math
 from typing import cast
@@ -23,12 +23,12 @@ def _n_sampled(data: Data) -> int:
 
 def loadings_pay(objective: Objective, n_chosen: int, n_products: int, cost: float) -> bool:
     """After a step like this. Where most coefficients are 0, its time goes on finding which."""
-    data, n_factors = objective.data, lasso[FLOAT64].FACTORS
+    data, n_components = objective.data, lasso[FLOAT64].COMPONENTS
     n_values = _n_sampled(data) * data.n_features
     return (
         n_products > SLOW
         and cost > VALUE_COST * n_values
-        and data.n_features > 4 * n_factors
+        and data.n_features > 4 * n_components
         and n_chosen > math.prod(objective.shape) / 4
         and objective.penalty.parts.labels is None
         and isinstance(data, Shard)
@@ -38,17 +38,17 @@ def loadings_pay(objective: Objective, n_chosen: int, n_products: int, cost: flo
 
 
 def find_loadings(objective: Objective) -> np.ndarray:
-    """(lines, factors), whose product with its transpose is most of the columns' correlations."""
-    shard, n_factors = cast(Shard, objective.data), lasso[FLOAT64].FACTORS
+    """(lines, components), whose product with its transpose is most of the correlations."""
+    shard, n_components = cast(Shard, objective.data), lasso[FLOAT64].COMPONENTS
     n_rows = _n_sampled(shard)
     sample = shard.rows.take(np.arange(n_rows) * shard.n_rows // n_rows)
     if objective.fit_intercept:
         sample -= sample.mean(axis=0)
     sample /= np.sqrt(np.einsum("ij,ij->j", sample, sample)) + 1e-300
-    loadings = sample[np.arange(n_factors) * n_rows // n_factors].T
+    loadings = sample[np.arange(n_components) * n_rows // n_components].T
     for _ in range(ROUNDS):  # each is normalised as in Nyström's approximation
         scores = product(sample, loadings)
         core = product(scores.T, scores)
-        core += np.eye(n_factors) * (1e-10 * core.trace() + 1e-300)
+        core += np.eye(n_components) * (1e-10 * core.trace() + 1e-300)
         loadings = product(sample.T, product(scores, np.linalg.inv(np.linalg.cholesky(core)).T))
-    return np.r_[SHRUNK * loadings, np.zeros((1, n_factors))]
+    return np.r_[SHRUNK * loadings, np.zeros((1, n_components))]

@@ -59,7 +59,15 @@ class Trail:
         self.progress = 1.0  # the share of the value that the last fit had to gain
         self.workplace: Workplace | None = None
 
-    def record(self, lasso: float, theta: np.ndarray, in_use: np.ndarray) -> None:
+    def record(
+        self,
+        lasso: float,
+        theta: np.ndarray,
+        in_use: np.ndarray,
+        pulls: np.ndarray,
+        progress: float,
+    ) -> None:
+        self.pulls, self.progress = pulls, progress
         lines = np.append(np.flatnonzero(in_use), -1)
         self.optima[math.log(lasso)] = lines, theta[lines]
         if len(self.optima) > REMEMBERED:

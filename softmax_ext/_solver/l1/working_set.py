@@ -19,7 +19,7 @@ from .trail import Trail, Workplace
 FIRST_FEATURES = 400  # in the first working set; five times as many if they are sparse
 VALUES_EACH = 4  # of sparse X for each entry of theta, from which theta counts as small
 PROVISIONAL = 2e-3  # the tolerance for a working set that is likely to grow
-FAR = 1e-3  # the share of the value to gain, from which one that follows a trail is likely to
+FAR = 1e-3  # the share of the value left to gain, below which a working set is unlikely to grow
 
 
 def minimise_l1(
@@ -60,9 +60,8 @@ def minimise_l1(
         if proof is None:
             hard, gap = True, point.value * min(max(10 * newton.progress, 1e-6), 1)
             continue
-        trail.record(lasso, theta, kept)
-        trail.pulls = lasso * (excess + 1)
-        trail.progress = 1.0 if hard else max(first_value / point.value - 1, 2 * tol)
+        gained = 1.0 if hard else max(first_value / point.value - 1, 2 * tol)
+        trail.record(lasso, theta, kept, lasso * (excess + 1), gained)
         if features is None:
             break
         gap = max(0.1 * (start.value - point.value), 1e-6 * point.value)
@@ -82,14 +81,16 @@ def _workplace(
     """The last one, if it has every feature that is needed; and whether more may follow."""
     kept[objective.basis.features] = True  # whose slopes are not each a feature's own
     kept[objective.penalty.free] = True
-    if (last := trail.workplace) is not None and last.features is not None:
-        needed = kept | (excess > 0)
-        if np.count_nonzero(needed[last.features]) == np.count_nonzero(needed):
+    if (last := trail.workplace) and last.features is not None:
+        lacking = kept | (excess > 0)
+        lacking[last.features] = False
+        if not lacking.any():
             return last, False
     features, provisional = _working_set(objective, excess, kept, hard)
-    if last is None or last.features is not None or features is not None:
-        last = trail.workplace = Workplace(features)
-    return last, provisional
+    if last and last.features is None and features is None:
+        return last, False
+    trail.workplace = Workplace(features)
+    return trail.workplace, provisional
 
 
 def _working_set(

@@ -198,7 +198,7 @@ def prove_relaxed(certificate: Certificate, point: Point, prove: Callable[[Point
 
 def gap_by_gradient(certificate: Certificate, point: Point, target: float) -> float:
     """Often the ridge alone proves a point, which saves finding a step."""
-    least = certificate.objective.penalty.cost(point.gradient, 0, 0, point.value)
+    least = certificate.objective.penalty.cost_of_gradient(point.gradient, point.value)
     if certificate.plain and least < target / 2:
         return certificate.prove(point, forgiving=False).gap
     return math.inf

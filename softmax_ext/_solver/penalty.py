@@ -116,6 +116,10 @@ class Penalty(NamedTuple):
             cost = min(cost, 2 * value * share)
         return cost
 
+    def cost_of_gradient(self, gradient: np.ndarray, value: float) -> float:
+        """The same for a whole gradient, whose last line is the intercept's."""
+        return self.cost(gradient[:-1], norm(gradient[-1]), 0, value)
+
     def tolerable(self, share: float, value: float) -> float:
         """The error in one slope that costs this share of the value, under an even emphasis."""
         return max(math.sqrt(2 * self.ridge * share * value), share * self.lasso)

@@ -43,7 +43,7 @@ class Routes:
 
     def objective(self, ridge: float, lasso: float = 0.0) -> Objective:
         design = self.design
-        if not (ridge or lasso) or len(self.given.free) == design.data.n_features:
+        if not Penalty(ridge, lasso).strength or len(self.given.free) == design.data.n_features:
             return Objective(design, Penalty(0, 0))
         if self.free is not None:
             design = design._replace(separation=self.free.separation)
@@ -96,7 +96,8 @@ class Routes:
             return None
         if (
             warm
-            and objective.penalty.cost(warm.gradient, 0, 0, 0) <= NEARLY_THERE * tol * warm.value
+            and objective.penalty.cost_of_gradient(warm.gradient, 0)
+            <= NEARLY_THERE * tol * warm.value
         ):
             return None
         return self._row_gram

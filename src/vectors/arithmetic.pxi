@@ -73,6 +73,8 @@ cdef double scale_loop(const void* job, Py_ssize_t start, Py_ssize_t stop) noexc
 
 def scale_lines(cnp.ndarray values, cnp.ndarray factors):
     """A copy with each entry, or each row, times its own factor. Those are float64."""
+    if length(values, 0) != length(factors, 0):
+        raise ValueError("there must be a factor for each line")
     values = cnp.PyArray_GETCONTIGUOUS(values)
     out = new_like(values)
     cdef Py_ssize_t width = 1 if cnp.PyArray_NDIM(values) == 1 else length(values, 1)

@@ -150,6 +150,13 @@ def test_gap_is_a_bound_after_an_early_stop(l1_ratio, n_steps):
     assert n_steps < 4 or model.gap_ < 0.01
 
 
+def test_a_penalty_whose_square_is_0_is_no_penalty():
+    X, y = table_of_columns(3)
+    model = sx.SoftmaxRegression(1e170, l1_ratio=1, feature_groups=LABELS).fit(X, y)
+    expected = sx.SoftmaxRegression(np.inf).fit(X, y)
+    assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=1e-4)
+
+
 def test_columns_of_two_classes_are_the_lasso():
     X, y = table_of_columns(2)
     lasso = sx.SoftmaxRegression(0.1, l1_ratio=1, tol=1e-10).fit(X, y)

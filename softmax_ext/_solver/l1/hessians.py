@@ -159,8 +159,8 @@ class Hessians:
         """For one step's products."""
         if self.loadings is None and loadings_pay(self.objective, n_chosen, n_products, cost):
             self.loadings = find_loadings(self.objective)
-            cost /= 2  # about what the next step's will be
-        if self.matrix is not None and cost > self.matrix.cost():
+        # With loadings the early steps are quick, so a matrix must pay in the late ones.
+        if self.matrix is not None and cost > self.matrix.cost(early=self.loadings is None):
             self.columns = None
 
     def improve(self) -> None:

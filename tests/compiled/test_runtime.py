@@ -110,6 +110,8 @@ def test_results_have_the_same_bits_on_any_number_of_threads(python):
         for shape in [(300_000, 3), (2000, 500), (3, 500_000)]:
             x, labels = rng.standard_normal(shape, "f4"), rng.integers(shape[1], size=shape[0])
             results += [sx.softmax(x), sx.logsumexp(x, 0), *sx.cross_entropy_grad(x, labels)]
+            results += [sx.entropy(x), sx.kl_divergence(x, x[::-1]), *sx.top_k(x, 3)]
+            results.append(sx.logsumexp(x, b=x[0]))
         large_layer = x[:, :900].T, x[:, :400_000].T, np.arange(900)
         results += sx.linear_cross_entropy(*large_layer, grad_X=True)[:2]
         for X, y in [

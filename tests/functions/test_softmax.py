@@ -83,6 +83,7 @@ def test_known_values(impl):
     assert_allclose(impl.softmax(np.uint8([1, 2, 3])), expected, rtol=1e-7)
     assert_allclose(impl.log_softmax([0.0, -40.0])[0], -4.248354255291589e-18, rtol=1e-14)
     assert_allclose(impl.logsumexp([0.0, -40.0]), 4.248354255291589e-18, rtol=1e-14)
+    assert np.isscalar(impl.softmax(3.0)) and np.isscalar(impl.log_softmax(3.0))
     assert impl.softmax(3.0) == 1 and impl.logsumexp(3.0) == 3
 
 
@@ -186,6 +187,8 @@ def test_contiguous_input_is_not_copied(order, axis):
     tracemalloc.start()
     sx.softmax(x, axis, out=out)
     sx.logsumexp(x, axis)
+    sx.entropy(x, axis)
+    sx.kl_divergence(x, x, axis)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e6 + 1.5e6 * sx.config()["threads"]

@@ -91,6 +91,7 @@ cdef inline vec find_peak(Tile tile, View x) noexcept nogil:
 cdef enum Exponentiation:
     SUM  # just find Summary.rest
     SUM_GAPS  # and as Summary.dot, the sum of gap * exp(-gap) over the gaps below the peak
+    SUM_WEIGHTED  # find Summary.mass and dot for weighted.pxi, with the weights in place of `out`
     KEEP  # find Summary.rest, and write out the exponentials
     KEEP_ROUGHLY  # the same for finite peaks, where only 1 + rest has to be accurate
 
@@ -103,10 +104,16 @@ cdef struct Prefetch:
 cdef struct Lines:
     # One line, or BAND of them, on their way through `_exponentiate_lines`.
     vec peak[BAND]
-    vec rest[BAND]
+    vec rest[BAND]  # or with weights, the mass
     vec n_lower[BAND]
     vec dot[BAND]
     size_t fetched  # bytes
+
+
+cdef inline vec _read(
+    Tile tile, View x, Py_ssize_t line, Py_ssize_t j, bint is_last, real fill
+) noexcept nogil:
+    return get(tile, x, line, j, fill) if is_last else load(whole_at(tile, x, line, j))
 
 
 cdef inline void _exponentiate(
@@ -116,18 +123,16 @@ cdef inline void _exponentiate(
     """Take `width` vectors from j on, in each of `height` lines: four at most."""
     cdef vec e[4]
     cdef vec gap[4]
-    cdef vec kept
+    cdef vec kept, weight, size
     cdef mask lower[4]
     cdef int k, i
+    cdef bint is_last
     for k in range(height * width):
-        i = k // width
+        i, is_last = k // width, to_end and k % width == width - 1
         if k * LANES * REAL_SIZE % CACHE_LINE == 0 and ahead.read:
             prefetch_near(ahead.read + s.fetched + k * LANES * REAL_SIZE)
             prefetch_near(ahead.write + s.fetched + k * LANES * REAL_SIZE)
-        if to_end and k % width == width - 1:
-            e[k] = get(tile, x, line + i, j + k % width, -INFINITY)
-        else:
-            e[k] = load(whole_at(tile, x, line + i, j + k % width))
+        e[k] = _read(tile, x, line + i, j + k % width, is_last, -INFINITY)
         lower[k] = differ(e[k], s.peak[i])
         e[k] = e[k] - s.peak[i]  # NaN at an infinite peak, but only the lower entries are used
         gap[k] = larger(t.lowest, e[k]) * -t.inverse
@@ -136,14 +141,20 @@ cdef inline void _exponentiate(
     )
     powers_of_two(e, height * width, t.rate, t.corrects, t.rate_error, t.lowest)
     for k in range(height * width):
-        i = k // width
+        i, is_last = k // width, to_end and k % width == width - 1
         kept = choose(lower[k], e[k], splat(1)) if how == KEEP else e[k]
-        if how in (KEEP, KEEP_ROUGHLY) and to_end and k % width == width - 1:
+        if how in (KEEP, KEEP_ROUGHLY) and is_last:
             put(tile, out, line + i, j + k % width, kept)
         elif how in (KEEP, KEEP_ROUGHLY):
             store(whole_at(tile, out, line + i, j + k % width), kept)
         if how == KEEP_ROUGHLY:
             s.rest[i] = s.rest[i] + e[k]
+        elif how == SUM_WEIGHTED:
+            weight = _read(tile, out, line + i, j + k % width, is_last, 0)
+            # Infinite terms stay infinite, so that those of opposite signs give NaN.
+            size = choose(equal(s.peak[i], splat(INFINITY)), s.peak[i], splat(1))
+            s.rest[i] = choose(lower[k], s.rest[i], s.rest[i] + weight * size)
+            s.dot[i] = add_where(lower[k], s.dot[i], weight * e[k])
         else:
             s.rest[i] = add_where(lower[k], s.rest[i], e[k])
             s.n_lower[i] = add_where(lower[k], s.n_lower[i], splat(1))
@@ -185,13 +196,12 @@ cdef inline void _exponentiate_lines(
         _exponentiate(tile, x, out, line, 1, j, 4, True, &s, t, how, ahead)
     if n > RUN and (tile.across or height == 1):
         for i in range(height):
-            s.rest[i] = rest[i].rounded + (rest[i].lost + s.rest[i])
-            s.dot[i] = dot[i].rounded + (dot[i].lost + s.dot[i])
+            s.rest[i], s.dot[i] = value_of(rest[i]) + s.rest[i], value_of(dot[i]) + s.dot[i]
     for i in range(height):
         rests[line + i] = s.rest[i]
-        if how != KEEP_ROUGHLY:
+        if how not in (KEEP_ROUGHLY, SUM_WEIGHTED):
             ties[line + i] = splat(n) - s.n_lower[i]
-        if how == SUM_GAPS:
+        if how in (SUM_GAPS, SUM_WEIGHTED):
             dots[line + i] = s.dot[i]
 
 
@@ -206,7 +216,7 @@ cdef inline void exponentiate_tiles(
     cdef vec rests[LANES + BAND]
     cdef vec ties[LANES + BAND]
     cdef vec dots[LANES + BAND]
-    cdef vec n_peaks
+    cdef vec total
     cdef Py_ssize_t i
     if tile.across:
         _exponentiate_lines(tile, x, out, 0, count, s, t, how, ahead, rests, ties, dots)
@@ -216,9 +226,14 @@ cdef inline void exponentiate_tiles(
         for i in range(_rows_abreast(tile), tile.n_rows):
             _exponentiate_lines(tile, x, out, i, 1, s, t, how, ahead, rests, ties, dots)
     for i in range(count):
-        n_peaks = splat(0) if how == KEEP_ROUGHLY else per_row(tile, ties + i, False)  # left out
-        s[i].rest = per_row(tile, rests + i, False) + (n_peaks - splat(1))
-        if how == SUM_GAPS:
+        total = per_row(tile, rests + i, False)
+        if how == SUM_WEIGHTED:
+            s[i].mass = total
+        elif how == KEEP_ROUGHLY:
+            s[i].rest = total - splat(1)
+        else:
+            s[i].rest = total + (per_row(tile, ties + i, False) - splat(1))
+        if how in (SUM_GAPS, SUM_WEIGHTED):
             s[i].dot = per_row(tile, dots + i, False)
 
 

@@ -42,7 +42,7 @@ cdef inline vec _log_ratio(const Summary* p, const Summary* q) noexcept nogil:
     return choose(less(q.rest, p.rest), -size, size)
 
 
-cdef inline Pair _pair(const Summary* p, const Summary* q, Temperature t) noexcept nogil:
+cdef inline Pair pair_of(const Summary* p, const Summary* q, Temperature t) noexcept nogil:
     """Close logits have an exact difference, so they are centred only if their peaks are apart."""
     cdef vec lead = (q.peak - p.peak) * t.inverse
     cdef mask close = less(lead * lead, splat(1))
@@ -83,20 +83,19 @@ cdef inline vec _entry_term(
     )
 
 
-cdef inline vec _whole_divergence(vec terms, const Summary* p, const Summary* q) noexcept nogil:
+cdef inline vec whole_divergence(vec terms, const Summary* p, const Summary* q) noexcept nogil:
     """Allow for rows of only -inf, which have no probability, and keep any NaN."""
     cdef vec excluded = only(equal(q.peak, splat(-INFINITY)), splat(INFINITY))
     return weigh(possible(p), terms + excluded) + splat(0) * (p.rest + q.rest)
 
 
-cdef inline vec divergence(
-    Tile tile, View x, View y, View exp_x, View exp_y, const Summary* p, const Summary* q,
-    Temperature t,
+cdef inline vec sum_divergence(
+    Tile tile, View x, View y, View exp_x, View exp_y, const Pair* rows, vec inverse
 ) noexcept nogil:
-    """KL(p ‖ q), from the logits x of p and y of q, and the exponentials kept of each."""
-    cdef Pair rows = _pair(p, q, t), row
+    """The terms of KL(p ‖ q), from the logits x of p and y of q, and the exponentials of each."""
+    cdef Pair row
     cdef vec sums[LANES]
-    cdef vec run, inverse = t.inverse
+    cdef vec run
     cdef Sum total
     cdef Py_ssize_t i, j, last = n_vectors(tile) - 1
     for i in range(n_lines(tile)):
@@ -118,7 +117,7 @@ cdef inline vec divergence(
             get(tile, x, i, last, -INFINITY), get(tile, y, i, last, -INFINITY),
             get(tile, exp_x, i, last, 0), get(tile, exp_y, i, last, 0), &row, inverse,
         )
-    return _whole_divergence(per_row(tile, sums, False), p, q)
+    return per_row(tile, sums, False)
 
 
 cdef inline void merge_divergence(
@@ -126,7 +125,7 @@ cdef inline void merge_divergence(
     Temperature t, Summary* p, const Summary* q,
 ) noexcept nogil:
     """Set p.dot by the chain rule: the divergence between the pieces, and the mean within them."""
-    cdef Pair rows = _pair(p, q, t)
+    cdef Pair rows = pair_of(p, q, t)
     cdef Sum total = empty_sum()
     cdef const Summary* x
     cdef const Summary* y
@@ -143,4 +142,4 @@ cdef inline void merge_divergence(
         add_to(&total, choose(
             equal(x.dot, infinite), only(differ(p_gap, -infinite), infinite), p_share * x.dot
         ))
-    p.dot = _whole_divergence(value_of(total), p, q)
+    p.dot = whole_divergence(value_of(total), p, q)

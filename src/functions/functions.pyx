@@ -3,7 +3,7 @@
 The rows are cut into panels and long rows into pieces, both small enough to stay in cache.
 Each operation *surveys* a piece to get its Summary, merges the summaries of a row's pieces,
 and *finishes* each piece by writing its results. The cuts depend only on the shape, so the
-results do not depend on the number of threads.
+results do not depend on the number of threads. Narrow rows take both steps at once.
 
 Axes and temperatures are checked here, where that is quickest. Arrays are the caller's to check.
 """

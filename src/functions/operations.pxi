@@ -18,7 +18,7 @@ cdef inline void _sum_others(
 ) noexcept nogil:
     cdef Operation operation = job.operation
     cdef Window w = panel.window
-    cdef View all_e = scratch_for(job, panel, OUT), x, y, e
+    cdef View x, y
     cdef Py_ssize_t t
     cdef Tile tile
     cdef TileTargets q
@@ -28,18 +28,11 @@ cdef inline void _sum_others(
             q = targets_of(panel, t, across, True)
             compare_with_targets(tile, x, &q, out + t, True)
             continue
-        y, e = part_of(panel.other, t, across), part_of(all_e, t, across)
+        y = part_of(panel.other, t, across)
         if operation == SOFTMAX_BACKWARD:
             out[t].dot = sum_products(tile, x, y, True)
         elif operation == LOG_SOFTMAX_BACKWARD:
             out[t].dot = sum_products(tile, x, x, False)
-        elif operation == WEIGHTED_LOGSUMEXP:
-            sum_weighted(tile, x, e, y, out + t)
-        elif operation == DIVERGENCE:
-            out[t].dot = divergence(
-                tile, x, y, e, part_of(scratch_for(job, panel, WHERE), t, across), out + t,
-                out + job.panel_tiles + t, job.temperature,
-            )
         else:
             q = targets_of(panel, t, across, False)
             compare_with_targets(tile, x, &q, out + t, False)
@@ -55,18 +48,37 @@ cdef void sum_others(const Job* job, const Panel* panel, Summary* out) noexcept 
         _sum_others(job, panel, out, False)
 
 
-cdef inline void _survey_pair(const Job* job, const Panel* panel, Summary* p) noexcept nogil:
+cdef inline void _survey_pair(
+    const Job* job, const Panel* panel, Summary* p, bint across
+) noexcept nogil:
     """Both rows go the same way, so that equal ones have equal sums."""
     cdef Window w = panel.window
     cdef Summary* q = p + job.panel_tiles
     cdef Exponentiation how = KEEP
+    # The mask has been applied, so its scratch is free.
+    cdef View exp_x = scratch_for(job, panel, OUT), exp_y = scratch_for(job, panel, WHERE)
+    cdef Pair pairs[MAX_TILES]
+    cdef Py_ssize_t t
     find_peaks(job, w, panel.other, q)
     if peaks_are_finite(w, p) and peaks_are_finite(w, q):
         how = KEEP_ROUGHLY
-    # The mask has been applied, so its scratch is free.
-    sum_exponentials(job, w, panel.other, q, how, scratch_for(job, panel, WHERE), panel.ahead)
-    sum_exponentials(job, w, panel.x, p, how, scratch_for(job, panel, OUT), panel.ahead)
-    sum_others(job, panel, p)
+    sum_exponentials(job, w, panel.other, q, how, exp_y, panel.ahead)
+    sum_exponentials(job, w, panel.x, p, how, exp_x, panel.ahead)
+    for t in range(n_tiles(w)):
+        pairs[t] = pair_of(p + t, q + t, job.temperature)
+    for t in range(n_tiles(w)):
+        p[t].dot = whole_divergence(sum_divergence(
+            tile_of(w, t, across), part_of(panel.x, t, across), part_of(panel.other, t, across),
+            part_of(exp_x, t, across), part_of(exp_y, t, across), pairs + t,
+            job.temperature.inverse,
+        ), p + t, q + t)
+
+
+cdef void survey_pair(const Job* job, const Panel* panel, Summary* p) noexcept nogil:
+    if job.across:
+        _survey_pair(job, panel, p, True)
+    else:
+        _survey_pair(job, panel, p, False)
 
 
 cdef void survey(const Job* job, Panel* panel, Summary* out) noexcept nogil:
@@ -81,12 +93,9 @@ cdef void survey(const Job* job, Panel* panel, Summary* out) noexcept nogil:
         return
     find_peaks(job, w, panel.x, out)
     if operation == DIVERGENCE:
-        _survey_pair(job, panel, out)
-    elif operation == WEIGHTED_LOGSUMEXP:  # which uses neither the sum nor the peak's exponential
-        sum_exponentials(
-            job, w, panel.x, out, KEEP_ROUGHLY, scratch_for(job, panel, OUT), panel.ahead
-        )
-        sum_others(job, panel, out)
+        survey_pair(job, panel, out)
+    elif operation == WEIGHTED_LOGSUMEXP:
+        sum_exponentials(job, w, panel.x, out, SUM_WEIGHTED, panel.other, panel.ahead)
     else:
         if has_targets(operation):  # first, since the exponentials may replace the logits
             sum_others(job, panel, out)

@@ -66,6 +66,8 @@ cdef inline void _sum_exponentials(
         _sum_tiles(job, w, x, out, SUM, e, ahead, across)
     elif how == SUM_GAPS:
         _sum_tiles(job, w, x, out, SUM_GAPS, e, ahead, across)
+    elif how == SUM_WEIGHTED:
+        _sum_tiles(job, w, x, out, SUM_WEIGHTED, e, ahead, across)
     elif how == KEEP:
         _sum_tiles(job, w, x, out, KEEP, e, ahead, across)
     else:

@@ -93,7 +93,7 @@ def frame_values(frame: Matrix, name: str) -> Matrix:
     """The numbers in a frame, with NaN for gaps: an array, or CSR if any column is sparse."""
     if hasattr(type(frame), "collect"):
         raise TypeError(f"{name} is a lazy frame; call .collect() on it")
-    if (values := _plain_values(frame)) is not None:
+    if (values := _values_at_once(frame)) is not None:
         return values
     columns = [
         _column_values(column, f"{name}'s column {label!r}")
@@ -104,7 +104,7 @@ def frame_values(frame: Matrix, name: str) -> Matrix:
     return np.array(columns).T if columns else np.empty((len(frame), 0))
 
 
-def _plain_values(frame: Matrix) -> ndarray | None:
+def _values_at_once(frame: Matrix) -> ndarray | None:
     """All columns at once, often without a copy, if they are of the usual types."""
     dtypes = set(getattr(frame, "dtypes", ()))
     if not dtypes:

@@ -18,6 +18,6 @@ def as_layer(theta: np.ndarray) -> Layer:
     return Layer(theta[:-1].T, theta[-1])
 
 
-def by_class(theta: np.ndarray) -> np.ndarray:
-    """With a column for every class, the first of two included."""
-    return np.c_[np.zeros_like(theta), theta] if theta.shape[1] == 1 else theta
+def by_class(by_output: np.ndarray) -> np.ndarray:
+    """theta or an offset with a column for every class, the first of two included."""
+    return np.c_[np.zeros_like(by_output), by_output] if by_output.shape[1] == 1 else by_output

@@ -16,7 +16,7 @@ from .._arrays.frames import dict_if_named
 from .npz import read_arrays, write_arrays
 
 FORMAT, VERSION = "softmax_ext", 2
-PLAIN_KINDS = "biufSUMm"  # the dtypes that a .npy file holds without pickle
+NPY_KINDS = "biufSUMm"  # the dtypes that a .npy file holds without pickle
 
 
 class Contents(NamedTuple):
@@ -48,7 +48,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray], name: str) -> object:
         return value
     if kind is float:
         return {"float": repr(value)}
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in PLAIN_KINDS:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in NPY_KINDS:
         arrays[name] = np.asarray(value)
         return {"array" if isinstance(value, np.ndarray) else "scalar": name}
     if kind in (list, tuple, dict) or (isinstance(value, np.ndarray) and value.ndim == 1):

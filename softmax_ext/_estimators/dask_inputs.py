@@ -43,7 +43,7 @@ def _refuse_many_categories(X: Matrix) -> None:
         frame_values(X[unknown].categorize(index=False)._meta, "X")
 
 
-def _plain_y(classes: ndarray | None, y: Matrix) -> ndarray:
+def _y_as_array(classes: ndarray | None, y: Matrix) -> ndarray:
     """Labels, or given its classes a table, as an array."""
     checked = check_y(y, None)
     return checked if classes is None else in_class_order(y, checked, classes)
@@ -87,7 +87,7 @@ def _cut(
         classes = find_classes(named, checked) if known is None else known
     if not is_dask(y):
         y = checked if classes is None else in_class_order(y, checked, classes)
-    return cut_alike(X, y, weights, offset, partial(_plain_y, classes)), classes
+    return cut_alike(X, y, weights, offset, partial(_y_as_array, classes)), classes
 
 
 def _lined_up(chunks: Chunks, offset: Matrix, classes: ndarray) -> Chunks:

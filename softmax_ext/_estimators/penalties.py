@@ -34,7 +34,7 @@ def read_penalty_terms(model: Any, X: Matrix, n_features: int) -> PenaltyTerms:
     return terms
 
 
-def by_column(given: Any, name: str, columns: Sequence[Hashable], default: object) -> Any:
+def _entry_for_each(given: Any, name: str, columns: Sequence[Hashable], default: object) -> Any:
     """An entry for each column, from as many entries or from some by name.
 
     An array's names are its positions.
@@ -61,7 +61,7 @@ def by_column(given: Any, name: str, columns: Sequence[Hashable], default: objec
 
 
 def _read_factors(given: object, columns: Sequence[Hashable]) -> np.ndarray:
-    entries = by_column(given, "penalty_factor", columns, 1.0)
+    entries = _entry_for_each(given, "penalty_factor", columns, 1.0)
     factors = as_numbers(entries, "penalty_factor", "give it numbers").astype(FLOAT64)
     sound = (factors == 0) | ((factors >= LEAST_FACTOR) & (factors <= MOST_FACTOR))
     if not sound.all():
@@ -87,7 +87,7 @@ def _read_groups(given: object, columns: Sequence[Hashable], factors: np.ndarray
     entries = given.values() if isinstance(given, Mapping) else given
     if isinstance(entries, ValuesView | list | tuple):
         _refuse_lists(entries)
-    labels = by_column(given, "feature_groups", columns, ALONE)
+    labels = _entry_for_each(given, "feature_groups", columns, ALONE)
     labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
     firsts: dict[Hashable, int] = {}
     leaders = np.array(

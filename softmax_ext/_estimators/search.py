@@ -138,15 +138,15 @@ class SoftmaxRegressionCV(NewtonClassifier):
         """
         solve, given = self._solver(callback), _check_Cs(self.Cs)
         l1_ratios = _check_l1_ratios(self.l1_ratio)
-        plain, classes = training_set(X, y, sample_weight, callback, offset)
-        features = describe_features(X, plain.n_features)
-        features["needs_offset_"] = plain.has_offset
+        as_given, classes = training_set(X, y, sample_weight, callback, offset)
+        features = describe_features(X, as_given.n_features)
+        features["needs_offset_"] = as_given.has_offset
         names = features.get("feature_names_in_")
-        terms = read_penalty_terms(self, X, plain.n_features)
-        data, _ = weigh_classes(plain, classes, self.class_weight)
+        terms = read_penalty_terms(self, X, as_given.n_features)
+        data, _ = weigh_classes(as_given, classes, self.class_weight)  # to fit, but not to score
         if X_val is None and y_val is None and offset_val is None:
-            trains, tests = zip(*split_rows(self.cv, X, plain, classes, groups), strict=True)
-            scorer = FoldScorer(self.scoring, plain, classes, None if names is None else X)
+            trains, tests = zip(*split_rows(self.cv, X, as_given, classes, groups), strict=True)
+            scorer = FoldScorer(self.scoring, as_given, classes, None if names is None else X)
         else:
             held_out = validation_set(X_val, y_val, offset_val, classes, features, callback)
             trains, tests = (), (np.arange(held_out.n_rows),)

@@ -22,7 +22,7 @@ MAX_PARAMETERS = 6000  # whose covariance takes 288 MB, and several such matrice
 
 def check_unpenalised(model: SoftmaxClassifier) -> None:
     settings = vars(model)
-    C = math.inf if _has_no_factors(model) else settings.get("C_", settings.get("C", math.inf))
+    C = math.inf if _all_factors_are_0(model) else settings.get("C_", settings.get("C", math.inf))
     if math.inf != C or settings.get("alpha") or settings.get("label_smoothing"):
         raise ValueError(
             "The model is penalised, which shrinks its coefficients and makes standard errors and "
@@ -30,7 +30,7 @@ def check_unpenalised(model: SoftmaxClassifier) -> None:
         )
 
 
-def _has_no_factors(model: SoftmaxClassifier) -> bool:
+def _all_factors_are_0(model: SoftmaxClassifier) -> bool:
     """Whether penalty_factor is 0 for every column."""
     factors = getattr(model, "penalty_factor", None)
     factors = list(factors.values()) if isinstance(factors, Mapping) else factors

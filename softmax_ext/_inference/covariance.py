@@ -21,11 +21,11 @@ FLAT = (
     "they make no difference to the likelihood, as when an offset closes a class wherever a column "
     "is not 0, or the model is certain of those rows. Drop such columns, and look for wild values."
 )
-FEW_ROWS = (
+TOO_FEW_ROWS = (
     "too few rows bear on them, or the model fits those rows exactly. Drop or merge rare columns, "
     "and look for wild values. If y holds proportions, pass the counts behind them."
 )
-FEW_CLUSTERS = (
+TOO_FEW_CLUSTERS = (
     "too few clusters bear on them, as when a column is 0 in all clusters but one. Drop or merge "
     "such columns, or use smaller clusters as groups."
 )
@@ -55,7 +55,7 @@ def sandwich_covariance(
     n_clusters = 0 if clusters is None else len(clusters.ends)
     # Where rows are fitted exactly, their scores are only what is left of the gradient.
     noise = NEAR * near.decrement + (ROUNDED_COUNTS if counts else ROUNDED_PROPORTIONS)
-    cause = FEW_CLUSTERS if n_clusters else FEW_ROWS
+    cause = TOO_FEW_CLUSTERS if n_clusters else TOO_FEW_ROWS
     if 0 < n_clusters <= len(hessian):
         # So few cannot determine the whole matrix, but may determine each variance.
         variances = transformed(cov - noise * inverse, to_users_terms(objective)).diagonal()

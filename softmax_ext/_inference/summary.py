@@ -108,11 +108,11 @@ def summary(
         near = _polished(problem, near, features, terms)
     if kind == "model":
         cov, n_rows = problem.scale * near.inverse, float(masses.sum())
-        evidence = near.objective.data.gather(sketch, lines)
+        data_sketch = near.objective.data.gather(sketch, lines)
     else:
         counts = holds_counts(data.targets)
         cov = sandwich_covariance(near, terms, counts, clusters)
-        n_rows, evidence = count_observations(data, counts), None
+        n_rows, data_sketch = count_observations(data, counts), None
     varies = np.append(objective.columns.low < objective.columns.high, False)
     return Summary(
         classes=classes[others],
@@ -126,7 +126,7 @@ def summary(
         _estimates=estimates_at(near, cov),
         _features=features,
         _varying=np.flatnonzero(varies[lines]).tolist(),
-        _sketch=evidence,
+        _sketch=data_sketch,
     )
 
 

@@ -129,10 +129,10 @@ def _figures(values: ndarray, std_err: ndarray) -> list[str]:
     """With the decimals that give each error two digits; or if that is too many, an exponent."""
     needed = 1 - np.floor(np.log10(np.where(std_err > 0, std_err, 1)))
     decimals = int(needed.max(initial=FEWEST_DECIMALS, where=needed <= MOST_DECIMALS))
-    plain = (needed <= decimals) & (np.abs(values) < HUGE)
+    fixed_point = (needed <= decimals) & (np.abs(values) < HUGE)
     return [
-        f"{value:z.{decimals}f}" if is_plain else f"{value:.3e}"
-        for value, is_plain in zip(values, plain, strict=True)
+        f"{value:z.{decimals}f}" if is_fixed else f"{value:.3e}"
+        for value, is_fixed in zip(values, fixed_point, strict=True)
     ]
 
 

@@ -53,7 +53,7 @@ class AutoGrid:
         self.pitch = (1 - l1_ratio / 2) / DECADE
         self.tried: dict[int, Trial] = {}  # by place, in ascending order
         self._top_headroom: tuple[int, Headroom] | None = None
-        self._floor: float | None = None
+        self._least_loss: float | None = None
 
     def __iter__(self) -> Iterator[float]:
         while (place := self._next()) is not None:
@@ -123,7 +123,9 @@ class AutoGrid:
         """
         here = self._headroom()
         penalty = self._top.solution.objectives[-1] - here.loss
-        by_chance = 3 * len(here.doubts) * self._row_mass  # what a few columns of noise could have
+        by_chance = (
+            3 * len(here.curvatures) * self._row_mass
+        )  # what a few columns of noise could have
         return self._overfits() or penalty > max(CLEAR * here.loss, by_chance)
 
     def _score_may_rise(self) -> bool:
@@ -135,9 +137,9 @@ class AutoGrid:
 
     def _left_to_gain(self) -> float:
         """The share of the training loss that the penalty keeps. Test rows would gain less."""
-        if self._floor is None:
-            self._floor = self._headroom().floor(self._top.C)
-        return 1 - self._floor / self._headroom().loss
+        if self._least_loss is None:
+            self._least_loss = self._headroom().least_loss(self._top.C)
+        return 1 - self._least_loss / self._headroom().loss
 
     @cached_property
     def _row_mass(self) -> float:

@@ -32,7 +32,7 @@ class Headroom:
         point = objective.evaluate(self.theta)
         self.loss = point.loss / problem.scale
         # These keep the problem's scale, in which their squares are in range for any weights.
-        self.scaled_loss, self.doubts = point.loss, point.variances
+        self.scaled_loss, self.curvatures = point.loss, point.variances
         slopes = point.gradient[:-1] - np.outer(objective.mean, point.gradient[-1])
         self.slopes = scaled(slopes, problem.routes.emphasis.per_root_ridge)
         self.variance = scaled(objective.variance, problem.routes.emphasis.per_ridge)
@@ -41,7 +41,7 @@ class Headroom:
 
     def first_C(self) -> float:
         """At the model without features: a C that leaves almost none."""
-        curvature = self.variance.max() * self.doubts.max()
+        curvature = self.variance.max() * self.curvatures.max()
         if not curvature:
             return 1.0  # every column is constant, so any C will do
         square = np.einsum("jk,jk->", self.slopes, self.slopes)
@@ -55,17 +55,17 @@ class Headroom:
 
         A column matters if, by the score test, it would gain more than chance can explain.
         """
-        squares = np.einsum("jk,jk,k->j", self.slopes, self.slopes, 1 / origin.doubts)
+        squares = np.einsum("jk,jk,k->j", self.slopes, self.slopes, 1 / origin.curvatures)
         n_features, n_outputs = self.slopes.shape
         chance = (n_outputs + math.log(n_features) + 2) * row_mass
         least = 2 * max(chance, SLIGHT * self.loss) * self.problem.scale * self.variance
         matters = (squares > least) & (least > 0)
         by_l1 = self.l1_ratio / self.pulls[matters]
-        by_l2 = (1 - self.l1_ratio) / (self.variance[matters] * self.doubts.max())
+        by_l2 = (1 - self.l1_ratio) / (self.variance[matters] * self.curvatures.max())
         entries = self.problem.scale * np.maximum(by_l1, by_l2)
         return min(entries[entries > 1.5 * C].tolist(), default=None)
 
-    def floor(self, C: float) -> float:
+    def least_loss(self, C: float) -> float:
         """The loss after a few steps with a penalty far weaker than this C's.
 
         They find what no one column shows: the small differences of columns that nearly repeat.

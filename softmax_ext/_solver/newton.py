@@ -34,14 +34,14 @@ Iterates = Iterator[Iterate]
 
 #: Told of each point and the number of steps so far, and whether a proof has failed there.
 #: A true result ends the search: the classes are separable.
-Lookout = Callable[[Objective, Point, int, bool], bool]
+SeparationCheck = Callable[[Objective, Point, int, bool], bool]
 
 
 def minimise(
     objective: Objective,
     point: Point,
     tol: float,
-    separable: Lookout | None = None,
+    separable: SeparationCheck | None = None,
     allowance: float = math.inf,
     handover: Handover | None = None,
 ) -> Iterates:
@@ -50,7 +50,7 @@ def minimise(
     aim = tol if objective.penalty.strength else min(tol, 1e-10)
     ladder = Ladder(objective, _precision(objective, point), allowance, handover)
     certificate, watch = Certificate(objective, tol), Stagnation()
-    sampler = Sampler(objective, certificate.plain and not separable)
+    sampler = Sampler(objective, certificate.penalty_suffices and not separable)
     tether = 0.0
     while True:
         if ladder.dtype is FLOAT32 and _precision(objective, point) is FLOAT64:
@@ -59,7 +59,12 @@ def minimise(
         target = aim * point.value / point.boost
         ladder.update(point, ending=watch.is_early and watch.last_gain < 200 * target)
         # After an exact step the gradient alone usually gives a proof, so it needs no checking.
-        hasty = ladder.exact and point.sample is None and certificate.plain and watch.is_early
+        hasty = (
+            ladder.exact
+            and point.sample is None
+            and certificate.penalty_suffices
+            and watch.is_early
+        )
         step = _newton_step(
             certificate, ladder, point, 0 if hasty else target / 2, laxity=watch.laxity
         )
@@ -80,7 +85,7 @@ def minimise(
         far = step.gain > max(100 * target, 30 * ROUGH_ROUNDING * point.value)
         rough = far and objective.may_be_rough(ladder.dtype)
         moved = line_search(objective, point, step, 2 if separable else 16, rough)
-        if certificate.plain and objective.penalty.ridge:
+        if certificate.penalty_suffices and objective.penalty.ridge:
             tether = next_tether(point, step, moved, objective.penalty)
         sampler.judge(point, step, moved, tried)
         point = moved or objective.evaluate(point.theta)
@@ -147,7 +152,7 @@ def _newton_step(
     laxity: float = 1.0,
 ) -> Step:
     objective, shortfall = certificate.objective, certificate.shortfall(point)
-    if objective.sums_to_zero and not certificate.plain:
+    if objective.sums_to_zero and not certificate.penalty_suffices:
         # What the classes' slopes share is rounding, which no step can lower but CG would chase.
         point = point._replace(gradient=point.gradient - point.gradient.mean(axis=1, keepdims=True))
     ridges = None
@@ -184,7 +189,7 @@ def prove_relaxed(certificate: Certificate, point: Point, prove: Callable[[Point
     Huge columns can part classes at next to no cost. Their probabilities then fall by a constant
     factor at each step, which is more than a dual point may take, for dozens of steps.
     """
-    if certificate.plain or certificate.has_no_optimum():
+    if certificate.penalty_suffices or certificate.has_no_optimum():
         return NO_PROOF
     allowed = certificate.tol * point.value / 2
     for n_closed in 3, 100, 3000:  # a guess at how many lie just past the cutoff
@@ -199,7 +204,7 @@ def prove_relaxed(certificate: Certificate, point: Point, prove: Callable[[Point
 def gap_by_gradient(certificate: Certificate, point: Point, target: float) -> float:
     """Often the ridge alone proves a point, which saves finding a step."""
     least = certificate.objective.penalty.cost_of_gradient(point.gradient, point.value)
-    if certificate.plain and least < target / 2:
+    if certificate.penalty_suffices and least < target / 2:
         return certificate.prove(point, forgiving=False).gap
     return math.inf
 

@@ -90,7 +90,7 @@ class Objective:
         )
         return Objective(design, self.penalty.select(features)).untangled()
 
-    def on(self, data: Data, emphasis: Emphasis) -> "Objective":
+    def for_columns(self, data: Data, emphasis: Emphasis) -> "Objective":
         """The same loss and penalty for other columns."""
         columns = survey(data).columns
         design = self.design._replace(data=data, columns=columns, shift=None)
@@ -203,14 +203,14 @@ class Objective:
 
     def diagonal(self, point: Point, centroids: np.ndarray) -> np.ndarray:
         """The Hessian's diagonal for features measured from the centroids: exact for sparse X."""
-        rough = np.outer(self.variance, point.variances)
+        of_loss = np.outer(self.variance, point.variances)
         if self.data.sparse:
             squares = self.data.gather(Shard.square_sums, point.at, centroids.dtype)
             if squares is not None:
-                rough = np.maximum(
+                of_loss = np.maximum(
                     squares[:-1] - point.variances * centroids**2, 1e-6 * squares[:-1]
                 )
-        return rough + self.ridges[:, None]
+        return of_loss + self.ridges[:, None]
 
     def grams(
         self,

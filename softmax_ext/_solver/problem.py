@@ -91,7 +91,7 @@ class Problem:
         if warm := self._warm(objective, start):
             best = Iterate(warm.theta, warm.value)
         else:
-            best = Iterate(routes.origin(), routes.start.loss)
+            best = Iterate(routes.origin(), routes.origin_loss)
         iterates = routes.iterates(objective, warm, tol, lookout, handover, trail)
 
         values, outcome = list[float](), None
@@ -155,7 +155,7 @@ class Problem:
         if objective.penalty.has_corner:
             theta = settle(objective, theta)
         point = objective.evaluate(theta)
-        return point if point.value <= self.routes.start.loss else None
+        return point if point.value <= self.routes.origin_loss else None
 
 
 def _worth_keeping(

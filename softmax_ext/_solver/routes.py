@@ -30,8 +30,9 @@ NEARLY_THERE = 100  # times tol: a warm start that is not worth leaving for the 
 class Routes:
     """For one design and the user's emphasis, at any strength. `masses` are the classes'."""
 
-    def __init__(self, design: Design, given: Emphasis, masses: np.ndarray, start: Origin) -> None:
-        self.design, self.given, self.masses, self.start = design, given, masses, start
+    def __init__(self, design: Design, given: Emphasis, masses: np.ndarray, origin: Origin) -> None:
+        self.design, self.given, self.masses = design, given, masses
+        self.origin_intercept, self.origin_loss = origin
 
     @cached_property
     def free(self) -> FreeColumns | None:
@@ -52,7 +53,7 @@ class Routes:
     def origin(self) -> np.ndarray:
         """The best model without features."""
         theta = np.zeros((self.design.data.n_features + 1, self.design.n_outputs))
-        theta[-1] = self.start.intercept
+        theta[-1] = self.origin_intercept
         return theta
 
     def iterates(
@@ -86,8 +87,8 @@ class Routes:
             yield from minimise_l1(objective, warm, tol, trail)
             return
         if (gram := self._gram_for(objective, warm, tol)) is not None:
-            warm = yield from search_mixtures(objective, gram, self.start.intercept, tol)
-        point = warm or head_start(objective, self.origin(), self.masses, self.start.loss)
+            warm = yield from search_mixtures(objective, gram, self.origin_intercept, tol)
+        point = warm or head_start(objective, self.origin(), self.masses, self.origin_loss)
         yield from minimise_l2(objective, point, tol, handover)
 
     def _gram_for(self, objective: Objective, warm: Point | None, tol: float) -> RowGram | None:

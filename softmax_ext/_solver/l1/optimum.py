@@ -1,20 +1,16 @@
 """What a fit with an L1 term promises besides its gap: the right zeros, and one of many optima."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 
 import numpy as np
 
 from ..._compiled import FLOAT64, vectors
 from ..emphasis import scaled
-from ..newton import Iterate
 from ..objective import Objective
 from ..penalty import Penalty
-from ..point import Point
-from ..proof.certificate import Proof
 
 LEVEL = 1e-4  # the slope to leave, as a share of the penalty's, so that the zeros are right
 
-Search = Generator[Iterate, None, tuple[Point, Proof]]
 Widen = Callable[[np.ndarray], np.ndarray]  # from a working set's theta to that of all features
 
 

@@ -33,7 +33,7 @@ MOST_STEPS, MOST_PRODUCTS = 50, 2000
 PATIENCE = 3  # steps at the optimum that do not halve the steepest slope
 
 
-def plain_certificate(objective: Objective, tol: float) -> Certificate:
+def certificate_by_penalty(objective: Objective, tol: float) -> Certificate:
     """One that leaves even huge features' slopes to the penalty, and so needs no pass over X."""
     certificate = Certificate(objective, tol)
     certificate.leave_all_to_the_penalty()
@@ -94,7 +94,7 @@ class ProximalNewton:
     ) -> None:  # fmt: skip
         """`hessians` may be an earlier fit's. `progress` is a guess at the first step's."""
         self.objective, self.point, self.tol = objective, point, tol
-        self.certificate = plain_certificate(objective, tol)
+        self.certificate = certificate_by_penalty(objective, tol)
         self.progress = progress  # the share of the value that the last step gained
         self.hessians = hessians
         if hessians is not None:

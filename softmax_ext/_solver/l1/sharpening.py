@@ -5,6 +5,7 @@ repeated columns do not hold it up.
 """
 
 import math
+from collections.abc import Generator
 from functools import partial
 
 import numpy as np
@@ -19,7 +20,7 @@ from ..preconditioners import Inverse
 from ..proof.certificate import MOST_REACH, NO_PROOF, Certificate, Proof, carried, relative
 from ..steps import ROUNDING, Step, line_search, never_enough
 from .barrier import Barrier
-from .optimum import LEVEL, Search, Widen, settle
+from .optimum import LEVEL, Widen, settle
 
 POLISHES = 6  # the steps to spend after a proof, on making the slopes level
 
@@ -60,7 +61,7 @@ class Sharpener:
         self.objective, self.point = objective, point
         self.ladder, self.certificate = Ladder(objective, FLOAT64), Certificate(objective, self.tol)
 
-    def run(self, provisional: bool, widen: Widen) -> Search:
+    def run(self, provisional: bool, widen: Widen) -> Generator[Iterate, None, tuple[Point, Proof]]:
         """If `provisional`, it ends on a guess, not a proof. Iterates are given to `widen`."""
         watch, n_polishes = Stagnation(), 0
         proven: tuple[Point, Proof] | None = None
@@ -105,7 +106,7 @@ class Sharpener:
         # An outlier's row can hide a large gain for many steps, which a narrow rounding would
         # then be slow to follow. The sign is a step that gains little but reaches far.
         waiting = (
-            not self.certificate.plain
+            not self.certificate.penalty_suffices
             and ROUNDING * point.value < step.gain < self.per_width * self.width < point.value / 50
             and objective.response(point, step.direction).reach > MOST_REACH
         )
@@ -132,7 +133,11 @@ class Sharpener:
         room = barrier.lasso * barrier.width / (100 * certificate.caution)
 
         def left(residual: np.ndarray, size: float) -> float:
-            return shortfall(residual, size) if certificate.plain or size < room else math.inf
+            return (
+                shortfall(residual, size)
+                if certificate.penalty_suffices or size < room
+                else math.inf
+            )
 
         step = barrier.step(final, self.ladder, self.inverse, enough, left, accuracy=math.inf)
         if step.gain > 2 * enough:

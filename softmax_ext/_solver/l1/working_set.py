@@ -12,7 +12,7 @@ from ..point import Point
 from ..proof.certificate import Certificate, Proof
 from .hessians import columns_fit
 from .optimum import settle
-from .proximal import ProximalNewton, plain_certificate
+from .proximal import ProximalNewton, certificate_by_penalty
 from .sharpening import Sharpener
 from .trail import Trail, Workplace
 
@@ -36,36 +36,39 @@ def minimise_l1(
         excess, progress = trail.pulls / lasso - 1, trail.progress
     else:
         theta, excess, progress = point.theta, _excess(objective, point), 1.0
-    hard, gap = False, math.inf  # a guess at how far the barrier starts above the least value
+    by_barrier = False
+    gap = math.inf  # a guess at how far the barrier starts above the least value
     kept, first_value = _in_use(theta), 0.0
     proof: Proof | None
     while True:
-        place, provisional = _workplace(objective, trail, excess, kept, hard)
+        workplace, provisional = _workplace(objective, trail, excess, kept, by_barrier)
         provisional &= progress > FAR
-        part, features, start = place.objective(objective), place.features, point
+        part, features, start = workplace.objective(objective), workplace.features, point
         if start is None or features is not None:
-            start = part.evaluate(place.narrow(theta), 0 if point is None else point.at.damping)
+            start = part.evaluate(workplace.narrow(theta), 0 if point is None else point.at.damping)
         first_value = first_value or start.value
-        widen = partial(place.widen, n_lines=len(theta))
+        widen = partial(workplace.widen, n_lines=len(theta))
         aim = max(tol, PROVISIONAL) if provisional else tol
-        if hard:
+        if by_barrier:
             point, proof = yield from Sharpener(part, start, aim, gap).run(provisional, widen)
         else:
-            newton = ProximalNewton(part, start, aim, place.hessians, progress)
+            newton = ProximalNewton(part, start, aim, workplace.hessians, progress)
             proof, point = (yield from newton.run(provisional, widen)), newton.point
-            place.hessians, progress = None if proof is None else newton.hessians, 1.0
+            workplace.hessians, progress = None if proof is None else newton.hessians, 1.0
         if features is not None:
             point = objective.evaluate(widen(point.theta), point.at.damping)
         theta, kept, excess = point.theta, _in_use(point.theta), _excess(objective, point)
         if proof is None:
-            hard, gap = True, point.value * min(max(10 * newton.progress, 1e-6), 1)
+            by_barrier, gap = True, point.value * min(max(10 * newton.progress, 1e-6), 1)
             continue
-        gained = 1.0 if hard else max(first_value / point.value - 1, 2 * tol)
+        gained = 1.0 if by_barrier else max(first_value / point.value - 1, 2 * tol)
         trail.record(lasso, theta, kept, lasso * (excess + 1), gained)
         if features is None:
             break
         gap = max(0.1 * (start.value - point.value), 1e-6 * point.value)
-        certificate = Certificate(objective, tol) if hard else plain_certificate(objective, tol)
+        certificate = (
+            Certificate(objective, tol) if by_barrier else certificate_by_penalty(objective, tol)
+        )
         excess = _dual_excess(certificate, point, proof, excess)
         if not provisional:
             excess[features], kept[features] = -1, True
@@ -76,7 +79,7 @@ def minimise_l1(
 
 
 def _workplace(
-    objective: Objective, trail: Trail, excess: np.ndarray, kept: np.ndarray, hard: bool
+    objective: Objective, trail: Trail, excess: np.ndarray, kept: np.ndarray, by_barrier: bool
 ) -> tuple[Workplace, bool]:
     """The last one, if it has every feature that is needed; and whether more may follow."""
     kept[objective.basis.features] = True  # whose slopes are not each a feature's own
@@ -86,7 +89,7 @@ def _workplace(
         lacking[last.features] = False
         if not lacking.any():
             return last, False
-    features, provisional = _working_set(objective, excess, kept, hard)
+    features, provisional = _working_set(objective, excess, kept, by_barrier)
     if last and last.features is None and features is None:
         return last, False
     trail.workplace = Workplace(features)
@@ -94,7 +97,7 @@ def _workplace(
 
 
 def _working_set(
-    objective: Objective, excess: np.ndarray, kept: np.ndarray, hard: bool
+    objective: Objective, excess: np.ndarray, kept: np.ndarray, by_barrier: bool
 ) -> tuple[np.ndarray | None, bool]:
     """The features to solve for, or None for all; and whether more are likely to follow."""
     data = objective.data
@@ -108,7 +111,7 @@ def _working_set(
         return None, False
     # Picking sparse columns costs passes over X, which only a single round or a large theta repays.
     dear = data.sparse and data.n_rows * data.per_row > VALUES_EACH * math.prod(objective.shape)
-    if crowded and dear and not hard and columns_fit(objective):
+    if crowded and dear and not by_barrier and columns_fit(objective):
         return None, False
     features = np.sort(np.argpartition(np.where(kept, -np.inf, -excess), size)[:size])
     if len(features := objective.penalty.parts.whole(features)) > most:

@@ -75,7 +75,7 @@ def search_mixtures(
 ) -> Generator[Iterate, None, Point]:
     """From the model with only an intercept. It ends on X itself, usually with a proof."""
     mixtures = Mixtures(objective, gram)
-    start = np.zeros((mixtures.logits.n_features + 1, len(intercept)))
+    start = np.zeros((mixtures.selectors.n_features + 1, len(intercept)))
     start[-1] = intercept
     point, aim = mixtures.evaluate(start, FIRST_DAMPING), max(tol, 1e-9) / 4
     while mixtures.patience() > 0:
@@ -112,20 +112,20 @@ class Mixtures:
         self.products_left = MOST_PRODUCTS
         self.dtype = objective.step_precision(0, 0) if data.sparse else FLOAT64
         targets = data.targets.of_rows(data.rows.positions)
-        self.logits = Shard(_selectors(data.rows, self.free), targets, data.n_classes, math.inf)
+        self.selectors = Shard(_selectors(data.rows, self.free), targets, data.n_classes, math.inf)
 
     def _split(self, stacked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return stacked[: self.n_rows], stacked[self.n_rows : 2 * self.n_rows]
 
     def evaluate(self, theta: np.ndarray, damping: float, rough: bool = False) -> Point:
         at = Position(theta, self.objective.scale, damping)
-        loss, gradient, variances = self.logits.evaluate(at)
+        loss, gradient, variances = self.selectors.evaluate(at)
         value = loss + self.ridge / 2 * dot(*self._split(theta))
         variances = np.maximum(variances[-theta.shape[1] :], 1e-30)
         return Point(theta, at, value, loss, self._with_ridge(gradient, theta), variances)
 
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray:
-        return self._with_ridge(self.logits.curvature(point.at, direction).product, direction)
+        return self._with_ridge(self.selectors.curvature(point.at, direction).product, direction)
 
     def _with_ridge(self, derivative: np.ndarray, theta: np.ndarray) -> np.ndarray:
         slopes = self._split(derivative)[1]
@@ -169,7 +169,7 @@ class Mixtures:
         return inverse, diagonal / self.ridge
 
     def _centroids(self, point: Point, dtype: np.dtype) -> np.ndarray:
-        sums = self.logits.centroid_sums(point.at, dtype)[:-1]
+        sums = self.selectors.centroid_sums(point.at, dtype)[:-1]
         return sums * (self.objective.fit_intercept / point.variances).astype(dtype)
 
     def with_best_free_lines(self, point: Point) -> np.ndarray:

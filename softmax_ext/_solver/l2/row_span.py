@@ -70,7 +70,7 @@ class RowSpan:
         if emphasis is not EVEN:
             kept, ones = emphasis.select(self.kept), np.ones(Z.shape[1])
             emphasis = Emphasis(np.r_[kept.factors, ones], np.r_[kept.units, ones])
-        self.objective = objective.on(data.with_rows(rows), emphasis)
+        self.objective = objective.for_columns(data.with_rows(rows), emphasis)
 
     def rotated(self, theta: np.ndarray) -> np.ndarray:
         others = scaled(theta[self.others], None if self.scales is None else 1 / self.scales)

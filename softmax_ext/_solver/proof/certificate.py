@@ -67,7 +67,7 @@ class Certificate:
         self.has_huge = True  # for the penalty that they have
         if self.most >= len(penalty.free) and penalty.strength:
             self._choose_block(self.most)
-            if not self.plain:  # a block's own errors reach the columns left out of it
+            if not self.penalty_suffices:  # a block's own errors reach the columns left out of it
                 self._widen(1e6)
         elif self.most >= data.n_features:
             affordable = max(2000 * pass_cost(objective, FLOAT64), 2e9)
@@ -90,7 +90,7 @@ class Certificate:
             self.block, self.has_huge = self.objective.penalty.free, False
 
     @property
-    def plain(self) -> bool:
+    def penalty_suffices(self) -> bool:
         """Whether the penalty can bear all of its features' slopes, and any others are ordinary."""
         troubled = self.n_failures >= FAILURES and len(self.objective.penalty.free)
         return not (self.has_huge or troubled)
@@ -101,7 +101,9 @@ class Certificate:
         return bool(len(self.objective.penalty.free) and search and search())
 
     def sizes(self, point: Point) -> Sizes:
-        return self.objective.rounding.at(point, measured=not (self.plain or self._is_routine()))
+        return self.objective.rounding.at(
+            point, measured=not (self.penalty_suffices or self._is_routine())
+        )
 
     def _is_routine(self) -> bool:
         """Whether this is a first try at an unpenalised fit with no outliers to discount."""
@@ -128,7 +130,7 @@ class Certificate:
             if not objective.penalty.strength:
                 return 10 * self.caution * size
             springs = objective.rounding.at(point, measured=False).springs[:-1]
-            if block is None or self.plain:
+            if block is None or self.penalty_suffices:
                 size = _free_size(objective, point, residual)
             else:
                 residual, springs = residual.copy(), springs.copy()
@@ -170,7 +172,7 @@ class Certificate:
                 best = proof if proof.gap < best.gap else best
                 if relative(best.gap, point.value) <= self.tol:
                     return best
-                widest = self.plain or correction.slopes is not None
+                widest = self.penalty_suffices or correction.slopes is not None
                 too_narrow |= widest and proof.distance**2 < self.tol * point.value
         if step is not None:
             self.n_failures += 1
@@ -195,7 +197,7 @@ class Certificate:
             elif len(block) > len(penalty.free):
                 wanted = dual.corner is not None or not penalty.has_corner
             else:
-                wanted = len(block) > 0 and not (sound and self.plain)
+                wanted = len(block) > 0 and not (sound and self.penalty_suffices)
             if wanted:
                 system = Block(objective, dual, sizes, features, exact)
                 yield (strict := system.strict())

@@ -16,7 +16,7 @@ from ..._data.shard import Shard
 from ..._functions.softmax import softmax
 from ..objective import Objective
 from ..point import Point
-from .margins import WIN, Judge, Trial, margin_blocks, scored_blocks, values_of, weighted_sums
+from .margins import WIN, Candidate, Judge, margin_blocks, scored_blocks, values_of, weighted_sums
 from .ties import Ties
 from .widest import NEARLY, widest
 
@@ -56,7 +56,7 @@ def by_ties(judge: Judge, point: Point, doubt: float, exhaustive: bool) -> Itera
     yield from _refined(ties, point.at.theta)
     # The fit has no cause to use a flag whose rows it gets right anyway.
     if exhaustive and (found := widest(ties)) is not None:
-        yield from _refined(ties.with_margins_below(judge.trial(found), NEARLY), found)
+        yield from _refined(ties.with_margins_below(judge.candidate(found), NEARLY), found)
 
 
 def _refined(ties: Ties, guess: np.ndarray) -> Iterator[np.ndarray]:
@@ -72,13 +72,13 @@ def _refined(ties: Ties, guess: np.ndarray) -> Iterator[np.ndarray]:
         if (coarse != fine).any():
             yield projected * coarse
         yield projected * fine
-        trial = judge.trial(projected * fine)
-        worst, best = ties.data.gather(_extremes, trial, merge=np.maximum)
+        candidate = judge.candidate(projected * fine)
+        worst, best = ties.data.gather(_extremes, candidate, merge=np.maximum)
         if best > WIN and not fine.all():  # in case the ties need it, since the win does not
             yield projected
         if worst <= 1:
             return
-        ties = ties.with_margins_below(trial, -max(worst / 4, 1))
+        ties = ties.with_margins_below(candidate, -max(worst / 4, 1))
 
 
 def _centred(theta: np.ndarray) -> np.ndarray:
@@ -100,10 +100,10 @@ def _with_ties(shard: Shard, theta: np.ndarray, doubt: float, usual: np.ndarray)
     return Shard(shard.rows, targets, shard.n_classes, shard.budget)
 
 
-def _extremes(shard: Shard, trial: Trial) -> np.ndarray:
+def _extremes(shard: Shard, candidate: Candidate) -> np.ndarray:
     """The worst loss to a class that is not yet tied, and the best win, in units of a tie."""
     extremes = np.zeros(2)
-    for _, margins, tie, tied in margin_blocks(shard, trial):
+    for _, margins, tie, tied in margin_blocks(shard, candidate):
         margins = margins * ~tied / tie
         np.maximum(extremes, (-margins.min(), margins.max()), out=extremes)
     return extremes

@@ -29,7 +29,7 @@ TIE = 32 * EPSILON  # the share of a logit's |terms| that rounding may have made
 WIN = 1e4  # times the largest tie
 
 
-class Trial(NamedTuple):
+class Candidate(NamedTuple):
     """A direction, and what it takes to tell its ties."""
 
     direction: np.ndarray
@@ -56,17 +56,19 @@ class Judge:
         """How far each line of a direction parts the classes, in a usual row that has it."""
         return spans(direction) * self.usual
 
-    def trial(self, direction: np.ndarray) -> Trial:
+    def candidate(self, direction: np.ndarray) -> Candidate:
         terms = spans(self.objective.basis.as_move(direction)) * self.usual_as_given
-        return Trial(direction, TIE * norm(terms))
+        return Candidate(direction, TIE * norm(terms))
 
     def wins(self, direction: np.ndarray) -> np.ndarray | None:
         """[k, m] counts the rows of class k that beat class m. None unless that is a separation.
 
         The columns are the user's: one that was computed from others has their rounding errors.
         """
-        trial = self.trial(direction)._replace(direction=self.objective.basis.as_move(direction))
-        wins = self.objective.design.data.gather(_wins, trial)
+        candidate = self.candidate(direction)._replace(
+            direction=self.objective.basis.as_move(direction)
+        )
+        wins = self.objective.design.data.gather(_wins, candidate)
         return wins if wins is not None and wins.any() else None
 
 
@@ -146,23 +148,23 @@ def scored_blocks(shard: Shard, theta: np.ndarray) -> Iterator[tuple[Rows, np.nd
 
 
 def margin_blocks(
-    shard: Shard, trial: Trial
+    shard: Shard, candidate: Candidate
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
     """Positions of stored rows, their margins, the largest tie in each, and their own classes.
 
     A closed class can neither win nor lose, so its margin is 0.
     """
-    sizes = np.abs(trial.direction).max(axis=1)
-    for rows, logits, own in scored_blocks(shard, trial.direction):
+    sizes = np.abs(candidate.direction).max(axis=1)
+    for rows, logits, own in scored_blocks(shard, candidate.direction):
         terms = weighted_sums(abs(values_of(rows)), sizes[:-1]) + sizes[-1]
         margins = logits.min(axis=1, where=own, initial=math.inf, keepdims=True) - logits
         margins *= open_classes(shard, rows.positions)
-        yield rows.positions, margins, TIE * terms[:, None] + trial.slack, own
+        yield rows.positions, margins, TIE * terms[:, None] + candidate.slack, own
 
 
-def _wins(shard: Shard, trial: Trial) -> np.ndarray | None:
+def _wins(shard: Shard, candidate: Candidate) -> np.ndarray | None:
     wins = np.zeros(shard.n_classes**2, np.int64)
-    for _, margins, tie, own in margin_blocks(shard, trial):
+    for _, margins, tie, own in margin_blocks(shard, candidate):
         if not (margins >= -tie).all():
             return None
         rows, losers = np.nonzero(margins > WIN * tie)

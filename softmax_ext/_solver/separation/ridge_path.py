@@ -26,11 +26,11 @@ NEGLIGIBLE = 0.003
 
 
 def ridge_path(
-    ridged: Callable[[float], Objective], plain: Objective, theta: np.ndarray
+    ridged: Callable[[float], Objective], unridged: Objective, theta: np.ndarray
 ) -> Iterator[Iterate]:
-    """Each step from the featureless model, with its loss as its value. `plain` has no ridge."""
-    variances = plain.design.columns.spread(plain.fit_intercept)[1] / ridged(1.0).ridges
-    ridge = 1e-3 * plain.mass * float(np.median(variances[variances > 0]))
+    """Each step from the featureless model, with its loss as its value."""
+    variances = unridged.design.columns.spread(unridged.fit_intercept)[1] / ridged(1.0).ridges
+    ridge = 1e-3 * unridged.mass * float(np.median(variances[variances > 0]))
     for stage in range(LONGEST):
         objective, start = ridged(ridge).untangled(), theta
         point = objective.evaluate(theta, 0 if stage else FIRST_DAMPING)
@@ -42,12 +42,12 @@ def ridge_path(
                 break
         # A few separated rows may as well be sure. Many would be learnt by heart.
         sure = 1 - min(max(penalty / 30, 0.01), 0.5)
-        n_unsure, moved = _unsure_rows(plain, theta, theta - start, sure)
-        can_learn_anything = theta.size > plain.data.n_rows and sure == 0.5
-        if n_unsure <= (plain.data.n_rows / 100 if can_learn_anything else 0):
+        n_unsure, moved = _unsure_rows(unridged, theta, theta - start, sure)
+        can_learn_anything = theta.size > unridged.data.n_rows and sure == 0.5
+        if n_unsure <= (unridged.data.n_rows / 100 if can_learn_anything else 0):
             return
         resting = moved < 0.3 or penalty < NEGLIGIBLE
-        if resting and not _has_more_to_learn(plain, theta, sure):
+        if resting and not _has_more_to_learn(unridged, theta, sure):
             return
         if moved < 0.3:  # until the ridge lets small columns in
             ridge /= 1000
@@ -55,23 +55,25 @@ def ridge_path(
             ridge /= 8 if penalty > value / 10 else 50
 
 
-def _has_more_to_learn(plain: Objective, theta: np.ndarray, sure: float) -> bool:
+def _has_more_to_learn(unridged: Objective, theta: np.ndarray, sure: float) -> bool:
     """Whether a step with no ridge at all would move a row that is not yet sure."""
-    point, ladder = plain.evaluate(theta), Ladder(plain, FLOAT64)
+    point, ladder = unridged.evaluate(theta), Ladder(unridged, FLOAT64)
     ladder.main.spent = 10 * ladder.pass_cost
     ladder.update(point)
-    ridges = 1e-12 * np.outer(np.append(plain.squares, 1), point.variances)
-    step = conjugate_gradients(plain, point, ladder, ladder.inverse(ridges), 0, never_enough, 1e-3)
+    ridges = 1e-12 * np.outer(np.append(unridged.squares, 1), point.variances)
+    step = conjugate_gradients(
+        unridged, point, ladder, ladder.inverse(ridges), 0, never_enough, 1e-3
+    )
     if step.gain < NEGLIGIBLE:
         return False
-    return _unsure_rows(plain, theta, plain.basis.as_move(step.direction), sure)[1] > 0.03
+    return _unsure_rows(unridged, theta, unridged.basis.as_move(step.direction), sure)[1] > 0.03
 
 
 def _unsure_rows(
-    plain: Objective, theta: np.ndarray, move: np.ndarray, sure: float
+    unridged: Objective, theta: np.ndarray, move: np.ndarray, sure: float
 ) -> tuple[int, float]:
     """How many own classes are less than `sure`, and the most that a move changes their log."""
-    return plain.design.data.gather(
+    return unridged.design.data.gather(
         _unsure_in_shard, theta, move, sure, merge=lambda a, b: (a[0] + b[0], max(a[1], b[1]))
     )
 

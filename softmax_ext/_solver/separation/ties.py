@@ -11,7 +11,7 @@ from ..._data.shard import Data, Shard
 from ..ladder import Ladder
 from ..preconditioners import Inverse
 from ..steps import conjugate_gradients, models_gain
-from .margins import Judge, Trial, loss_of, margin_blocks
+from .margins import Candidate, Judge, loss_of, margin_blocks
 
 SOLVES = 12  # in one projection; each gains about six digits
 ONLY_OWN = -1.0  # as a cutoff, this closes every class that has no target
@@ -37,8 +37,8 @@ class Ties:
             climb.spent = 30 * self.ladder.pass_cost  # which it would take without matrices
         self._climb()
 
-    def with_margins_below(self, trial: Trial, limit: float) -> "Ties":
-        return Ties(self.judge, self.data.map(_with_margins_below, trial, limit))
+    def with_margins_below(self, candidate: Candidate, limit: float) -> "Ties":
+        return Ties(self.judge, self.data.map(_with_margins_below, candidate, limit))
 
     def steepest(self, slope: np.ndarray) -> np.ndarray | None:
         """The direction that goes up a slope fastest while it holds the ties, if any does."""
@@ -81,10 +81,10 @@ class Ties:
         self.inverse = self.ladder.inverse(1e-8 * self.metric)
 
 
-def _with_margins_below(shard: Shard, trial: Trial, limit: float) -> Shard:
+def _with_margins_below(shard: Shard, candidate: Candidate, limit: float) -> Shard:
     """With these tied too. The limit is in units of a tie."""
     assert shard.targets.table is not None
     table = shard.targets.table.copy()
-    for stored, margins, tie, _ in margin_blocks(shard, trial):
+    for stored, margins, tie, _ in margin_blocks(shard, candidate):
         table[stored] |= (margins <= limit * tie) & open_classes(shard, stored)
     return Shard(shard.rows, shard.targets._replace(table=table), shard.n_classes, shard.budget)

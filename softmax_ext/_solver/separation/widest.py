@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._data.shard import Shard
-from .margins import Trial, loss_of, margin_blocks
+from .margins import Candidate, loss_of, margin_blocks
 from .ties import Ties
 
 MOST_CUTS, CUTS_AT_ONCE, MOST_PASSES = 400, 8, 5000
@@ -32,7 +32,7 @@ def widest(ties: Ties) -> np.ndarray | None:
     directions, least = [direction], 1e-6 * ties.judge.effects(direction).max()
     ties.may_climb = False
     while len(slopes) < min(MOST_CUTS, 2 + 2**23 / direction.size) and ties.n_passes < MOST_PASSES:
-        cuts = ties.data.gather(_cuts, ties.judge.trial(direction), merge=_deepest)
+        cuts = ties.data.gather(_cuts, ties.judge.candidate(direction), merge=_deepest)
         n_known = len(slopes)
         for cut in cuts:
             slope = np.outer(np.append(cut.row, ties.objective.fit_intercept), cut.signs)
@@ -65,9 +65,9 @@ def _with_root_weights(shard: Shard) -> Shard:
     return Shard(shard.rows, targets, shard.n_classes)
 
 
-def _cuts(shard: Shard, trial: Trial) -> list[Cut]:
-    cuts, units = list[Cut](), np.eye(shard.n_classes)[:, -trial.direction.shape[1] :]
-    for stored, margins, tie, tied in margin_blocks(shard, trial):
+def _cuts(shard: Shard, candidate: Candidate) -> list[Cut]:
+    cuts, units = list[Cut](), np.eye(shard.n_classes)[:, -candidate.direction.shape[1] :]
+    for stored, margins, tie, tied in margin_blocks(shard, candidate):
         losses = -margins * ~tied / tie
         depths, block = losses.max(axis=1), shard.rows._replace(chosen=stored)
         for i in np.argsort(-depths, kind="stable")[:CUTS_AT_ONCE]:

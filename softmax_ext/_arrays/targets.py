@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 
 from .._compiled import FLOAT64, INT64, functions, vectors
 from .._compiled.checks import check_fraction, check_integer, widened
-from .._compiled.descriptors import NO_LABEL
-from .._compiled.descriptors import Targets as Targets
+from .._compiled.descriptors import NO_LABEL, Targets
 from .checks import as_numbers, as_readable, check_non_negative, first_entry
 
 Reduction = Literal["mean", "sum", "none"]

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy import ndarray
 
+from .._arrays.rows import Rows
 from .layout import by_class
 from .shard import Shard
 
@@ -19,6 +20,12 @@ def weighted_rows(shard: Shard, among: ndarray | None = None) -> ndarray:
         stored = stored[shard.row_weights[stored] > 0]
     labels = shard.targets.labels
     return stored if labels is None else stored[labels[stored] >= 0]
+
+
+def few_weighted_rows(shard: Shard, most: int) -> Rows:
+    """Evenly spaced."""
+    stored = weighted_rows(shard)
+    return shard.rows._replace(chosen=stored[:: 1 + len(stored) // most])
 
 
 def own_classes(shard: Shard, stored: ndarray) -> ndarray:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays.rows import CROWDED, NARROW, Rows, refuse_non_finite
-from .._arrays.targets import Targets
+from .._compiled.descriptors import Targets
 from .._data.scoring import measure
 from .._data.shard import Shard
 from .step_size import Schedule

@@ -3,8 +3,8 @@
 import numpy as np
 
 from .._arrays.rows import Rows, refuse_non_finite
-from .._arrays.targets import Targets
 from .._compiled.checks import narrow_columns, put_lines, take_lines
+from .._compiled.descriptors import Targets
 from .._data.shard import Shard
 from .columns_seen import ColumnsSeen
 from .step_size import follow_stream

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays.rows import Rows, refuse_non_finite
-from .._arrays.targets import INT64, Targets, table_masses
-from .._compiled import FLOAT64, linear
+from .._arrays.targets import table_masses
+from .._compiled import FLOAT64, INT64, linear
 from .._compiled.checks import aligned_copy
-from .._compiled.descriptors import Layer, Metric, Rule
+from .._compiled.descriptors import Layer, Metric, Rule, Targets
 from .columns_seen import ColumnsSeen
 
 

@@ -14,8 +14,7 @@ from sklearn.utils import Tags
 from .._arrays.checks import as_numbers, is_dask
 from .._arrays.frames import Matrix
 from .._arrays.rows import Rows
-from .._arrays.targets import INT64
-from .._compiled import FLOAT64
+from .._compiled import FLOAT64, INT64
 from .._compiled.checks import check_integer, check_switch
 from .._compiled.descriptors import Layer, Prediction
 from .._data.layout import count_outputs

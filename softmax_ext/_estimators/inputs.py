@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ from .._arrays.sparse import as_csr, is_sparse
 from .._arrays.targets import table_masses
 from .._compiled import FLOAT64
 from .._compiled.checks import is_bfloat16, is_readable, widened
+from .._compiled.descriptors import Targets
 from .._data.columns import class_masses
 from .._data.shard import Data, Shard
 from .labels import check_y, class_weights, find_classes, make_targets
@@ -104,6 +106,21 @@ def rows_like(
             f"{n_features} features as input."
         )
     return rows
+
+
+def validation_rows(
+    kind: type[BaseEstimator],
+    X: Matrix,
+    y: Matrix,
+    classes: ndarray,
+    features: Mapping[str, Any],
+) -> tuple[Rows, Targets]:
+    """X_val and y_val, checked against the `features` of a fit that has yet to finish."""
+    probe = kind()
+    probe.__dict__.update(features)
+    rows = rows_like(probe, X, features["n_features_in_"], "X_val")
+    refuse_non_finite(rows, "X_val")
+    return rows, make_targets(y, check_y(y, rows.n_rows, "y_val"), classes, None, "y_val")
 
 
 def total_weight(weights: ndarray) -> float:

@@ -14,7 +14,8 @@ from .._arrays.checks import as_numbers, check_non_negative, first_entry, is_das
 from .._arrays.frames import Matrix
 from .._arrays.rows import rows_of
 from .._arrays.sparse import as_csr, is_sparse
-from .._arrays.targets import INT64, Targets, check_weights
+from .._arrays.targets import check_weights
+from .._compiled import INT64
 from .._compiled.checks import (
     all_below,
     check_number,
@@ -23,6 +24,7 @@ from .._compiled.checks import (
     small_places,
     widened,
 )
+from .._compiled.descriptors import Targets
 
 # Past this many labels, only a sample is sorted or looked up, and the rest are matched to it.
 MANY_LABELS, STEP = 4096, 61  # a prime, to miss the period of labels that take turns

@@ -10,10 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from .._arrays.frames import Matrix, names_if_frame
-from .._arrays.rows import Rows, refuse_non_finite, rows_of
-from .._arrays.targets import Targets
+from .._arrays.rows import Rows, rows_of
 from .._compiled.checks import check_fraction, check_integer, check_number, check_switch
-from .._compiled.descriptors import Rule
+from .._compiled.descriptors import Rule, Targets
 from .._data.layout import count_outputs
 from .._data.shard import Shard
 from .._descent.columns_seen import ColumnsSeen
@@ -158,7 +157,7 @@ class SoftmaxSGD(SoftmaxClassifier):
         features = inputs.describe_features(X, data.n_features)
         data, masses = inputs.weigh_classes(data, classes, self.class_weight)
         data, n_features, warm = rows_with_weight(data), data.n_features, self.warm_start
-        validation = self._validation_set(X_val, y_val, classes, features, n_features)
+        validation = _validation_set(X_val, y_val, classes, features)
         start = self._start(settings, classes, n_features, warm, coef_init, intercept_init)
 
         def watch(run: Epochs) -> bool:
@@ -281,18 +280,15 @@ class SoftmaxSGD(SoftmaxClassifier):
     def _beginning(self) -> Progression:
         return Progression(np.empty((0, 0)), False, 0, _seed(self.random_state), 0, 0.0)
 
-    def _validation_set(
-        self, X: object, y: object, classes: np.ndarray, features: Features, n_features: int
-    ) -> tuple[Rows, Targets] | None:
-        if X is None and y is None:
-            return None
-        if X is None or y is None:
-            raise ValueError("X_val and y_val must be given together")
-        probe = SoftmaxSGD()
-        probe.__dict__.update(features)
-        rows = inputs.rows_like(probe, X, n_features, "X_val")
-        refuse_non_finite(rows, "X_val")
-        return rows, make_targets(y, check_y(y, rows.n_rows, "y_val"), classes, None, "y_val")
+
+def _validation_set(
+    X: Matrix, y: Matrix, classes: np.ndarray, features: Features
+) -> tuple[Rows, Targets] | None:
+    if X is None and y is None:
+        return None
+    if X is None or y is None:
+        raise ValueError("X_val and y_val must be given together")
+    return inputs.validation_rows(SoftmaxSGD, X, y, classes, features)
 
 
 @lru_cache(typed=True)  # checking takes longer than a step of a stream

@@ -7,12 +7,11 @@ from numpy import ndarray
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
 from .._arrays.frames import Matrix, is_missing
-from .._arrays.rows import lasting_rows, refuse_non_finite
+from .._arrays.rows import lasting_rows
 from .._compiled.checks import check_integer
 from .._data.shard import Shard
 from .._search.folds import Split, deal_folds, likeliest_classes
-from .inputs import rows_like
-from .labels import check_y, make_targets
+from .inputs import validation_rows
 from .offsets import with_offset
 from .regression import SoftmaxRegression
 
@@ -50,11 +49,7 @@ def validation_set(
         raise ValueError("X_val and y_val must be given together, and offset_val with them")
     if offset is None and features["needs_offset_"]:
         raise ValueError("X has an offset, so X_val needs one too: pass offset_val, or 0 for none")
-    probe = SoftmaxRegression()
-    probe.__dict__.update(features)
-    rows = rows_like(probe, X, features["n_features_in_"], "X_val")
-    refuse_non_finite(rows, "X_val")
-    targets = make_targets(y, check_y(y, rows.n_rows, "y_val"), classes, None, "y_val")
+    rows, targets = validation_rows(SoftmaxRegression, X, y, classes, features)
     if targets.table is not None:
         if not targets.table.any():
             raise ValueError("y_val is a table of zeros, with nothing to score")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from .._arrays.rows import Rows
-from .._arrays.targets import INT64
+from .._compiled import INT64
 from .._compiled.descriptors import Layer, Prediction
 from .._data.scoring import predict_into, refuse_logits
 from .._functions.distributions import top_k

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays.frames import Matrix, columns_of, is_frame, to_array
-from .._arrays.targets import Targets
+from .._compiled.descriptors import Targets
 from .._data.columns import class_masses
 from .._data.shard import Shard
 from .._estimators.base import SoftmaxClassifier

@@ -7,7 +7,8 @@ from numpy import ndarray
 
 from .._compiled import FLOAT64, algebra
 from .._data.dense import dot, symmetric
-from .._solver.objective import Objective, Point
+from .._solver.objective import Objective
+from .._solver.point import Point
 from .._solver.preconditioners import class_pairs
 from .estimates import COMFORTABLE, SINGULAR, is_definite, part, term_lines
 

@@ -8,9 +8,9 @@ from numpy import ndarray
 from .._arrays.checks import first_entry
 from .._arrays.frames import Matrix
 from .._arrays.rows import Rows, rows_of
-from .._arrays.targets import Targets, table_masses
+from .._arrays.targets import table_masses
 from .._compiled import FLOAT64, INT64, algebra, linear
-from .._compiled.descriptors import Prediction
+from .._compiled.descriptors import Prediction, Targets
 from .._data.dense import symmetric
 from .._data.layout import as_layer
 from .._data.shard import Shard

@@ -7,7 +7,7 @@ move any curvature, which a diagonal overstates by about the number of rows.
 import numpy as np
 from numpy import ndarray
 
-from .._data.classes import weighted_rows
+from .._data.classes import few_weighted_rows
 from .._data.shard import Shard
 from .objective import Objective
 from .preconditioners import Inverse
@@ -66,6 +66,4 @@ def find_dummies(objective: Objective) -> Dummies | None:
 
 
 def _some_rows(shard: Shard, features: ndarray) -> ndarray:
-    stored = weighted_rows(shard)
-    few = shard.rows._replace(chosen=stored[:: 1 + len(stored) // CHECKED_ROWS])
-    return few.take(slice(None), features)
+    return few_weighted_rows(shard, CHECKED_ROWS).take(slice(None), features)

@@ -62,12 +62,12 @@ class Emphasis:
     @cached_property
     def per_lasso(self) -> Scales:
         """Puts slopes in the terms of an even L1 term. Like the next two, it is 0 where free."""
-        return _reciprocal(scaled(self.factors * self.units, self.parts.roots))
+        return _reciprocal(self.lasso)
 
     @cached_property
     def per_ridge(self) -> Scales:
         """Puts squares of columns, or of slopes, in the terms of an even ridge."""
-        return _reciprocal(self.factors * self.units**2)
+        return _reciprocal(self.ridge)
 
     @cached_property
     def per_root_ridge(self) -> Scales:
@@ -80,7 +80,7 @@ class Emphasis:
 
     @cached_property
     def per_nominal(self) -> Scales:
-        return None if self.nominal is None else 1 / self.nominal
+        return _reciprocal(self.nominal)
 
     @cached_property
     def nominal_range(self) -> tuple[float, float]:
@@ -90,7 +90,7 @@ class Emphasis:
 
 class _Even(Emphasis):
     free, parts = np.empty(0, np.intp), SINGLES
-    lasso = ridge = nominal = per_lasso = per_ridge = per_root_ridge = None
+    lasso = ridge = nominal = per_root_ridge = None
 
     def __init__(self) -> None:
         pass
@@ -115,5 +115,7 @@ def refuse_out_of_range(factors: ndarray, units: ndarray) -> None:
         )
 
 
-def _reciprocal(values: ndarray) -> ndarray:
+def _reciprocal(values: Scales) -> Scales:
+    if values is None:
+        return None
     return np.divide(1, values, out=np.zeros_like(values), where=values > 0)

@@ -17,7 +17,7 @@ from sklearn_names import logistic_regression
 
 import softmax_ext as sx
 from softmax_ext._arrays.rows import rows_of
-from softmax_ext._arrays.targets import Targets
+from softmax_ext._compiled.descriptors import Targets
 from softmax_ext._data.columns import class_masses
 from softmax_ext._data.shard import Shard
 from softmax_ext._solver import Outcome, Problem

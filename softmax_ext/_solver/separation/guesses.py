@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..._arrays.targets import Targets
+from ..._compiled.descriptors import Targets
 from ..._data.classes import closings, offsets_of, open_classes
 from ..._data.shard import Shard
 from ..._functions.softmax import softmax

@@ -12,10 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._arrays.rows import Rows
-from ..._arrays.targets import Targets
 from ..._compiled import FLOAT64, linear
-from ..._compiled.descriptors import Prediction
-from ..._data.classes import closings, open_classes, own_classes, weighted_rows
+from ..._compiled.descriptors import Prediction, Targets
+from ..._data.classes import closings, few_weighted_rows, open_classes, own_classes, weighted_rows
 from ..._data.columns import survey
 from ..._data.dense import EPSILON, norm
 from ..._data.layout import as_layer
@@ -92,9 +91,7 @@ def _usual_sizes(data: Data, extent: np.ndarray) -> np.ndarray:
 
 def _sampled_exponents(shard: Shard) -> np.ndarray:
     """For each column, the sum of the exponents of some values that are not 0, and their count."""
-    stored = weighted_rows(shard)
-    sample = shard.rows._replace(chosen=stored[:: 1 + len(stored) // 200])
-    values = values_of(sample)
+    values = values_of(few_weighted_rows(shard, 200))
     rows, columns = values.nonzero()
     exponents = np.frexp(values[rows, columns])[1] if len(rows) else None
     return np.stack([np.bincount(columns, each, shard.n_features) for each in (exponents, None)])

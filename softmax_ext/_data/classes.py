@@ -77,6 +77,7 @@ def victories(shard: Shard, counted: ndarray) -> ndarray:
         firsts = first_own_class(shard, stored)
         if len(cells := np.flatnonzero(unlinked.take(firsts, 0) & open_classes(shard, stored))):
             rows, others = np.divmod(cells, len(won))
+            # A row with both classes, as a table may have, is a victory each way.
             shared = own_classes(shard, stored).take(cells)
             won[firsts[rows], others] = won[others[shared], firsts[rows[shared]]] = True
             pools = mutually_linked(won)

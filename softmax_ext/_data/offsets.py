@@ -27,9 +27,9 @@ class OffsetSurvey(NamedTuple):
 
 
 def survey_offset(data: Data) -> OffsetSurvey:
-    return (
-        data.gather(_survey_shard, merge=OffsetSurvey.merge) if data.has_offset else OffsetSurvey()
-    )
+    if not data.has_offset:
+        return OffsetSurvey()
+    return data.gather(_survey_shard, merge=OffsetSurvey.merge)
 
 
 def _survey_shard(shard: Shard) -> OffsetSurvey:
@@ -50,7 +50,7 @@ def _no_columns(n_rows: int) -> Rows:
 
 
 def featureless_loss(shard: Shard, intercept: ndarray, scale: float) -> tuple[float, ndarray]:
-    """Times scale, with its slopes."""
+    """The summed loss of the offset and an intercept alone, times scale; and its slopes."""
     rows = _no_columns(shard.rows.n_stored)._replace(chosen=shard.rows.chosen)
     theta, slopes = intercept[None], np.empty((1, len(intercept)))
     totals = linear[FLOAT64].loss(

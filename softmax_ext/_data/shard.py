@@ -199,7 +199,9 @@ class Shard:
         self._cache.at = at
         if not totals.sound:
             refuse_non_finite(self.rows)
-        return totals.loss, copy_as(gradient, FLOAT64) if at.rough else gradient, variances
+        if at.rough:
+            gradient = copy_as(gradient, FLOAT64)
+        return totals.loss, gradient, variances
 
     def curvature(self, at: Position, direction: ndarray) -> Response:
         return self._second_order(self.rows, at, direction.dtype, direction)

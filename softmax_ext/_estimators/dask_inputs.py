@@ -81,7 +81,8 @@ def _cut(
         _refuse_many_categories(X)
     if is_dask(y) and y.ndim == 2 and y.shape[1] == 1:
         y = y.iloc[:, 0] if is_frame(y) else y[:, 0]
-    checked, classes = y if is_dask(y) else check_y(y, None), None
+    checked = y if is_dask(y) else check_y(y, None)
+    classes = None
     if checked.ndim == 2:
         named = y._meta if is_dask(y) and is_frame(y) else y
         classes = find_classes(named, checked) if known is None else known
@@ -129,9 +130,8 @@ def _detached(model: BaseEstimator, X: Matrix) -> tuple[BaseEstimator, ndarray]:
     is_array = _check_X(X) is None
     sample = np.zeros((1, X.shape[1]), X.dtype if is_array else frame_values(X._meta, "X").dtype)
     inputs.check_names(model, sample if is_array else X._meta)
-    bare = object.__new__(
-        type(model)
-    )  # with no path of coefficients or state of an optimiser to send
+    # It has no path of coefficients, or state of an optimiser, to send.
+    bare = object.__new__(type(model))
     for name in "classes_", "coef_", "intercept_":
         setattr(bare, name, np.array(getattr(model, name)))
     bare._rows(sample)  # which checks the number of features

@@ -52,7 +52,7 @@ def _build(saved: archive.Contents) -> SoftmaxClassifier:
     if isinstance(model, NewtonClassifier):
         state.setdefault("gap_", math.inf)  # nothing is proven about a fit saved without one
     if isinstance(model, SoftmaxRegressionCV):
-        state.setdefault("l1_ratio_", model.l1_ratio)  # which was then a single number
+        state.setdefault("l1_ratio_", model.l1_ratio)  # older files had only one ratio
     if "optimizer" in state:
         model._progression = Progression(**state["optimizer"])
     if "columns" in state:
@@ -60,5 +60,5 @@ def _build(saved: archive.Contents) -> SoftmaxClassifier:
         if seen.table.shape[:-1] != state["coef_"].shape[1:] or seen.table.ndim != 2:
             raise ValueError("it is damaged: its column statistics do not match coef_")
     model.__dict__.update(archive.fitted_part(state))
-    model._layer()
+    model._layer()  # which checks the shapes
     return model

@@ -85,7 +85,8 @@ def with_offset(
 
 
 def _refuse_closed_targets(targets: Targets, offset: ndarray, classes: ndarray, name: str) -> None:
-    labels, table = targets.labels, None if targets.table is None else targets.table > 0
+    labels = targets.labels
+    table = None if targets.table is None else targets.table > 0
     losses = losses_by_offset(Targets(labels, table, offset=offset), len(classes))
     if losses[row := losses.argmax()] > AS_GOOD_AS_CLOSED:
         [entries] = by_class(offset[row, None].astype(FLOAT64))

@@ -44,12 +44,7 @@ def _entry_for_each(given: Any, name: str, columns: Sequence[Hashable], default:
         known = set(columns)
         for key in given:
             if key not in known:
-                have = "column names" if isinstance(columns, range) else "such column"
-                numbered = isinstance(columns, range) and not isinstance(key, str)
-                raise ValueError(
-                    f"{name} names column {key!r}, but X has "
-                    + (f"columns 0 to {len(columns) - 1}" if numbered else f"no {have}")
-                )
+                raise ValueError(f"{name} names column {key!r}, but X has {_lack(key, columns)}")
         return [given.get(column, default) for column in columns]
     if isinstance(given, str) or not hasattr(given, "__len__") or np.ndim(given) != 1:
         raise ValueError(
@@ -58,6 +53,13 @@ def _entry_for_each(given: Any, name: str, columns: Sequence[Hashable], default:
     if len(given) != len(columns):
         raise ValueError(f"{name} has {len(given)} entries, but X has {len(columns)} columns")
     return given
+
+
+def _lack(key: object, columns: Sequence[Hashable]) -> str:
+    """What X has, in words that say why this key is not one of its columns."""
+    if not isinstance(columns, range):
+        return "no such column"
+    return "no column names" if isinstance(key, str) else f"columns 0 to {len(columns) - 1}"
 
 
 def _read_factors(given: object, columns: Sequence[Hashable]) -> np.ndarray:
@@ -100,6 +102,14 @@ def _read_groups(given: object, columns: Sequence[Hashable], factors: np.ndarray
             )
     if factors is None:
         return Groups(leaders)
+    _refuse_mixed_factors(factors, leaders, labels, columns)
+    return Groups(np.where(factors, leaders, own))  # a column with no penalty stands alone
+
+
+def _refuse_mixed_factors(
+    factors: np.ndarray, leaders: np.ndarray, labels: list[Any], columns: Sequence[Hashable]
+) -> None:
+    """`leaders` has the first column of each column's group."""
     if (differs := factors != factors[leaders]).any():
         j = int(differs.argmax())
         raise ValueError(
@@ -107,7 +117,6 @@ def _read_groups(given: object, columns: Sequence[Hashable], factors: np.ndarray
             f"{labels[j]!r} it is {factors[leaders[j]]:g} for column {columns[leaders[j]]!r} and "
             f"{factors[j]:g} for column {columns[j]!r}"
         )
-    return Groups(np.where(factors, leaders, own))
 
 
 def _refuse_lists(labels: Iterable[object]) -> None:

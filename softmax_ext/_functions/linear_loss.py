@@ -135,6 +135,7 @@ def _fused(
     dtype: np.dtype,
     out: LinearCrossEntropy,
 ) -> float:
+    """One kernel takes each few rows through logits, loss and gradients while they are cached."""
     loss, n_classes = linear[dtype].loss, len(layer.coef)
     gradient = None if out.grad_coef is None else Layer(out.grad_coef, out.grad_intercept)
     totals = loss(

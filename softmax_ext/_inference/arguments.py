@@ -59,6 +59,7 @@ def check_errors(errors: str | None, weighted: bool, clustered: bool) -> str:
 
 
 def reference_place(reference: object, y: object, classes: np.ndarray) -> int:
+    """Of the class asked for; or else the first that y declares, or the first of all."""
     if reference is not None:
         place = int(number_labels(np.array([reference]), classes)[0])
         if place < 0:
@@ -114,7 +115,7 @@ def holds_counts(targets: Targets) -> bool:
 
 
 def count_observations(data: Shard, counts: bool) -> int:
-    """Those that have weight."""
+    """Those that have weight: the counts in a table y if `counts`, or else the rows."""
     if counts:
         weights = data.targets.sample_weight, data.targets.class_weight
         by_row, by_class = (None if w is None else np.sign(w) for w in weights)

@@ -80,7 +80,8 @@ def _average_derivatives(
     logit is -p[k] p[m] (c[k] + c[m] - 2 p @ c).
     """
     (n_classes, n_terms), n_features = estimates.theta.shape, cases.rows.n_features
-    coef, (first, second) = estimates.coef[:, -n_features:], np.triu_indices(n_classes, 1)
+    coef = estimates.coef[:, -n_features:]
+    first, second = np.triu_indices(n_classes, 1)
     # Sum with each p and then make p @ [c, 1], or the other way round: whichever has fewer sums.
     mixing = np.c_[coef, np.ones(n_classes)].T
     mix_first = len(mixing) < n_classes
@@ -111,10 +112,8 @@ def _average_probabilities(
     """
     n_classes, n_terms = estimates.theta.shape
     first, second = np.triu_indices(n_classes, 1)
-    means, sums = (
-        np.zeros((n_classes, len(settings))),
-        np.zeros((len(settings), len(first), n_terms)),
-    )
+    means = np.zeros((n_classes, len(settings)))
+    sums = np.zeros((len(settings), len(first), n_terms))
     for block, X in cases.blocks(len(first), n_terms):
         for s, setting in enumerate(settings):
             X[:, columns] = setting

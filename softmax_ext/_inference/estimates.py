@@ -41,7 +41,8 @@ class Estimates(NamedTuple):
         if len(self.basis.replaced):
             places = self.basis.features + 1
             columns[:, places] = self.basis.new_columns(columns[:, places])[:-1].T
-        first = 0 if self.lines[0] == X.shape[1] else 1
+        has_intercept = self.lines[0] == X.shape[1]
+        first = 0 if has_intercept else 1
         return columns[:, first : first + len(self.lines)]
 
 
@@ -52,7 +53,7 @@ def term_lines(objective: Objective) -> ndarray:
         return np.arange(intercept)
     if (columns.low == columns.high).all():  # which is how to ask for only an intercept
         return np.array([intercept])
-    return np.arange(-1, intercept) % (intercept + 1)
+    return np.append(intercept, np.arange(intercept))
 
 
 def to_users_terms(objective: Objective) -> ndarray:
@@ -72,6 +73,7 @@ def transformed(cov: ndarray, matrix: ndarray) -> ndarray:
 
 
 def part(matrix: ndarray, lines: ndarray) -> ndarray:
+    """These rows, and the same columns."""
     return matrix.take(lines, 0).take(lines, 1)
 
 

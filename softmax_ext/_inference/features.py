@@ -15,7 +15,10 @@ Choice: TypeAlias = str | int | Iterable[str | int]  # of terms, by name or posi
 
 
 class Features:
-    """It copies the model and the steps before it, so that fitting those again changes nothing."""
+    """A fitted model's columns: how to make them of X, and how to find them by name.
+
+    It copies the model and the steps before it, so that fitting those again changes nothing.
+    """
 
     def __init__(self, model: object) -> None:
         self.model = copy.copy(final_model(model))

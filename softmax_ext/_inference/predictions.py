@@ -37,7 +37,10 @@ class Cases(NamedTuple):
 
 
 def intervals(estimates: Estimates, cases: Cases, reach: float) -> tuple[ndarray, ndarray, ndarray]:
-    """They reach so many errors each way in the log-odds of a class against all the others."""
+    """The probabilities, and the lower and upper ends of their intervals.
+
+    Those go `reach` standard errors each way in the log-odds of a class against all the others.
+    """
     (n_classes, n_terms), others = estimates.theta.shape, estimates.others
     probabilities, lower, upper = np.empty((3, n_classes, cases.rows.n_rows))
     first, second = np.triu_indices(len(others))

@@ -32,6 +32,7 @@ from .scores import read_clusters
 
 MAX_EXCESS = 1e-4  # of the loss over its optimum: a hundred times the default tol
 POLISHED = 1e-14  # the tol that leaves no trace in any figure
+MOST_STEPS = 200  # as the default max_iter
 APART = (
     "The offset keeps some classes apart: they are never open to the same row, or one is chosen "
     "whenever both are. So the data cannot compare them with one reference class. Summarise each "
@@ -101,8 +102,9 @@ def summary(
         raise ValueError(APART)
     objective = problem.routes.objective(0)
     lines = term_lines(objective)
-    terms = [[*names, "intercept"][line] for line in lines]
-    start = problem.coordinates.to_theta(_coefficients(fitted), False)
+    line_names = [*names, "intercept"]
+    terms = [line_names[line] for line in lines]
+    start = problem.coordinates.to_theta(_coefficients(fitted), centred=False)
     near = Curvature(independent_basis(objective, data.rows, terms), start, others)
     if not near.is_at_optimum():
         near = _polished(problem, near, features, terms)
@@ -135,14 +137,16 @@ def _polished(
 ) -> Curvature:
     """Next to the optimum, from which the model must not be far."""
     names, classes, start = features.names, features.model.classes_, _coefficients(features.model)
-    solution = problem.solve(math.inf, 0, POLISHED, 200, start, lambda s: s.separation is not None)
+    solution = problem.solve(
+        math.inf, 0, POLISHED, MOST_STEPS, start, lambda s: s.separation is not None
+    )
     if solution.separation is not None:
         raise ValueError(
             f"The classes are separated: {describe(solution.separation, names, classes)}. "
             "So some coefficients have no finite estimate or standard error. Drop or merge those "
             "columns or classes, or use a finite C without a summary."
         )
-    loss, theta = near.point.loss, problem.coordinates.to_theta(solution.model(), False)
+    loss, theta = near.point.loss, problem.coordinates.to_theta(solution.model(), centred=False)
     near = Curvature(near.objective, theta, near.others)
     check_definite(near, terms)
     # Rounding may put POLISHED beyond proof. This leaves about a hundredth of a standard error.
@@ -170,5 +174,5 @@ def _null_loss(data: Shard, masses: np.ndarray) -> float:
         shares = masses / masses.sum()
         return -float((shares * np.log(shares)).sum())
     ones = data.with_rows(rows_of(np.ones((data.n_rows, 1))))
-    solution = Problem(ones, masses, False).solve(math.inf, 0, POLISHED, 200)
+    solution = Problem(ones, masses, fit_intercept=False).solve(math.inf, 0, POLISHED, MOST_STEPS)
     return solution.objectives[-1] / float(masses.sum())

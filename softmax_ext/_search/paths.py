@@ -79,7 +79,7 @@ class Paths:
         solve: Solve,
     ) -> None:
         solve = partial(solve, handover=Handover())
-        self.whole = Path(data, fit_intercept, terms, solve, True)
+        self.whole = Path(data, fit_intercept, terms, solve, keep=True)
         # A fit takes half of the working memory. The folds may keep their copies in the rest.
         room = sklearn.get_config()["working_memory"] * 2**20 / 2
         held = room - self.whole.problem.design.budget + data.sparse * 12 * data.rows.values.size
@@ -96,11 +96,11 @@ class Paths:
         nearest = _by_distance(known, C)
         beyond = len(known) > 1 and not min(known) < C < max(known)
         shares = _interpolated(C, nearest)
-        if beyond and math.inf > C:
+        if beyond and math.isfinite(C):
             shares = _carried_on(nearest, _likely_move(C, nearest, known))
         solution = self.whole.fit(C, shares)
         theta = self.whole.known[C]
-        if math.inf == C:  # where the whole may have no optimum to follow
+        if math.isinf(C):  # where the whole may have no optimum to follow
             return [solution, *(fold.fit(C, {}) for fold in self.folds)]
         if beyond:  # a fold's difference from the whole moves on as the whole has
             last, before = known[nearest[0]], known[nearest[1]]
@@ -109,7 +109,7 @@ class Paths:
 
 
 class L1Paths(Paths):
-    """For a fine grid. Each path follows its own trail, as a fold has not the whole's zeros."""
+    """For a fine grid. A fold's zeros are not the whole's, so each path follows its own trail."""
 
     @staticmethod
     def suit(l1_ratio: float, Cs: ndarray | None) -> bool:
@@ -140,7 +140,7 @@ def _distance(a: ndarray, b: ndarray) -> float:
 
 def _interpolated(C: float, Cs: list[float]) -> Shares:
     """By the polynomial in log C through these."""
-    if math.inf == C:
+    if math.isinf(C):
         return dict.fromkeys(Cs[:1], 1.0)
     return {a: math.prod(math.log(C / b) / math.log(a / b) for b in Cs if b != a) for a in Cs}
 

@@ -55,7 +55,7 @@ def _simplest_reaching(trials: list[Trial], floor: float) -> Trial:
 def improving_end(trials: list[Trial]) -> str | None:
     """The end of these trials, which ascend in C, where the score is best and still improving."""
     best = best_of(trials)
-    if best is trials[-1] and math.inf > best.C and _still_improving(trials[-3:]):
+    if best is trials[-1] and math.isfinite(best.C) and _still_improving(trials[-3:]):
         return "largest"
     return "smallest" if best is trials[0] and _still_improving(trials[2::-1]) else None
 

@@ -234,7 +234,7 @@ def _with_even_errors(shard: Shard, basis: Basis, shift: np.ndarray | None) -> S
 def _remains(
     shard: Shard, basis: Basis, shift: np.ndarray | None
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Positions of rows with weight, the sizes of their replaced columns, and of those's terms."""
+    """Positions of rows with weight, the sizes of their replaced columns, and of the terms."""
     places = basis.lines.searchsorted(basis.replaced)
     positions = shard.rows.positions
     for block, values in shard.rows.blocks(basis.features):

@@ -30,7 +30,8 @@ class Coordinates(NamedTuple):
         if self.features is not None:
             coef = coef[:, self.features]
         theta = np.empty((coef.shape[1] + 1, len(coef)))
-        theta[:-1], theta[-1] = coef.T, intercept if self.design.fit_intercept else 0
+        theta[:-1] = coef.T
+        theta[-1] = intercept if self.design.fit_intercept else 0
         if centred:
             theta -= theta.sum(axis=1, keepdims=True) / theta.shape[1]
         theta[-1] = self._levelled(theta[-1])
@@ -86,5 +87,5 @@ class Coordinates(NamedTuple):
         lines, factors = np.ones((len(far) + 2, len(intercept))), np.empty(len(far) + 1)
         lines[0], lines[2:] = intercept, coef.T[far]
         factors[0], factors[1:] = level, sign * self.shift[far]
-        sources = np.arange(1, len(lines))
+        sources = np.arange(1, len(lines))  # each is added to line 0, times its factor
         return vectors[FLOAT64].shear(lines, 0 * sources, sources, factors)[0]

@@ -35,7 +35,7 @@ class Emphasis:
     """Feature j is charged factors[j] times the penalty on units[j] times its coefficients.
 
     A feature is *free* if its factor is 0. Its unit then only says how large it is beside the rest.
-    Of the L1 term's `parts`, a free feature shares none with others.
+    A free feature is never grouped with others in the L1 term's `parts`.
     """
 
     def __init__(self, factors: ndarray, units: ndarray, parts: Parts = SINGLES) -> None:

@@ -14,13 +14,16 @@ from .separation.search import Separation, search_columns
 
 # The least eigenvalue of their correlations that steps in float32 can still resolve.
 TANGLED = 1e-6
-HUGE = 1e8  # times the usual column, which has a tangled one treated with every care
+HUGE = 1e8  # a tangled column counts as this many times the usual one, so that it gets every care
 WEAK = 0.01  # the penalty on a standardised column that separates, for rows of about unit weight
 STEPS_ALONE = 10  # enough to converge, and few enough to stop if they separate
 
 
 class FreeColumns:
-    """Made from the user's emphasis. Its own has the same least value, and no free repeats."""
+    """Makes the `emphasis` to solve with of the user's, and asks whether there is an optimum.
+
+    The two have the same least value, but in this one no free column repeats others.
+    """
 
     def __init__(self, design: Design, given: Emphasis) -> None:
         self.design, self.has_searched = design, False
@@ -55,7 +58,7 @@ class FreeColumns:
         return penalty._replace(emphasis=Emphasis(factors, units, self.emphasis.parts))
 
     def fitted_alone(self, origin: ndarray) -> ndarray:
-        """From the best model without features, about the best one with only these."""
+        """Roughly the best model with only these features, found from the best with none."""
         theta, lines = origin.copy(), np.append(self.emphasis.free, -1)
         if len(self.emphasis.free):
             alone = Objective(self.design, Penalty(0, 0)).select(self.emphasis.free)
@@ -66,7 +69,7 @@ class FreeColumns:
 
 
 def _repeats_and_tangles(design: Design, features: ndarray) -> tuple[ndarray, ndarray]:
-    """Those that the others and the intercept repeat; and those that they nearly do, with those."""
+    """Those that the others and the intercept repeat; and all with a part in any near repeat."""
     data, fit_intercept, none = design.data, design.fit_intercept, features[:0]
     if not 0 < len(features) <= design.largest_matrix:
         return none, none

@@ -21,7 +21,7 @@ class Origin(NamedTuple):
 
 
 def find_origin(design: Design, masses: ndarray) -> Origin:
-    """Exactly; or given an offset, nearly. The loss is the intercept's either way."""
+    """Given an offset, the intercept is only nearly the best. The loss is exactly its own."""
     shares = masses if design.fit_intercept else np.ones(len(masses))
     logits = np.log(shares / shares.sum())
     if not design.data.has_offset:

@@ -20,7 +20,7 @@ NOTHING_TO_FIT = (
 
 
 class Pools:
-    """Of the outputs. Its methods take arrays of (lines, outputs)."""
+    """The pool that each output is in. The methods take arrays of (lines, outputs)."""
 
     def __init__(self, numbers: ndarray | None = None) -> None:
         """`numbers` count the pools from 0 up. None puts every output in one."""

@@ -154,7 +154,8 @@ class Blocks:
         return free
 
     def _solver(self, ridges: np.ndarray | None, free: np.ndarray) -> Inverse:
-        kernels, jitter = algebra[self.dtype], 1e-6 if self.dtype is FLOAT32 else 1e-14
+        kernels = algebra[self.dtype]
+        jitter = 1e-6 if self.dtype is FLOAT32 else 1e-14
         lines = self.lines
         if lines is not None and ridges is not None:
             ridges = ridges[lines]
@@ -186,7 +187,8 @@ class Whole(Blocks):
         self.cost, self.memory = math.inf, 2.5 * size**2 * dtype.itemsize
         if self.memory <= objective.budget or size <= objective.largest_matrix:
             each_pair = max((2 * SAMPLES * n_terms + 512) // (n_classes - 1), 2 * n_terms)
-            self.pairs, self.n_samples = class_pairs(n_classes), math.inf if exact else each_pair
+            self.pairs = class_pairs(n_classes)
+            self.n_samples = math.inf if exact else each_pair
             self.factor_cost = self._factor_cost(size, 1) + 2 * size**2
             self.cost = self._gram_cost() + self.factor_cost
 

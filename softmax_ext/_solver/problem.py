@@ -48,7 +48,7 @@ class Problem:
             lead += data.gather(worst_handicap, merge=max) if data.has_offset else 0
             data = standings.contests(data)
             offset = survey_offset(data)  # a row may have lost its highest
-        own_shift = shift
+        own_shift = shift  # of the features that are kept
         features = _worth_keeping(data, columns, float(masses.sum()), emphasis, terms.least_lasso)
         if features is not None:
             data = data.map(Shard.with_features, features)
@@ -59,6 +59,7 @@ class Problem:
         # Rows of about unit weight keep the float32 curvature in range. A power of 2 is exact.
         mass, masses = float(masses.sum()), masses[standings.live]
         self.scale = 2.0 ** round(math.log2(data.n_rows / mass))
+        # Of more than two classes, each keeps an output of its own even if only two are live.
         n_solved = 1 if shape[0] == 1 else data.n_classes
         design = Design(
             data, columns, own_shift, n_solved, fit_intercept, self.scale, self.scale * mass,
@@ -114,7 +115,9 @@ class Problem:
         values = values or [best.value / self.scale]
         if found := self._named(lookout):
             outcome = Outcome.SEPARABLE if outcome is Outcome.STALLED else outcome
-            return Solution(model, values, math.inf, outcome, found, math.inf > C)
+            return Solution(
+                model, values, math.inf, outcome, found, has_factors_of_0=math.isfinite(C)
+            )
         return self._conclude(objective, best, values, outcome, tol)
 
     def _conclude(

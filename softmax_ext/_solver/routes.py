@@ -95,12 +95,10 @@ class Routes:
         """A search among mixtures cannot start warm, but is still quicker unless little is left."""
         if objective.penalty.emphasis is not self.emphasis or not suits_mixtures(objective):
             return None
-        if (
-            warm
-            and objective.penalty.cost_of_gradient(warm.gradient, 0)
-            <= NEARLY_THERE * tol * warm.value
-        ):
-            return None
+        if warm is not None:
+            left = objective.penalty.cost_of_gradient(warm.gradient, 0)
+            if left <= NEARLY_THERE * tol * warm.value:
+                return None
         return self._row_gram
 
     @cached_property

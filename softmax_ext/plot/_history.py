@@ -36,6 +36,7 @@ def history(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
 
 
 def _draw(ax: Axes, values: np.ndarray, first: int, name: str) -> Line2D:
-    style, marker = "C1--" if name == "validation" else "C0-", "." if len(values) < 30 else ""
+    style = "C1--" if name == "validation" else "C0-"
+    marker = "." if len(values) < 30 else ""
     [line] = ax.plot(np.arange(len(values)) + first, values, style, marker=marker, label=name)
     return line

@@ -19,8 +19,8 @@ from .loadings import find_loadings, loadings_pay
 
 # Chosen on tables, embeddings and text.
 SMALL_PASS = 1e5  # a cost too small for float32 to save on
-CHEAP_MATRIX = 4  # passes over X, for one that is better than columns from the start
-DEAR_MATRIX = 50  # and for one that is worse than the barrier
+CHEAP_MATRIX = 4  # passes over X: a matrix that costs fewer is better than columns from the start
+DEAR_MATRIX = 50  # and one that costs more is worse than the barrier
 EARLY = 1e-3  # the share of the value that a step must gain for a small sample to be enough
 STALE = 1e-3  # and that steps may gain before a matrix is built again
 DRIFT = 0.03  # of the classes' curvatures between fits, for each step that a new matrix would cost
@@ -76,7 +76,8 @@ class ByMatrix:
 
     def _n_samples(self, early: bool) -> float:
         """For each pair of classes: some for each feature, and more if they cost little."""
-        data, (per_feature, passes) = self.objective.data, (12, 0.2) if early else (40, 1.5)
+        data = self.objective.data
+        per_feature, passes = (12, 0.2) if early else (40, 1.5)
         least = per_feature * data.n_features / data.n_classes + 256
         n_samples = self.effort * max(least, passes * self.pass_cost / self.row_cost)
         # A sample would miss the few rows of a rare column.
@@ -98,7 +99,8 @@ class ByMatrix:
             self.whole = None  # so that the old and the new are not both held
             grams = self.objective.grams(point, self.pairs, self._n_samples(early), self.dtype)
             self.whole = symmetric(algebra[self.dtype].assemble(grams, n_outputs, None)[0])
-            self.staleness, self.variances = math.inf if early else 0.0, point.variances
+            self.staleness = math.inf if early else 0.0
+            self.variances = point.variances
             self.price = self.cost(early) / (self.pass_cost + STEP)
         return lasso[self.dtype].from_matrix(self.whole, chosen.places, chosen.starts)
 

@@ -58,7 +58,9 @@ def _choose(objective: Objective, point: Point, lassos: np.ndarray, share: float
     theta, first = point.theta, int(FIRST_COEFFICIENTS * n_outputs**0.5)
 
     def above(bars: np.ndarray) -> Chosen:
-        bars[penalty.free], bars[-1] = -1, -1 if objective.fit_intercept else math.inf
+        """A bar of -1 lets a whole line in, and one of inf keeps its zeros out."""
+        bars[penalty.free] = -1
+        bars[-1] = -1 if objective.fit_intercept else math.inf
         return Chosen(*lasso[FLOAT64].select(theta, point.gradient, bars))
 
     if penalty.parts.labels is not None:
@@ -118,11 +120,8 @@ class ProximalNewton:
                 point.theta, point.gradient, chosen, self.terms, share, self.labels
             )
             violation = model.violation
-            if (
-                provisional
-                and violations
-                and (self.progress < tol or violation < violations[0] / 10)
-            ):
+            may_end = provisional and len(violations) > 0
+            if may_end and (self.progress < tol or violation < violations[0] / 10):
                 return NO_PROOF
             bearable = math.inf if objective.penalty.ridge else tol + self.margin
             if (surplus := violation / min(0.6 * LEVEL, bearable)) < 1:

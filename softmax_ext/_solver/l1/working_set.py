@@ -54,7 +54,8 @@ def minimise_l1(
         else:
             newton = ProximalNewton(part, start, aim, workplace.hessians, progress)
             proof, point = (yield from newton.run(provisional, widen)), newton.point
-            workplace.hessians, progress = None if proof is None else newton.hessians, 1.0
+            workplace.hessians = None if proof is None else newton.hessians
+            progress = 1.0
         if features is not None:
             point = objective.evaluate(widen(point.theta), point.at.damping)
         theta, kept, excess = point.theta, _in_use(point.theta), _excess(objective, point)

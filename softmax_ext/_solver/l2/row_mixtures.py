@@ -50,17 +50,13 @@ def row_gram(design: Design, emphasis: Emphasis) -> RowGram | None:
     if data.sparse:
         # The search cannot scale the columns, so none may stand far above the rest.
         variance = scaled(design.columns.variance, emphasis.per_ridge)
-        if (
-            data.rows.by_column
-            and room > 0
-            and variance.max() < 10 * EVENNESS * variance.sum() / n_rows
-        ):
+        even = variance.max() < 10 * EVENNESS * variance.sum() / n_rows
+        if even and data.rows.by_column and room > 0:
             return SparseRowGram(data.rows, emphasis.per_ridge)
-    elif (
-        4 * MULTIPLY_ADD * n_rows** 2 * data.n_features < USUAL_PASSES * one_pass
-        and room > 8 * n_rows * (data.n_features + 3 * n_rows)
-    ):
-        return DenseRowGram(data.rows, emphasis.per_ridge)
+    else:
+        cost = 4 * MULTIPLY_ADD * n_rows**2 * data.n_features
+        if cost < USUAL_PASSES * one_pass and room > 8 * n_rows * (data.n_features + 3 * n_rows):
+            return DenseRowGram(data.rows, emphasis.per_ridge)
     return None
 
 

@@ -221,7 +221,8 @@ class Certificate:
             slope, errors, free = slope.copy(), errors.repeat(n_outputs, axis=1), penalty.free_lines
             if correction.slopes is not None:
                 features, slope[features], errors[features] = correction.slopes
-            slope[free], errors[free] = 0, sizes.errors[free, None] if correction.charge else 0
+            slope[free] = 0
+            errors[free] = sizes.errors[free, None] if correction.charge else 0
             if objective.basis is not AS_GIVEN:
                 slope, errors = objective.basis.as_slopes(slope), objective.basis.old_errors(errors)
             length = penalty.length(errors[:-1])

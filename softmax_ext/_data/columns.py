@@ -13,6 +13,7 @@ from .shard import Data, Shard
 
 FAR = 16  # standard deviations from 0 at which a column's middle starts to cost precision
 HUGE_SQUARE = 1e8  # of a mean, past which the quartiles are consulted too; a round guess
+SQUARES_OVERFLOW = "X has values so large that their squares overflow; scale it"
 
 SomeData = TypeVar("SomeData", bound=Data)
 
@@ -75,7 +76,7 @@ def _survey_shard(shard: Shard) -> Survey:
         variance = np.maximum(square - mean**2, 0)
         if not math.isfinite((variance + origin**2).sum() * max(mass, 1)):
             refuse_non_finite(shard.rows)
-            raise ValueError("X has values so large that their squares overflow; scale it")
+            raise ValueError(SQUARES_OVERFLOW)
     low, high = origin + sums.low, origin + sums.high
     return Survey(mass, Columns(origin + mean, variance, low, high, sums.longest))
 

@@ -100,7 +100,7 @@ class Shard:
         rows = self.rows.with_transpose(self.n_classes) if transpose else self.rows
         return Shard(rows, self.targets, self.n_classes, bytes_per_row * self.n_rows)
 
-    def with_weights(self, class_weight: ndarray | None) -> "Shard":
+    def with_class_weights(self, class_weight: ndarray | None) -> "Shard":
         return Shard(self.rows, self.targets._replace(class_weight=class_weight), self.n_classes)
 
     def with_classes(self, kept: ndarray) -> "Shard":
@@ -265,7 +265,8 @@ class Shard:
     @cached_property
     def _squared_rows(self) -> Rows:
         rows, columns = self.rows, self.rows.by_column
-        columns = columns and columns._replace(values=columns.values**2)
+        if columns is not None:
+            columns = columns._replace(values=columns.values**2)
         return rows._replace(values=rows.values**2, by_column=columns)
 
     def _loss(

@@ -193,7 +193,7 @@ def _follow_columns(trainer: Trainer, data: Shard, mass: float) -> tuple[Shard, 
     settings, state, rows = trainer.settings, trainer.state, data.rows
     mass_before, table = state.seen or ColumnsSeen.nothing(data.n_features)
     state.seen = ColumnsSeen(mass_before + mass, np.empty(table.shape, order="F"))
-    # Sums about one of the rows keep their precision, whatever the columns' offsets.
+    # Sums about one of the rows keep their precision, whatever the columns' middles.
     origin = np.zeros(data.n_features) if rows.sparse else rows.take(slice(1))[0]
     sums = algebra[FLOAT64].column_sums(rows, data.row_weights, origin)
     centred, out = settings.fit_intercept and not rows.sparse, np.empty((5, data.n_features))

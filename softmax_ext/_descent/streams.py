@@ -5,6 +5,7 @@ import numpy as np
 from .._arrays.rows import Rows, refuse_non_finite
 from .._compiled.checks import narrow_columns, put_lines, take_lines
 from .._compiled.descriptors import Targets
+from .._data.columns import SQUARES_OVERFLOW
 from .._data.shard import Shard
 from .columns_seen import ColumnsSeen
 from .step_size import follow_stream
@@ -18,7 +19,7 @@ class UsedColumns:
         self.features, places = narrow_columns(columns)
         self.rows = Rows(rows.values, len(self.features), places, rows.starts, True, rows.chosen)
         self.lines = _writable(whole.coef.T, rows.dtype)
-        self.seen = seen = whole.seen
+        seen = whole.seen
         if whole.settings.automatic:
             mass, table = seen or ColumnsSeen.nothing(rows.n_features)
             self.table = _writable(table, table.dtype)
@@ -58,7 +59,7 @@ class OnePass:
             trainer, Shard(rows, targets, trainer.n_classes), mass
         ):
             refuse_non_finite(self.rows)
-            raise ValueError("X has values so large that their squares overflow; scale it")
+            raise ValueError(SQUARES_OVERFLOW)
 
     def train(self) -> None:
         if not self.trainer.run(self.record):

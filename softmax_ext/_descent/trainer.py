@@ -1,7 +1,7 @@
 """The state of training, and the compiled epochs of gradient steps that change it."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -78,9 +78,9 @@ class Trainer:
         elif settings.n_moments:
             moments = moments.astype(dtype, "C")
             if past.by_feature != rows.sparse:
-                shape = coef.shape[::-1] if past.by_feature else coef.shape
+                stored = coef.shape[::-1] if past.by_feature else coef.shape
                 for moment in moments[:, : coef.size]:
-                    moment[:] = moment.reshape(shape).T.ravel()
+                    moment[:] = moment.reshape(stored).T.ravel()
         self.moments, self.steps = moments, np.array(steps, INT64)
 
     def use_shift(self, shifted_rows: Rows, shift: np.ndarray) -> None:
@@ -119,7 +119,9 @@ class Trainer:
 
     def penalty(self) -> float:
         alpha = self.settings.rule.weight_decay
-        return alpha and alpha / 2 * float(np.einsum("kj,kj", self.coef, self.coef, dtype=FLOAT64))
+        if not alpha:
+            return 0.0
+        return alpha / 2 * float(np.einsum("kj,kj", self.coef, self.coef, dtype=FLOAT64))
 
     def snapshot(self) -> list[np.ndarray]:
         return [array.copy("K") for array in (self.coef, self.intercept, self.moments)]
@@ -127,7 +129,7 @@ class Trainer:
     def restore(self, snapshot: list[np.ndarray]) -> None:
         self.coef[...], self.intercept[...], self.moments[...] = snapshot
 
-    def refuse_overflow(self) -> None:
+    def refuse_overflow(self) -> NoReturn:
         refuse_non_finite(self.rows)
         rate = '"auto"' if self.settings.automatic else f"{self.settings.rule.rate:g}"
         raise ValueError(

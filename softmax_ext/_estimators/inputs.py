@@ -135,7 +135,7 @@ def weigh_classes(data: Held, classes: ndarray, class_weight: object) -> tuple[H
     masses = data.gather(class_masses)
     if class_weight is not None:
         weights = class_weights(class_weight, classes, masses)
-        data, masses = data.map(Shard.with_weights, weights), masses * weights
+        data, masses = data.map(Shard.with_class_weights, weights), masses * weights
     if not total_weight(masses):
         raise ValueError(
             "All weights are zero: sample_weight must have a non-zero entry that counts"

@@ -136,17 +136,17 @@ class SoftmaxRegressionCV(NewtonClassifier):
             Given values are tried from the smallest up, and the rest get NaN in `scores_` and
             `coef_path_`.
         """
-        solve, given = self._solver(callback), _check_Cs(self.Cs)
+        solve, given_Cs = self._solver(callback), _check_Cs(self.Cs)
         l1_ratios = _check_l1_ratios(self.l1_ratio)
-        as_given, classes = training_set(X, y, sample_weight, callback, offset)
-        features = describe_features(X, as_given.n_features)
-        features["needs_offset_"] = as_given.has_offset
+        scored, classes = training_set(X, y, sample_weight, callback, offset)
+        features = describe_features(X, scored.n_features)
+        features["needs_offset_"] = scored.has_offset
         names = features.get("feature_names_in_")
-        terms = read_penalty_terms(self, X, as_given.n_features)
-        data, _ = weigh_classes(as_given, classes, self.class_weight)  # to fit, but not to score
+        terms = read_penalty_terms(self, X, scored.n_features)
+        data, _ = weigh_classes(scored, classes, self.class_weight)  # scores use no class weights
         if X_val is None and y_val is None and offset_val is None:
-            trains, tests = zip(*split_rows(self.cv, X, as_given, classes, groups), strict=True)
-            scorer = FoldScorer(self.scoring, as_given, classes, None if names is None else X)
+            trains, tests = zip(*split_rows(self.cv, X, scored, classes, groups), strict=True)
+            scorer = FoldScorer(self.scoring, scored, classes, None if names is None else X)
         else:
             held_out = validation_set(X_val, y_val, offset_val, classes, features, callback)
             trains, tests = (), (np.arange(held_out.n_rows),)
@@ -155,8 +155,9 @@ class SoftmaxRegressionCV(NewtonClassifier):
         troubles: dict[Outcome, str] = {}
 
         def paths_at(l1_ratio: float) -> Paths:
-            kind = L1Paths if L1Paths.suit(l1_ratio, given) else Paths
-            own = terms if given is None else terms._replace(least_lasso=l1_ratio / given.max())
+            kind = L1Paths if L1Paths.suit(l1_ratio, given_Cs) else Paths
+            least_lasso = 0.0 if given_Cs is None else l1_ratio / given_Cs.max()
+            own = terms._replace(least_lasso=least_lasso)
             return kind(data, trains, self.fit_intercept, own, partial(solve, l1_ratio=l1_ratio))
 
         def judge(C: float, l1_ratio: float, solutions: list[Solution]) -> Trial:
@@ -169,7 +170,7 @@ class SoftmaxRegressionCV(NewtonClassifier):
             return Trial(C, solutions[0], *scorer.over_folds(C, models, tests, as_estimator))
 
         n_tested, by_loss = sum(map(len, tests)), self.scoring == "neg_log_loss"
-        search = Search(paths_at, judge, given, n_tested, by_loss, one_error)
+        search = Search(paths_at, judge, given_Cs, n_tested, by_loss, one_error)
         self._follow(search, l1_ratios, features | {"classes_": classes}, callback)
         for cause in troubles.values():
             self._warn_short_of_optimum(cause)

@@ -31,7 +31,8 @@ class Clusters(NamedTuple):
 
 def read_clusters(groups: Matrix, data: Shard) -> Clusters:
     """Rows without weight are in none."""
-    if len(shape := np.shape(groups)) != 1 and shape[1:] != (1,):
+    shape = np.shape(groups)
+    if len(shape) != 1 and shape[1:] != (1,):
         raise ValueError(
             f"groups must be one cluster label for each row, not of shape {shape}. If clusters "
             "lie within larger ones, pass the larger."
@@ -93,7 +94,9 @@ def score_products(
 
 
 def _cluster_products(rows: Rows, targets: Targets, near: Curvature, clusters: Clusters) -> ndarray:
-    (order, ends), theta, width = clusters, near.optimum(), rows.n_features + 1
+    """A block of rows at a time. A cluster that a block leaves unfinished goes on in the next."""
+    order, ends = clusters
+    theta, width = near.optimum(), rows.n_features + 1
     size = len(near.others) * width
     total, unfinished = np.zeros((size + 1, size + 1)), np.zeros(size)
     step = max(FEWEST_ROWS, BLOCK_ENTRIES // size)

@@ -145,10 +145,10 @@ class Ladder:
         self.main = Climb(rungs, self.pass_cost)
         self.handover = handover if objective.basis is AS_GIVEN else None
         self.form = objective.shape, dtype, len(rungs)
-        left = self.handover.foothold if self.handover else None
-        ratio = left.ridge / objective.penalty.ridge if left else 0
-        if left and left.form == self.form and 1 / ALIKE < ratio < ALIKE:
-            self.main.resume(left)
+        if self.handover and (foothold := self.handover.foothold):
+            ratio = foothold.ridge / objective.penalty.ridge
+            if foothold.form == self.form and 1 / ALIKE < ratio < ALIKE:
+                self.main.resume(foothold)
         self.dominant: Climb | None = None
         near = any(type(rung) is Whole and rung.cost < 30 * self.pass_cost for rung in rungs)
         if not near and len(features := dominant_features(objective)):

@@ -64,7 +64,8 @@ class ByMatrix:
         self.objective, self.dtype = objective, dtype
         self.pairs, self.effort = class_pairs(objective.data.n_classes), 1.0
         self.whole: np.ndarray | None = None
-        self.staleness, self.price = 0.0, 0.0  # the last one's cost, in steps
+        self.staleness = 0.0  # the share of the value gained since it was built
+        self.price = 0.0  # what it cost, in steps
         size = objective.shape[0]
         self.row_cost = len(self.pairs) * (10 + dtype.itemsize * size * (0.1 + 0.002 * size))
         self.pass_cost = pass_cost(objective, FLOAT64)
@@ -127,11 +128,12 @@ class Hessians:
     """Uses columns, until one step's products have cost as much as the matrix would."""
 
     def __init__(self, objective: Objective) -> None:
-        self.dtype, passes = precision(objective), math.inf
+        self.dtype = precision(objective)
         self.matrix: ByMatrix | None = None
         self.columns: ByColumns | None = None
         self.objective = objective
         self.loadings: np.ndarray | None = None
+        passes = math.inf  # over X, that the matrix would cost
         if math.prod(objective.shape) <= objective.largest_matrix:
             self.matrix = ByMatrix(objective, self.dtype)
             passes = self.matrix.cost() / self.matrix.pass_cost
@@ -150,7 +152,7 @@ class Hessians:
         """None if neither can be had. `progress` is the share of the value last gained."""
         if self.columns is not None:
             return self.columns.at(point, chosen)
-        return self.matrix and self.matrix.at(point, chosen, progress)
+        return None if self.matrix is None else self.matrix.at(point, chosen, progress)
 
     def resume(self, point: Point) -> None:
         """For another fit, which starts here."""

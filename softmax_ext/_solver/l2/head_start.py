@@ -53,9 +53,9 @@ def _descend(few: Objective, start: Point, noise: float) -> tuple[np.ndarray, fl
 def _few_rows(shard: Shard, share: float, masses: np.ndarray) -> Shard:
     """About this share of the rows, drawn by their weight, and weighted to stand for all."""
     labels, given = shard.in_use(shard.targets.labels), shard.targets.sample_weight
-    rates = (
-        None if shard.row_weights is None else shard.weights_in_use * (shard.n_rows / masses.sum())
-    )
+    rates = None  # each row's chance over the usual one, unless all are alike
+    if shard.row_weights is not None:
+        rates = shard.weights_in_use * (shard.n_rows / masses.sum())
     if labels is not None and masses.min() < RARE * masses.mean():
         boosts = np.maximum(RARE * masses.mean() / masses.clip(1e-300), 1)[labels]
         rates = boosts if rates is None else rates * boosts

@@ -46,7 +46,8 @@ def _entry_for_each(given: Any, name: str, columns: Sequence[Hashable], default:
             if key not in known:
                 raise ValueError(f"{name} names column {key!r}, but X has {_lack(key, columns)}")
         return [given.get(column, default) for column in columns]
-    if isinstance(given, str) or not hasattr(given, "__len__") or np.ndim(given) != 1:
+    ndim = given.ndim if hasattr(given, "ndim") else np.array(given, object).ndim  # even if ragged
+    if ndim != 1:
         raise ValueError(
             f"{name} must have an entry for each column of X, or be a dict by name, not {given!r}"
         )
@@ -59,12 +60,16 @@ def _lack(key: object, columns: Sequence[Hashable]) -> str:
     """What X has, in words that say why this key is not one of its columns."""
     if not isinstance(columns, range):
         return "no such column"
-    return "no column names" if isinstance(key, str) else f"columns 0 to {len(columns) - 1}"
+    if isinstance(key, str):
+        return 'no column names. In a pipeline, set_output(transform="pandas") keeps them.'
+    return f"columns 0 to {len(columns) - 1}"
 
 
 def _read_factors(given: object, columns: Sequence[Hashable]) -> np.ndarray:
     entries = _entry_for_each(given, "penalty_factor", columns, 1.0)
     factors = as_numbers(entries, "penalty_factor", "give it numbers").astype(FLOAT64)
+    if factors.ndim != 1:
+        raise ValueError("penalty_factor must be one number for each column, for all classes alike")
     sound = (factors == 0) | ((factors >= LEAST_FACTOR) & (factors <= MOST_FACTOR))
     if not sound.all():
         j = int(sound.argmin())

@@ -96,9 +96,12 @@ def _lined_up(chunks: Chunks, offset: Matrix, classes: ndarray) -> Chunks:
     if offset is None:
         return chunks
     offsets.check_shape(np.shape(offset), len(classes))
-    if not is_frame(offset) or offset.shape[1] == 1:
+    if not is_frame(offset):
         return chunks
     named = offset._meta if is_dask(offset) else offset
+    if offset.shape[1] == 1:
+        offsets.check_lone_column(named, classes)
+        return chunks
     [order] = in_class_order(named, np.arange(len(classes))[None], classes, "offset")
     return chunks._replace(offset=[part.take(order, axis=1) for part in chunks.offset])
 

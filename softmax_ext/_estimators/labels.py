@@ -3,6 +3,7 @@
 import numbers
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 from numpy import ndarray
@@ -230,6 +231,10 @@ def in_class_order(y: Matrix, table: ndarray, classes: ndarray, name: str = "y")
     places = number_labels(classes, names)
     if places.min() < 0:  # polars and Arrow can only name a column "3", not 3
         places = number_labels(*(np.array(list(map(str, each))) for each in (classes, names)))
+    if places.min() < 0 and classes.dtype.kind in "biuf":  # and "3" for 3.0, or "true" for True
+        with suppress(ValueError):
+            spelled = [{"false": "0", "true": "1"}.get(n, n) for n in map(str, names)]
+            places = number_labels(classes.astype(float), np.array(spelled).astype(float))
     if places.min() >= 0:
         return table[:, places] if (np.diff(places) != 1).any() else table
     # Positions serve for columns that are only numbered, or that name numbers in words.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from .._arrays.checks import as_numbers
-from .._arrays.frames import Matrix, is_frame
+from .._arrays.frames import Matrix, is_frame, names_if_frame
 from .._compiled import FLOAT64
 from .._compiled.descriptors import Targets
 from .._data.layout import by_class
@@ -42,7 +42,9 @@ def check_offset(
     if len(values) != n_rows:
         raise length_error(len(values), n_rows, name)
     values = values.reshape(n_rows, -1)
-    if values.shape[1] > 1 and is_frame(offset):
+    if values.shape[1] == 1:
+        check_lone_column(offset, classes, name)
+    elif is_frame(offset):
         values = in_class_order(offset, values, classes, name)
     _check_values(values, classes, name)
     return values
@@ -52,6 +54,17 @@ def check_shape(shape: tuple[int, ...], n_classes: int, name: str = "offset") ->
     if not shape or shape[1:] not in ([(), (1,), (2,)] if n_classes == 2 else [(n_classes,)]):
         shapes = "(samples,) or (samples, 2)" if n_classes == 2 else f"(samples, {n_classes})"
         raise ValueError(f"{name} must have shape {shapes} for {n_classes} classes, not {shape}")
+
+
+def check_lone_column(offset: Matrix, classes: ndarray, name: str = "offset") -> None:
+    """It is the second class's, so its name must not be the first's. pandas' default is 0."""
+    [column], [first, second] = names_if_frame(offset) or [None], classes.tolist()
+    if isinstance(column, str) and column == first:
+        raise ValueError(
+            f"{name}'s only column is named for class {first!r}, but one column is added to the "
+            f"logit of the second class, {second!r}. Give a column for each, or negate and rename "
+            "this one."
+        )
 
 
 def _check_values(offset: ndarray, classes: ndarray, name: str) -> None:

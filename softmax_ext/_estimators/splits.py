@@ -22,9 +22,17 @@ def split_rows(cv: Any, X: Matrix, data: Shard, classes: ndarray, groups: object
             raise ValueError(f'cv must be "auto", a count, a splitter or splits, not {cv!r}')
         return deal_folds(data, None if groups is None else _number_groups(groups, data.n_rows))
     numbers = likeliest_classes(data)
-    if hasattr(cv, "__index__"):
+    if np.iterable(cv) and not hasattr(cv, "split"):
+        cv = list(cv)
+        if not all(map(np.iterable, cv)):
+            raise ValueError(
+                "cv must hold (train, test) pairs of row numbers. To give the fold of each row, "
+                "pass cv=sklearn.model_selection.PredefinedSplit(folds)."
+            )
+    elif hasattr(cv, "__index__"):
         cv = check_integer(cv, "cv", 2)
         if groups is not None:
+            _number_groups(groups, data.n_rows)  # for its checks, which name the argument
             cv = StratifiedGroupKFold(cv)
     splitter = check_cv(cv, numbers, classifier=True)
     # Splitters cannot stratify every kind of label, but some look at the ones they can.

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -80,16 +81,38 @@ def describe_features(X: Matrix, n_features: int) -> dict[str, Any]:
     """The fitted attributes that scikit-learn keeps about X."""
     if type(X) is ndarray or not is_frame(X):
         return {"n_features_in_": n_features}
+    return _seen_by_sklearn(X._meta if is_dask(X) else _for_sklearn(X))
+
+
+def _seen_by_sklearn(frame: Matrix) -> dict[str, Any]:
     probe = BaseEstimator()
-    validate_data(probe, X._meta if is_dask(X) else known_to_sklearn(X), skip_check_array=True)
+    validate_data(probe, frame, skip_check_array=True)
     return vars(probe)
+
+
+class _Header:
+    """A frame's shape and names, by the interchange protocol, which polars 2 has dropped."""
+
+    def __init__(self, frame: Matrix) -> None:
+        self.shape, self.column_names = frame.shape, partial(column_names, frame)
+
+    def __dataframe__(self) -> "_Header":
+        return self
+
+
+def _for_sklearn(frame: Matrix) -> Matrix:
+    """Something from which any version of scikit-learn reads the frame's names."""
+    frame = known_to_sklearn(frame)
+    if hasattr(frame, "__dataframe__") or "feature_names_in_" in _seen_by_sklearn(frame):
+        return frame
+    return _Header(frame)
 
 
 def check_names(model: BaseEstimator, X: Matrix, name: str = "X") -> None:
     """Raise or warn, as scikit-learn does, if X's column names are not those of the fit."""
     names, given = vars(model).get("feature_names_in_"), names_if_frame(X)
     if given != (None if names is None else names.tolist()):
-        X = known_to_sklearn(X) if given and not is_dask(X) else check_X(X, name)
+        X = _for_sklearn(X) if given and not is_dask(X) else check_X(X, name)
         validate_data(model, X, reset=False, skip_check_array=True)
 
 

@@ -59,8 +59,9 @@ cdef CLayer layer_to_predict(Pass* s, Layer layer, list owner) except *:
     cdef cnp.ndarray coef = layer.coef
     cdef bint by_feature = cnp.PyArray_TYPE(coef) == REAL_TYPE and cnp.PyArray_IS_F_CONTIGUOUS(coef)
     cdef Py_ssize_t n_values = x.n_rows * x.n_features
+    cdef bint needs_index = x.index != NULL and s.given.n_offsets > 0  # to find the offset's rows
     # Sparse products do not watch their terms, as float32 must for dense rows.
-    if REAL_BITS == 64 and not x.sparse and x.n_rows <= MOST_ROWS_AS_SPARSE:
+    if REAL_BITS == 64 and not (x.sparse or needs_index) and x.n_rows <= MOST_ROWS_AS_SPARSE:
         if s.given.n_outputs > 1 and cnp.PyArray_SIZE(coef) >= FEWEST_COEFS:
             drop_zeros(x, n_values if by_feature else x.n_features // READS_PER_PICK, owner)
     if x.sparse and not by_feature:

@@ -72,8 +72,8 @@ def predict(
     cdef list owner = []
     cdef Pass s
     start_pass(&s, PREDICT, rows, layer, n_classes, owner)
-    s.given.prediction, s.given.layer = what, layer_to_predict(&s, layer, owner)
     give_offset(&s.given, offset)
+    s.given.prediction, s.given.layer = what, layer_to_predict(&s, layer, owner)
     watch_terms(&s.given, owner)
     if what == CLASSES:
         s.wanted.classes = <int64_t*>data_of(out)

@@ -61,7 +61,7 @@ cdef struct Outputs:
 
 
 cdef struct Plan:
-    # All but n_threads follows from the shapes alone.
+    # All but n_threads follow from the shapes alone.
     Summing summing
     bint by_dots  # whether logits are dot products of rows, instead of coming from their transpose
     bint views  # whether dense rows are made evenly spaced reals, instead of only being listed

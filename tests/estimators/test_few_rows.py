@@ -61,3 +61,12 @@ def test_nan_is_refused_by_its_column(form, order):
     X[1, 200] = np.nan
     with pytest.raises(ValueError, match="NaN at row 1, column 200"):
         assigned(71, order=order).predict(FORMS[form](X))
+
+
+def test_a_short_last_block_of_top_classes_has_its_own_rows_of_the_offset(monkeypatch):
+    monkeypatch.setattr("softmax_ext._estimators.top_classes.BLOCK", 1)
+    model, X = assigned(71, order="F"), rows(130)
+    offset = np.random.default_rng(2).standard_normal((130, 71))
+    expected = scipy.special.softmax(X @ model.coef_.T + model.intercept_ + offset, 1)
+    _, found = model.predict_top_k(X, k=1, offset=offset)
+    assert_allclose(found[:, 0], expected.max(axis=1), rtol=1e-12)

@@ -103,7 +103,7 @@ def through_columns(
     s.by_column, s.n_features = unpack_rows(rows.by_column, owner), rows.n_features
     s.n_rows, s.n_outputs = length(given, 0), length(given, 1)
     s.given, s.out = <real*>data_of(given), <real*>data_of(out)
-    s.weights = NULL if weights is None else <double*>data_of(weights)
+    s.weights = <double*>data_of(weights)
     s.coef = NULL if back else s.out
     cdef Py_ssize_t n_strips = ceil_div(s.n_outputs, LANES), size = s.n_rows * LANES
     cdef double n_values = length(rows.by_column.values, 0)

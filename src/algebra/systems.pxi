@@ -209,7 +209,7 @@ def inverse(matrix):
     )
     cdef Py_ssize_t n = length(matrix, 0), n_squares = ceil_div(n, SQUARE)
     if length(matrix, 1) != n:
-        raise ValueError(f"matrix must be corner, but has shape {matrix.shape}")
+        raise ValueError(f"matrix must be square, but has shape {matrix.shape}")
     cdef Systems s
     s.count, s.size, s.matrices = 1, n, <real*>data_of(matrix)
     s.ridge, s.free, s.jitter, s.strict = NULL, NULL, 0, True

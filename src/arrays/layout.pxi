@@ -46,7 +46,7 @@ cdef void _append_axis(Axes* axes, Py_ssize_t size, const Py_ssize_t* strides) n
 cdef int describe(Layout* layout, tuple arrays, unsigned long long reduced) except -1:
     """Lay out arrays of one shape. Bit i of `reduced` is set if axis i is reduced.
 
-    CRows are numbered in Fortran order if the first array is only so contiguous, else in C order.
+    Rows are numbered in Fortran order if the first array is only so contiguous, else in C order.
     """
     cdef cnp.ndarray first = <cnp.ndarray>arrays[0]
     cdef Py_ssize_t strides[N_OPERANDS]

@@ -1,5 +1,5 @@
-# Dot products and linear combinations of C-contiguous arrays of reals, of one shape.
-# Needs: common, sweep.
+# Dot products and linear combinations of contiguous arrays of reals, of one shape and order.
+# Needs: common, sweep, steps.
 
 cdef enum:
     DOT_RUN = 4096  # entries summed in reals before the sum goes on in float64
@@ -10,6 +10,12 @@ cdef struct Operands:
     const real* right
     double alpha, beta  # their factors
     real* out
+
+
+cdef real* reals_like(cnp.ndarray array, cnp.ndarray first) except? NULL:
+    if not lines_up(array, first, False):
+        raise ValueError("the arrays must be contiguous, and have one type, shape and order")
+    return <real*>data_of(array)
 
 
 cdef double dot_loop(const void* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
@@ -26,7 +32,7 @@ cdef double dot_loop(const void* job, Py_ssize_t start, Py_ssize_t stop) noexcep
 
 
 def dot(cnp.ndarray left, cnp.ndarray right):
-    cdef Operands s = Operands(<real*>data_of(left), <real*>data_of(right), 1, 1, NULL)
+    cdef Operands s = Operands(reals_like(left, left), reals_like(right, left), 1, 1, NULL)
     return sweep(dot_loop, &s, cnp.PyArray_SIZE(left), READ_COST)
 
 
@@ -43,7 +49,7 @@ cdef double combine_loop(const void* job, Py_ssize_t start, Py_ssize_t stop) noe
 def combine(double alpha, cnp.ndarray left, double beta, cnp.ndarray right, cnp.ndarray out):
     """out = alpha * left + beta * right. Returns out, which may be either."""
     cdef Operands s = Operands(
-        <real*>data_of(left), <real*>data_of(right), alpha, beta, <real*>data_of(out)
+        reals_like(left, left), reals_like(right, left), alpha, beta, reals_like(out, left)
     )
     sweep(combine_loop, &s, cnp.PyArray_SIZE(left), READ_WRITE_COST)
     return out

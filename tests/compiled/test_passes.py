@@ -11,6 +11,8 @@ from softmax_ext._compiled import linear, threads
 from softmax_ext._compiled.descriptors import Targets
 from softmax_ext._data.layout import as_layer, by_class, count_outputs
 
+pytestmark = pytest.mark.every_tier
+
 
 def check_pass(rows, seen, n_classes, dtype, offset=None):
     """Compare the loss, its gradient and a Hessian product with those of the matrix `seen`."""

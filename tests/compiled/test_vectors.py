@@ -3,6 +3,8 @@ import pytest
 
 from softmax_ext._compiled import FLOAT64, vectors
 
+pytestmark = pytest.mark.every_tier
+
 GOOD = np.ones((4, 3))
 
 

@@ -31,6 +31,7 @@ def trips():
 @pytest.mark.parametrize("n_rows", [1, 3, 300])
 @pytest.mark.parametrize(("n_classes", "per_class"), [(2, False), (2, True), (60, True)])
 @pytest.mark.parametrize("form", ["dense", "float32", "sparse", "dask"])
+@pytest.mark.every_tier
 def test_every_method_adds_the_offset(form, n_classes, per_class, n_rows):
     X, y = word_counts(300, 400, n_classes)
     model = sx.SoftmaxRegression().fit(X.toarray(), y)

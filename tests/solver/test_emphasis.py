@@ -112,6 +112,7 @@ def test_the_shortcuts_keep_to_the_factors(make, shape, standardize):
 
 
 @pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.every_tier
 def test_wide_text_has_no_slope_left(standardize):
     X, y = oracles.word_counts(1500, 8000, 4)
     X = scipy.sparse.hstack([np.random.default_rng(0).normal(size=(1500, 2)), X], format="csr")
@@ -128,6 +129,7 @@ def test_wide_text_has_no_slope_left(standardize):
 @pytest.mark.parametrize("l1_ratio", [0.5, 1])
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("shape", [(400, 12), (100, 1200)])
+@pytest.mark.every_tier
 def test_a_lasso_keeps_its_confounders(n_classes, l1_ratio, standardize, shape):
     X, y = oracles.blobs(*shape, n_classes, spread=0.2)
     X *= np.random.default_rng(0).lognormal(0, 1, shape[1])
@@ -143,6 +145,7 @@ def test_a_lasso_keeps_its_confounders(n_classes, l1_ratio, standardize, shape):
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.every_tier
 def test_free_columns_may_repeat_each_other(l1_ratio):
     X, y = oracles.blobs(400, 6, 3, spread=0.3)
     site = np.eye(3)[np.random.default_rng(0).integers(3, size=400)]

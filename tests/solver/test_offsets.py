@@ -29,6 +29,7 @@ def assert_within_its_gap(model, X, y, offset, weights=None):
     [{}, {"C": np.inf}, {"fit_intercept": False}, {"penalty_factor": [0, 1, 5, 1, 1]}],
     ids=str,
 )
+@pytest.mark.every_tier
 def test_a_fit_is_within_its_gap(n_classes, n_pools, options):
     """With three pools, one class is alone in its own."""
     X, y, offset = choices(n_classes=n_classes, n_pools=n_pools)

@@ -39,7 +39,10 @@ def split_rows(cv: Any, X: Matrix, data: Shard, classes: ndarray, groups: object
     y = classes[numbers] if classes.dtype.kind in "biuU" else numbers
     rows = np.arange(data.n_rows)
     splits = splitter.split(X if hasattr(X, "shape") else rows, y, groups)
-    folds = [(rows[train], rows[test]) for train, test in splits]
+    try:
+        folds = [(rows[train], rows[test]) for train, test in splits]
+    except IndexError as error:
+        raise ValueError(f"cv has a split that is not of X's {len(rows)} rows: {error}") from None
     if not folds or not all(len(train) and len(test) for train, test in folds):
         raise ValueError("cv must give at least one split, each with rows to fit and rows to test")
     return folds

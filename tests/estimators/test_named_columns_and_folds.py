@@ -50,3 +50,8 @@ def test_splits_may_be_an_array_or_a_generator():
 def test_a_count_of_folds_refuses_missing_groups():
     with pytest.raises(ValueError, match="groups contains NaN or a missing label"):
         sx.SoftmaxRegressionCV(cv=3).fit(X, Y, groups=[None, "a", "b", "c"] * 15)
+
+
+def test_a_split_beyond_the_rows_is_refused():
+    with pytest.raises(ValueError, match="cv has a split that is not of X's 4 rows: index 4"):
+        sx.SoftmaxRegressionCV([1], cv=[([0, 1], [2, 4])]).fit(np.eye(4), [0, 1, 0, 1])

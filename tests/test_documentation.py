@@ -57,7 +57,7 @@ def test_code_in_the_docs(page, python, tmp_path):
 @pytest.mark.parametrize("labels", ["y", "y == 1"], ids=["three classes", "two classes"])
 def test_the_deploying_page_gets_the_same_probabilities(labels, torch, tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
-    pytest.importorskip("skl2onnx")
+    pytest.importorskip("skl2onnx", exc_type=ImportError)
     monkeypatch.chdir(tmp_path)
     exec(code_of("docs/deploying.md").replace("fit(X, y)", f"fit(X, {labels})"), variables := {})
     expected = variables["pipeline"].predict_proba(variables["X"])

@@ -140,7 +140,8 @@ def test_an_offset_is_dropped_only_on_request():
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("fit_intercept", [False, True])
 def test_onnx_runtime_gives_the_same_probabilities(n_classes, fit_intercept, dtype):
-    onnxruntime, skl2onnx = map(pytest.importorskip, ["onnxruntime", "skl2onnx"])
+    onnxruntime = pytest.importorskip("onnxruntime")
+    skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)  # it may lag scikit-learn
     X, y = named_blobs(n_classes)
     X = X.to_numpy(dtype)
     ours = make_pipeline(StandardScaler(), sx.SoftmaxRegression(fit_intercept=fit_intercept))

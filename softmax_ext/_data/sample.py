@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from .._arrays.rows import Rows
-from .._compiled import FLOAT32, algebra
+from .._compiled import FLOAT32, FLOAT64, algebra
 from .._compiled.descriptors import Cells
 from .curvature_cache import cache_row_bytes
 from .layout import count_outputs
@@ -77,6 +77,9 @@ class ShardSample:
     def grams(self, pairs: ndarray, n_samples: float, dtype: np.dtype) -> ndarray:
         """The kernel reads a probability for every class, so the rows go a block at a time."""
         cells, share, total = self.cells, n_samples / max(self.n_rows, 1), None
+        if pairs[0, 0] < 0:  # all classes together, which needs only a weight for each row
+            weights = self._row_curvatures()
+            return algebra[dtype].gram(self.rows, weights, norms=self.norms, row_share=share)[None]
         step = max(BLOCK_BYTES // cache_row_bytes(self.n_classes), 1)
         for start in range(0, max(self.n_rows, 1), step):
             block = slice(start, start + step)
@@ -89,6 +92,16 @@ class ShardSample:
             total = part if total is None else np.add(total, part, out=total)
         assert total is not None
         return total
+
+    def _row_curvatures(self) -> ndarray:
+        """For each stored row, the sum of its cells' weight * (1 - p)."""
+        weights, firsts = self.cells.weights.astype(FLOAT64), self.cells.starts[:-1]
+        likeliest, weights[firsts] = weights[firsts], 0
+        others, squares = np.add.reduceat(weights, firsts), np.add.reduceat(weights**2, firsts)
+        curvatures = np.zeros(self.rows.n_stored)
+        links = 2 * likeliest * others + np.maximum(others**2 - squares, 0)
+        curvatures[self.rows.positions] = links / np.maximum(likeliest + others, 1e-300)
+        return curvatures
 
     @cached_property
     def n_links(self) -> int:

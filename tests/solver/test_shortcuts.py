@@ -31,7 +31,7 @@ from softmax_ext._solver import Problem
 from softmax_ext._solver.dummies import find_dummies
 from softmax_ext._solver.ladder import Handover, Ladder
 from softmax_ext._solver.preconditioners import Blocks, Diagonal
-from softmax_ext._solver.shared_covariance import SharedCovariance
+from softmax_ext._solver.shared_covariance import ALL_CLASSES, SharedCovariance
 from softmax_ext._solver.steps import conjugate_gradients, never_enough
 
 
@@ -96,6 +96,14 @@ def test_a_samples_grams_need_no_room_for_all_of_its_probabilities(monkeypatch):
     tracemalloc.stop()
     assert whole[0].any() and peak < 400 * sample.n_rows
     assert_allclose(in_blocks, whole, atol=1e-12 * whole.max())
+
+
+def test_a_samples_gram_matrix_for_all_classes_is_the_sum_of_each_ones():
+    shard, at, *_ = shard_at_a_point(7, 10)
+    sample = shard.sample(at, Chances(np.full(7, 0.5), 0.05, 7, 1), None)
+    each = sample.grams(np.arange(7).repeat(2).reshape(-1, 2), np.inf, FLOAT64)
+    [together] = sample.grams(ALL_CLASSES, np.inf, FLOAT64)
+    assert_allclose(np.triu(together), np.triu(each.sum(axis=0)), atol=1e-5 * together[-1, -1])
 
 
 def tall_problem(kind, n_classes):

@@ -63,20 +63,15 @@ cdef inline void peaks_abreast(Tile tile, View x, Py_ssize_t line, vec* peaks) n
         peaks[i] = running[i]
 
 
-cdef inline Py_ssize_t _rows_abreast(Tile tile) noexcept nogil:
-    """How many of the first rows of a tile that lies along go BAND at a time."""
-    return tile.n_rows & -BAND if tile.n_classes < LONG_ROW else 0
-
-
 cdef inline vec find_peak(Tile tile, View x) noexcept nogil:
     cdef vec peaks[LANES + BAND]
     cdef Py_ssize_t i, skip, n = tile.n_classes
     cdef const real* row
     if tile.across:
         return line_peak(x.data + x.stride, n - 1, x.stride, load(x.data))
-    for i from 0 <= i < _rows_abreast(tile) by BAND:
+    for i from 0 <= i < rows_abreast(tile) by BAND:
         peaks_abreast(tile, x, i, peaks + i)
-    for i in range(_rows_abreast(tile), tile.n_rows):
+    for i in range(rows_abreast(tile), tile.n_rows):
         row = x.data + i * x.stride
         peaks[i] = load_part(row, n, -INFINITY)
         if n > LANES:  # vectors may overlap, so the inner ones can be aligned
@@ -221,9 +216,9 @@ cdef inline void exponentiate_tiles(
     if tile.across:
         _exponentiate_lines(tile, x, out, 0, count, s, t, how, ahead, rests, ties, dots)
     else:
-        for i from 0 <= i < _rows_abreast(tile) by BAND:
+        for i from 0 <= i < rows_abreast(tile) by BAND:
             _exponentiate_lines(tile, x, out, i, BAND, s, t, how, ahead, rests, ties, dots)
-        for i in range(_rows_abreast(tile), tile.n_rows):
+        for i in range(rows_abreast(tile), tile.n_rows):
             _exponentiate_lines(tile, x, out, i, 1, s, t, how, ahead, rests, ties, dots)
     for i in range(count):
         total = per_row(tile, rests + i, False)

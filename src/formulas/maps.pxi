@@ -24,32 +24,68 @@ cdef inline vec _apply(Formula formula, vec x, vec y, Terms terms) noexcept nogi
     return (x - exp_of(smaller(-unit.lowest, y), unit) * terms.centre) * terms.factor
 
 
+cdef inline Terms _terms_of(Tile tile, const Terms* rows, Py_ssize_t line) noexcept nogil:
+    return Terms(
+        for_line(tile, &rows.factor, line), for_line(tile, &rows.centre, line),
+        for_line(tile, &rows.constant, line),
+    )
+
+
+cdef inline vec _apply_at(
+    Formula formula, View x, View y, Terms terms, Py_ssize_t row, Py_ssize_t j
+) noexcept nogil:
+    return _apply(
+        formula, load(x.data + row * x.stride + j), load(y.data + row * y.stride + j), terms
+    )
+
+
+cdef inline void _map_along(
+    Tile tile, Formula formula, View x, View y, const Terms* rows, Py_ssize_t first, int height,
+    View out,
+) noexcept nogil:
+    """One row of a vector or more, or BAND of them.
+
+    The ends are read first and written last, so they may overlap the middle, which is aligned if
+    it is long.
+    """
+    cdef Terms terms[BAND]
+    cdef vec heads[BAND]
+    cdef vec tails[BAND]
+    cdef real* row = out.data + first * out.stride
+    cdef Py_ssize_t j, start = LANES, last = tile.n_classes - LANES
+    cdef int i
+    if height == 1 and tile.n_classes >= LONG_ROW:
+        start = to_boundary(row)
+    for i in range(height):
+        terms[i] = _terms_of(tile, rows, first + i)
+        heads[i] = _apply_at(formula, x, y, terms[i], first + i, 0)
+        tails[i] = _apply_at(formula, x, y, terms[i], first + i, last)
+    for j from start <= j < last by LANES:
+        for i in range(height):
+            store(row + i * out.stride + j, _apply_at(formula, x, y, terms[i], first + i, j))
+    for i in range(height):
+        store(row + i * out.stride, heads[i])
+        store(row + i * out.stride + last, tails[i])
+
+
 cdef inline void map_rows(
     Tile tile, Formula formula, View x, View y, vec factor, vec centre, vec constant, View out
 ) noexcept nogil:
     """Write a formula's result for every entry. out may be x or y."""
-    cdef Py_ssize_t i, j, n = tile.n_classes
-    cdef Terms terms
-    cdef vec head, tail
-    cdef const real* xs
-    cdef const real* ys
-    cdef real* row
-    for i in range(n_lines(tile)):
-        terms.factor, terms.centre = for_line(tile, &factor, i), for_line(tile, &centre, i)
-        terms.constant = for_line(tile, &constant, i)
-        if tile.across or n < LANES:
+    cdef Terms terms, rows = Terms(factor, centre, constant)
+    cdef Py_ssize_t i, j
+    cdef vec result
+    if tile.across or tile.n_classes < LANES:
+        for i in range(n_lines(tile)):
+            terms = _terms_of(tile, &rows, i)
             for j in range(n_vectors(tile)):
-                head = _apply(formula, get(tile, x, i, j, 0), get(tile, y, i, j, 0), terms)
-                put(tile, out, i, j, head)
-            continue
-        # The ends are read first and written last, so they may overlap the aligned middle.
-        xs, ys, row = x.data + i * x.stride, y.data + i * y.stride, out.data + i * out.stride
-        head = _apply(formula, load(xs), load(ys), terms)
-        tail = _apply(formula, load(xs + n - LANES), load(ys + n - LANES), terms)
-        for j from (to_boundary(row) if n >= LONG_ROW else LANES) <= j < n - LANES by LANES:
-            store(row + j, _apply(formula, load(xs + j), load(ys + j), terms))
-        store(row, head)
-        store(row + n - LANES, tail)
+                result = _apply(formula, get(tile, x, i, j, 0), get(tile, y, i, j, 0), terms)
+                put(tile, out, i, j, result)
+        return
+    for i from 0 <= i < rows_abreast(tile) by BAND:
+        _map_along(tile, formula, x, y, &rows, keep_scalar(i), BAND, out)
+    for i in range(rows_abreast(tile), tile.n_rows):
+        _map_along(tile, formula, x, y, &rows, i, 1, out)
 
 
 cdef inline void rescale(Tile tile, View x, vec factor) noexcept nogil:

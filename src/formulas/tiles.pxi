@@ -90,20 +90,57 @@ cdef inline bint all_finite(vec v, Py_ssize_t n) noexcept nogil:
     return lane_bits(differ(v - v, splat(0))) & ((1U << n) - 1) == 0
 
 
+cdef inline Py_ssize_t rows_abreast(Tile tile) noexcept nogil:
+    """How many of the first rows of a tile that lies along go BAND at a time."""
+    return tile.n_rows & -BAND if not tile.across and tile.n_classes < LONG_ROW else 0
+
+
+cdef inline vec _term(const real* x, const real* y, bint with_y) noexcept nogil:
+    return load(x) * load(y) if with_y else load(x)
+
+
+cdef inline vec _last_term(Tile tile, View x, View y, bint with_y, Py_ssize_t line) noexcept nogil:
+    cdef Py_ssize_t last = n_vectors(tile) - 1
+    cdef vec term = get(tile, x, line, last, 0)
+    return term * get(tile, y, line, last, 0) if with_y else term
+
+
+cdef inline void _sum_abreast(
+    Tile tile, View x, View y, bint with_y, Py_ssize_t line, vec* sums
+) noexcept nogil:
+    """BAND rows, which are too short to need compensating."""
+    cdef vec runs[BAND]
+    cdef Py_ssize_t j
+    cdef int i
+    for i in range(BAND):
+        runs[i] = _last_term(tile, x, y, with_y, line + i)
+    for j in range(n_vectors(tile) - 1):
+        for i in range(BAND):
+            runs[i] = runs[i] + _term(
+                whole_at(tile, x, line + i, j), whole_at(tile, y, line + i, j), with_y
+            )
+    for i in range(BAND):
+        sums[line + i] = runs[i]
+
+
+cdef inline vec _sum_line(Tile tile, View x, View y, bint with_y, Py_ssize_t line) noexcept nogil:
+    cdef Sum total = empty_sum()
+    cdef vec run = _last_term(tile, x, y, with_y, line)
+    cdef Py_ssize_t j, last = n_vectors(tile) - 1
+    for j in range(last):
+        run = run + _term(whole_at(tile, x, line, j), whole_at(tile, y, line, j), with_y)
+        if <size_t>j % RUN == RUN - 1:
+            add_to(&total, run)
+            run = splat(0)
+    return run if last < RUN else value_of(total) + run
+
+
 cdef inline vec sum_products(Tile tile, View x, View y, bint with_y) noexcept nogil:
     """Each row's sum of x * y, or of x alone."""
-    cdef vec sums[LANES]
-    cdef vec run, term
-    cdef Sum total
-    cdef Py_ssize_t i, j, last = n_vectors(tile) - 1
-    for i in range(n_lines(tile)):
-        total, run = empty_sum(), get(tile, x, i, last, 0)
-        run = run * get(tile, y, i, last, 0) if with_y else run
-        for j in range(last):
-            term = load(whole_at(tile, x, i, j))
-            run = run + (term * load(whole_at(tile, y, i, j)) if with_y else term)
-            if <size_t>j % RUN == RUN - 1:
-                add_to(&total, run)
-                run = splat(0)
-        sums[i] = run if last < RUN else value_of(total) + run
+    cdef vec sums[LANES + BAND]
+    cdef Py_ssize_t i
+    for i from 0 <= i < rows_abreast(tile) by BAND:
+        _sum_abreast(tile, x, y, with_y, keep_scalar(i), sums)
+    for i in range(rows_abreast(tile), n_lines(tile)):
+        sums[i] = _sum_line(tile, x, y, with_y, i)
     return per_row(tile, sums, False)

@@ -29,6 +29,7 @@ cdef enum:
     ACROSS_PIECE = 4 * PIECE  # the same for all of a panel's rows when they lie across
     MAX_TILES = MAX_PANEL_ROWS >> LOG2_LANES  # in a panel
     SHORT_ROW = 4 * LANES + 8  # below this, to transpose costs less than to leave lanes empty
+    SHORT_BACKWARD_ROW = LANES  # the same with three arrays to transpose, and little to compute
     FETCH_AHEAD = 2048  # bytes: what a loop gets through while a line comes from memory
     NARROW = 16  # rows shorter than this have code for their own length
     WIDE_PANEL = 64  # rows of a panel that lies along another axis: several whole cache lines
@@ -119,7 +120,8 @@ cdef void cut(Job* job) noexcept nogil:
     if job.operation == TOP_K:
         piece = min(max(piece, PIECE_FOR_EACH_BEST * job.k), <Py_ssize_t>LONGEST_PIECE)
     cdef bint other_axis = by_columns(x, n_rows, n_classes) and piece == PIECE
-    job.across = other_axis or (n_classes < SHORT_ROW and n_rows * LANES > 2 * n_classes)
+    cdef Py_ssize_t short_row = SHORT_BACKWARD_ROW if is_backward(job.operation) else SHORT_ROW
+    job.across = other_axis or (n_classes < short_row and n_rows * LANES > 2 * n_classes)
     if job.across:
         # Along another axis, a panel's width is all that is read at a stretch.
         job.panel_rows = max(PANEL // n_classes, WIDE_PANEL if other_axis else LANES)

@@ -81,6 +81,27 @@ cdef void survey_pair(const Job* job, const Panel* panel, Summary* p) noexcept n
         _survey_pair(job, panel, p, False)
 
 
+cdef inline bint _weights_were_safe(Window w, const Summary* s) noexcept nogil:
+    """Whether no weight of 0 can have stood at a peak, or beside an inf or NaN."""
+    cdef Py_ssize_t t
+    cdef vec sums
+    for t in range(n_tiles(w)):
+        sums = choose(equal(s[t].mass, splat(0)), splat(NAN), s[t].mass + s[t].dot)
+        if not all_finite(sums, tile_of(w, t, False).n_rows):
+            return False
+    return True
+
+
+cdef void survey_weighted(const Job* job, Panel* panel, Summary* out) noexcept nogil:
+    """A weight of 0 hides its entry, but that is slow, and seldom makes a difference."""
+    cdef Window w = panel.window
+    sum_exponentials(job, w, panel.x, out, SUM_WEIGHTED, panel.other, panel.ahead)
+    if not _weights_were_safe(w, out):
+        panel.x = masked(job, w, panel.x, panel.other, -INFINITY, scratch_for(job, panel, X))
+        find_peaks(job, w, panel.x, out)
+        sum_exponentials(job, w, panel.x, out, SUM_WEIGHTED, panel.other, panel.ahead)
+
+
 cdef void survey(const Job* job, Panel* panel, Summary* out) noexcept nogil:
     """One short loop for each step lets the processor overlap the tiles' long latencies."""
     cdef Operation operation = job.operation
@@ -95,7 +116,7 @@ cdef void survey(const Job* job, Panel* panel, Summary* out) noexcept nogil:
     if operation == DIVERGENCE:
         survey_pair(job, panel, out)
     elif operation == WEIGHTED_LOGSUMEXP:
-        sum_exponentials(job, w, panel.x, out, SUM_WEIGHTED, panel.other, panel.ahead)
+        survey_weighted(job, panel, out)
     else:
         if has_targets(operation):  # first, since the exponentials may replace the logits
             sum_others(job, panel, out)

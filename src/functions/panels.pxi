@@ -43,7 +43,7 @@ cdef View view_operand(const Job* job, const Panel* panel, int k, bint read) noe
     return scratch
 
 
-cdef View _masked(
+cdef View masked(
     const Job* job, Window w, View x, View shown, real fill, View out
 ) noexcept nogil:
     """Returns out, which may be x, after writing x to it, but `fill` wherever `shown` is 0."""
@@ -69,9 +69,9 @@ cdef void _hide(const Job* job, Panel* panel) noexcept nogil:
     """Replace the inputs, wherever the mask is false, by values that add nothing."""
     cdef View shown = view_operand(job, panel, WHERE, True)
     cdef real fill = 0 if is_backward(job.operation) else -INFINITY
-    panel.x = _masked(job, panel.window, panel.x, shown, fill, scratch_for(job, panel, X))
+    panel.x = masked(job, panel.window, panel.x, shown, fill, scratch_for(job, panel, X))
     if panel.other.data != NULL and not has_targets(job.operation):
-        panel.other = _masked(
+        panel.other = masked(
             job, panel.window, panel.other, shown, fill if job.operation == DIVERGENCE else 0,
             scratch_for(job, panel, OTHER),
         )
@@ -99,8 +99,6 @@ cdef void open_panel(
         panel.x = view_operand(job, panel, X, True)
         if job.layout.operands[WHERE].data != NULL:
             _hide(job, panel)
-    if job.operation == WEIGHTED_LOGSUMEXP:  # a weight of 0 hides even inf and NaN
-        panel.x = _masked(job, w, panel.x, panel.other, -INFINITY, scratch_for(job, panel, X))
     panel.out = view_operand(job, panel, OUT, from_out)
     panel.out_is_scratch = panel.out.data == scratch_for(job, panel, OUT).data
     if panel.out_is_scratch and job.across and not from_out:
@@ -126,6 +124,6 @@ cdef inline TileTargets targets_of(
 
 cdef inline void close_panel(const Job* job, const Panel* panel) noexcept nogil:
     if is_backward(job.operation) and job.layout.operands[WHERE].data != NULL:
-        _masked(job, panel.window, panel.out, scratch_for(job, panel, WHERE), 0, panel.out)
+        masked(job, panel.window, panel.out, scratch_for(job, panel, WHERE), 0, panel.out)
     if panel.out_is_scratch:
         copy_window(&job.layout, OUT, panel.window, panel.out, job.across, False)

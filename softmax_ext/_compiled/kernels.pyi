@@ -219,9 +219,9 @@ class Algebra(Protocol):
         right: ndarray,
         *,
         centroids: ndarray,
-        variance: ndarray,
+        variance: ndarray | None,
         curvature: ndarray,
-        ridges: ndarray,
+        ridges: ndarray | None,
         diagonal: ndarray | None,
         centred: bool,
     ) -> ndarray: ...

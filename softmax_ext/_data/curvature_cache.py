@@ -11,6 +11,7 @@ from .._compiled.descriptors import CACHED_TOTALS, GROUP
 
 # Limits on a block, where the whole does not fit. Both are round guesses.
 MOST_BYTES, FEWEST_ROWS = 2**27, 1024
+SHORTLIST = 8  # cells to sort, at most, for each of the heaviest that is wanted
 
 
 class Position(NamedTuple):
@@ -70,3 +71,26 @@ class CurvatureCache:
 def cached_part(values: ndarray, rows: slice) -> ndarray:
     """The values of a run of rows whose ends are multiples of GROUP."""
     return values[rows.start // GROUP : rows.stop // GROUP]
+
+
+class RankedCells(NamedTuple):
+    rows: ndarray
+    outputs: ndarray
+    ranks: ndarray  # among the cells of its output, from 0
+    curvatures: ndarray  # the row's weight * p (1 - p)
+
+
+def heaviest_cells(values: ndarray, totals: ndarray, least: float, most: int) -> RankedCells:
+    """Up to `most` for each output, with curvatures over `least`. `totals` are over all cells."""
+    p, masses = values[:, -CACHED_TOTALS - len(totals) : -CACHED_TOTALS], values[:, -1]
+    floors = np.maximum(least, totals / (SHORTLIST * most + 1))
+    possible = p > (floors / masses.max()).clip(max=1).astype(FLOAT32)[:, None]
+    groups, outputs, lanes = np.unravel_index(np.flatnonzero(possible), p.shape)
+    p = p[groups, outputs, lanes].astype(float)
+    curvatures = masses[groups, lanes] * p * np.where(p > 0.5, values[groups, -2, lanes], 1 - p)
+    [heavy] = (curvatures > floors[outputs]).nonzero()
+    heavy = heavy[np.lexsort((-curvatures[heavy], outputs[heavy]))]
+    ranks = np.arange(len(heavy)) - outputs[heavy].searchsorted(outputs[heavy])
+    heavy, ranks = heavy[ranks < most], ranks[ranks < most]
+    rows = groups[heavy] * GROUP + lanes[heavy]
+    return RankedCells(rows, outputs[heavy], ranks, curvatures[heavy])

@@ -17,6 +17,7 @@ from .._data.sample import Sample
 from .basis import AS_GIVEN
 from .costs import SMALL, pass_cost, sample_cost
 from .dummies import Dummies, find_dummies
+from .heavy_cells import HeavyCells
 from .objective import Objective
 from .point import Point
 from .preconditioners import Blocks, Diagonal, Features, Inverse, Whole
@@ -140,6 +141,8 @@ class Ladder:
             rungs = [Diagonal(objective, dtype, self.pass_cost / 2)]
             if SharedCovariance.suits(objective):
                 rungs.append(SharedCovariance(objective, dtype, self.pass_cost / 2))
+            elif HeavyCells.suits(objective):
+                rungs.append(HeavyCells(objective, dtype, self.pass_cost))
             rungs += self._matrices(None)
         self.product_cost, self.n_products = self.pass_cost, 0  # since the last update
         self.main = Climb(rungs, self.pass_cost)

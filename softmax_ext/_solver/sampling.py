@@ -21,7 +21,7 @@ CHEAP = 1 / 8  # of an exact product's cost: a smaller sample saves nothing that
 WORTH = 0.6  # and the most that repays the further steps
 FLOOR = 0.25  # on a cell's chance, as a share of the mean
 GROWTH = 3
-CELL_BYTES = 64  # with the room for drawing it
+CELL_BYTES, ROW_BYTES = 28, 72  # with the room for drawing them. A row has two cells or more.
 
 
 class Sampler:
@@ -42,7 +42,7 @@ class Sampler:
         dimensions = 1 + (curvatures / (curvatures + objective.ridges)).sum(axis=1)
         saved = pass_cost(objective, dtype) - 2 * data.latency  # a round is needed either way
         as_exact = saved / cell_cost(objective, dtype)  # in cells
-        most = min(WORTH * as_exact, objective.budget / CELL_BYTES)
+        most = min(WORTH * as_exact, self._room())
         each = self.growth * max(USUAL, CHEAP * as_exact / dimensions.sum())
         # Where it is memory that is short, a smaller sample still beats the exact Hessian.
         least = self.growth * FEWEST if most < WORTH * as_exact / 2 else each
@@ -54,6 +54,13 @@ class Sampler:
                 return point._replace(sample=sample)
             each /= 2
         return point
+
+    def _room(self) -> float:
+        """The cells that fit in memory."""
+        budget, n_rows = self.objective.budget, self.objective.data.n_rows
+        return max(
+            budget / (CELL_BYTES + ROW_BYTES / 2), (budget - ROW_BYTES * n_rows) / CELL_BYTES
+        )
 
     def judge(self, point: Point, step: Step, moved: Point | None, proof_failed: bool) -> None:
         """After each step."""

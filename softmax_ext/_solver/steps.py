@@ -51,6 +51,7 @@ class Smooth(Protocol):
     """What Newton's method needs of an objective."""
 
     basis: Basis
+    mass: float
 
     def evaluate(self, theta: np.ndarray, damping: float, rough: bool) -> Point: ...
     def hessian_times(self, point: Point, direction: np.ndarray) -> np.ndarray: ...
@@ -158,7 +159,8 @@ def line_search(
         return None
     wanted = damping_for(step.gain / start.value)
     noise = (ROUGH_ROUNDING if rough or start.at.rough else ROUNDING) * start.value
-    best, length, move = None, 1.0, objective.basis.as_move(step.direction)
+    best, move = None, objective.basis.as_move(step.direction)
+    length = _first_length(objective, start, step)
     low, high = (0.0, start.value, step.slope), None  # (length, value, slope) around the minimum
     for _ in range(40):
         damping = wanted if start.at.damping or length < 1 else 0.0  # none while steps hold good
@@ -169,7 +171,6 @@ def line_search(
             noise = max(noise, objective.value_error(point))  # the slope says that it is no rise
         if rise <= noise:
             best = point
-            # Far out the loss is exponential, and Newton's steps are too short.
             steep = slope < (0.3 if high is None else 0.7) * step.slope
             if not steep or -step.slope < 1e3 * noise or (high is None and length >= longest):
                 break
@@ -180,6 +181,18 @@ def line_search(
             high = length, point.value, slope
         length = 2 * length if high is None else _between(low, high)
     return best
+
+
+def _first_length(objective: Smooth, start: Point, step: Step) -> float:
+    """Far out the loss is exponential, and Newton's steps are too short.
+
+    They are shorter still while the rows' own classes are unlikely, as at the start with many
+    classes. The constants saved about a step in ten on tables, text and embeddings.
+    """
+    if not start.at.damping:
+        return 1.0
+    stretch = min(max(0.5, start.loss / objective.mass - 1.5), 10)
+    return 1 + stretch * min(step.gain / start.value, 1)
 
 
 def _between(low: tuple[float, float, float], high: tuple[float, float, float]) -> float:

@@ -33,7 +33,8 @@ class Barrier:
     ) -> None:
         """Without `signs`, the curvature is the barrier's own, which keeps the slopes inside."""
         self.objective, self.width, self.lasso = objective, width, objective.penalty.lasso
-        self.basis, self.value_error = objective.basis, objective.value_error
+        self.basis, self.mass = objective.basis, objective.mass
+        self.value_error = objective.value_error
         self.factors, self.free = objective.penalty.emphasis.lasso, objective.penalty.free_lines
         self.parts = parts = objective.penalty.parts
         coef = scaled(point.theta[:-1], self.factors)

@@ -33,6 +33,7 @@ from ..steps import FIRST_DAMPING, conjugate_gradients, line_search, models_gain
 USUAL_PASSES = 60  # that a fit of wide dense data would otherwise take
 WIDE = 3  # columns for each row, from which it was seen to pay
 MOST_PRODUCTS = 1500  # past which the columns' own preconditioners must take over
+SLOW_SPARSE_STEP = 40  # products, past which they should too, since they have `HeavyCells`
 LAST_PRODUCTS = 30  # for the unpenalised lines alone, at the end
 MOST_FREE = 32  # features, since the preconditioner ignores how they go together
 COPIES = 32  # of the shares, in float64, that a search holds at once
@@ -61,9 +62,11 @@ def row_gram(design: Design, emphasis: Emphasis) -> RowGram | None:
 
 
 def suits_mixtures(objective: Objective) -> bool:
-    """X must be wide; and X Xᵀ loses the small columns' digits to any that dwarf them."""
-    wide = WIDE * objective.data.n_rows <= objective.data.n_features
-    return wide and objective.basis is AS_GIVEN and not len(dominant_features(objective))
+    """X must be wide; and a dense X Xᵀ loses the small columns' digits to any that dwarf them."""
+    data = objective.data
+    if WIDE * data.n_rows > data.n_features or objective.basis is not AS_GIVEN:
+        return False
+    return data.sparse or not len(dominant_features(objective))
 
 
 def search_mixtures(
@@ -74,16 +77,17 @@ def search_mixtures(
     start = np.zeros((mixtures.selectors.n_features + 1, len(intercept)))
     start[-1] = intercept
     point, aim = mixtures.evaluate(start, FIRST_DAMPING), max(tol, 1e-9) / 4
-    while mixtures.patience() > 0:
+    while (patience := mixtures.patience()) > 0:
         inverse, stiffness = mixtures.inverse(point)
         enough = aim * point.value / stiffness
+        before = mixtures.products_left
         step = conjugate_gradients(mixtures, point, mixtures, inverse, enough, models_gain)
         if (moved := line_search(mixtures, point, step, 16)) is None:
             break
         # What the quadratic model misses is of the order of the gain's square.
         missed = step.gain**2 / point.value
         point, settled = moved, not point.at.damping and step.complete and missed < enough / 10
-        if settled:
+        if settled or before - mixtures.products_left == patience:
             break
         yield Iterate(point.theta, point.value, expand=mixtures.expand)
     point = objective.evaluate(mixtures.expand(mixtures.with_best_free_lines(point)))
@@ -105,7 +109,7 @@ class Mixtures:
         assert isinstance(data, Shard)
         self.objective, self.gram, self.n_rows = objective, gram, data.n_rows
         self.ridge, self.free = objective.penalty.ridge, objective.penalty.free
-        self.products_left = MOST_PRODUCTS
+        self.mass, self.products_left = objective.mass, MOST_PRODUCTS
         self.dtype = objective.step_precision(0, 0) if data.sparse else FLOAT64
         targets = data.targets.of_rows(data.rows.positions)
         self.selectors = Shard(_selectors(data.rows, self.free), targets, data.n_classes, math.inf)
@@ -134,6 +138,8 @@ class Mixtures:
         return float(np.finfo(self.dtype).eps) * point.value
 
     def patience(self) -> int:
+        if self.objective.data.sparse:
+            return min(self.products_left, SLOW_SPARSE_STEP)
         return self.products_left
 
     def charge(self) -> None:

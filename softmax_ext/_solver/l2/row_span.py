@@ -19,6 +19,7 @@ from ..objective import FIRST_LOOK, Objective
 from ..point import Point
 
 BATCH = 32  # rows to orthogonalise against all earlier ones at once
+SET_UP = 2e6  # nanoseconds that the move to the span takes, however small X is
 
 
 def minimise_l2(
@@ -29,7 +30,7 @@ def minimise_l2(
     n_values = data.n_rows * data.n_features
     wide = 2 * data.n_rows <= data.n_features and 32 * n_values <= objective.budget
     if wide and isinstance(data, Shard) and not data.sparse:
-        theta, cost = point.theta, 200 * MULTIPLY_ADD * n_values * (data.n_rows + 200)
+        theta, cost = point.theta, SET_UP + 200 * MULTIPLY_ADD * n_values * (data.n_rows + 200)
         for iterate in minimise(objective, point, tol, allowance=cost):
             theta = iterate.theta
             yield iterate

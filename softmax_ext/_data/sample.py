@@ -13,6 +13,7 @@ from .._compiled.descriptors import Cells
 from .curvature_cache import cache_row_bytes
 from .layout import count_outputs
 
+ALL_CLASSES = np.array([[-1, -1]], np.int64)  # as a pair, for `grams`
 BLOCK_BYTES = 2**25  # of probabilities, for the Gram matrices
 
 
@@ -77,7 +78,7 @@ class ShardSample:
     def grams(self, pairs: ndarray, n_samples: float, dtype: np.dtype) -> ndarray:
         """The kernel reads a probability for every class, so the rows go a block at a time."""
         cells, share, total = self.cells, n_samples / max(self.n_rows, 1), None
-        if pairs[0, 0] < 0:  # all classes together, which needs only a weight for each row
+        if np.array_equal(pairs, ALL_CLASSES):  # which needs only a weight for each row
             weights = self._row_curvatures()
             return algebra[dtype].gram(self.rows, weights, norms=self.norms, row_share=share)[None]
         step = max(BLOCK_BYTES // cache_row_bytes(self.n_classes), 1)

@@ -103,7 +103,7 @@ class Woodbury:
         self.scaled_rows = rung.rows.multiply(1 / diagonal.ravel()[self.used]).tocsr()
         self.scaled_centroids = rung.centroids / diagonal
         self.has_intercept = rung.objective.fit_intercept
-        # The inner products by L⁻¹ of each row with its centroid, and of (centroid, -1) with itself.
+        # Inner products by L⁻¹: of each row with its centroid, and of (centroid, -1) with itself.
         self.overlaps = self.scaled_rows @ rung.centroids.ravel()[self.used]
         self.squares = np.einsum("jk,jk->k", rung.centroids, self.scaled_centroids, dtype=FLOAT64)
         self.squares += self.has_intercept / rung.curvatures

@@ -8,11 +8,11 @@ import numpy as np
 
 from .._compiled import algebra, linear
 from .._data.dense import norm
+from .._data.sample import ALL_CLASSES
 from .costs import MULTIPLY_ADD
 from .objective import Objective
 from .preconditioners import Diagonal, Inverse
 
-ALL_CLASSES = np.array([[-1, -1]], np.int64)  # as a pair, for `grams`
 BAND = 8  # the ratio of curvatures within which classes share an inverse
 # These were chosen on embeddings, images and tables.
 SAMPLES = 4  # rows drawn for each feature

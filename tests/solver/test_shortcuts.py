@@ -25,13 +25,13 @@ from softmax_ext._data.columns import class_masses
 from softmax_ext._data.curvature_cache import Position
 from softmax_ext._data.layout import by_class, count_outputs
 from softmax_ext._data.row_gram import SparseRowGram
-from softmax_ext._data.sample import Chances
+from softmax_ext._data.sample import ALL_CLASSES, Chances
 from softmax_ext._data.shard import Shard
 from softmax_ext._solver import Problem
 from softmax_ext._solver.dummies import find_dummies
 from softmax_ext._solver.ladder import Handover, Ladder
 from softmax_ext._solver.preconditioners import Blocks, Diagonal
-from softmax_ext._solver.shared_covariance import ALL_CLASSES, SharedCovariance
+from softmax_ext._solver.shared_covariance import SharedCovariance
 from softmax_ext._solver.steps import conjugate_gradients, never_enough
 
 

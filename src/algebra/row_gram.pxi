@@ -20,9 +20,7 @@ cdef struct RowGram:
     real* out
 
 
-cdef void through_columns_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
-    cdef RowGram s = (<RowGram*>shared)[0]
-    cdef CRows x = s.by_column
+cdef inline void _through_columns(RowGram s, CRows x, Py_ssize_t task) noexcept nogil:
     cdef Py_ssize_t k = task // s.n_parts * LANES, part = task % s.n_parts, d = s.n_features
     cdef Py_ssize_t j, run, p, start, stop, n_runs = x.n_rows // d, run_size = x.n_features * LANES
     cdef const real* given
@@ -38,6 +36,7 @@ cdef void through_columns_task(void* shared, Py_ssize_t task, int thread) noexce
             start, stop = stored_range(&x, run * d + j)
             given = s.strips + k * s.n_rows + run * run_size
             for p in range(start, stop):  # the two sums take turns, so that neither waits
+                prefetch_stream(&x, p)
                 total, other = other, total + splat(value_at(&x, p)) * load(
                     given + column_at(&x, p) * LANES
                 )
@@ -52,6 +51,16 @@ cdef void through_columns_task(void* shared, Py_ssize_t task, int thread) noexce
             for p in range(start, stop):
                 line = sums + run * run_size + column_at(&x, p) * LANES
                 store(line, load(line) + splat(value_at(&x, p)) * total)
+
+
+cdef void through_columns_task(void* shared, Py_ssize_t task, int thread) noexcept nogil:
+    cdef RowGram s = (<RowGram*>shared)[0]
+    if s.by_column.wide:
+        _through_columns(s, s.by_column, task)
+    elif s.by_column.values.type == Stored.FLOAT32:
+        _through_columns(s, stored_as(s.by_column, Stored.FLOAT32), task)
+    else:
+        _through_columns(s, stored_as(s.by_column, Stored.FLOAT64), task)
 
 
 cdef void to_strips_task(void* shared, Py_ssize_t part, int thread) noexcept nogil:

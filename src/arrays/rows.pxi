@@ -1,6 +1,10 @@
 # Reading the rows of X, however it is stored, as dense rows of reals.
 # Needs: common, copying.
 
+cdef enum:
+    STREAM_AHEAD = 256  # stored values
+
+
 cdef struct CRows:
     Py_ssize_t n_rows  # how many are used
     Py_ssize_t n_stored
@@ -63,6 +67,19 @@ cdef inline real value_at(const CRows* x, Py_ssize_t p) noexcept nogil:
     if x.values.type == Stored.FLOAT32:
         return <real>(<const float*>x.values.data)[p]
     return <real>(<const double*>x.values.data)[p]
+
+
+cdef inline CRows stored_as(CRows x, Stored type) noexcept nogil:
+    """Rows known to have this type and 32-bit indices, so that loops on them need not ask."""
+    x.values.type, x.wide = type, False
+    return x
+
+
+cdef inline void prefetch_stream(const CRows* x, Py_ssize_t p) noexcept nogil:
+    """Beside scattered reads, the processor fetches even values that come in order too late."""
+    p += STREAM_AHEAD if x.index == NULL else 0
+    prefetch_near(<size_t>x.values.data + p * (4 if x.values.type == Stored.FLOAT32 else 8))
+    prefetch_near(<size_t>x.columns + p * (8 if x.wide else 4))
 
 
 cdef inline vec shifted(vec entries, const real* shift, Py_ssize_t j, Py_ssize_t n) noexcept nogil:

@@ -22,31 +22,51 @@ cdef inline void prefetch_line(const real* line, Py_ssize_t n) noexcept nogil:
     prefetch_near(<size_t>(line + n - 1))
 
 
+cdef inline Py_ssize_t _place(int j, Py_ssize_t n, int width) noexcept nogil:
+    return n - LANES if 0 < j == width - 1 else j * LANES
+
+
+cdef inline void _add_stored(
+    const CRows* x, Py_ssize_t p, const real* coef, Py_ssize_t stride, Py_ssize_t n, int width,
+    vec* sums,
+) noexcept nogil:
+    """A width of 0 is half a vector. The last of several overlaps, to touch no needless line."""
+    cdef vec value = splat(value_at(x, p))
+    cdef const real* line = coef + column_at(x, p) * stride
+    cdef int j
+    if width < 2:
+        sums[0] = sums[0] + value * (load_part(line, n, 0) if width else load_few(line, n))
+        return
+    for j in range(width):
+        sums[j] = sums[j] + value * load(line + _place(j, n, width))
+
+
 cdef inline void _gather(
-    const CRows* x, Py_ssize_t start, Py_ssize_t stop, const real* coef, Py_ssize_t stride,
+    const CRows* x, Py_ssize_t p, Py_ssize_t stop, const real* coef, Py_ssize_t stride,
     const real* bias, real* out, Py_ssize_t n, int width,
 ) noexcept nogil:
-    """The last of several vectors overlaps the one before, so as to touch no needless line."""
+    """Two sets of sums take turns, so that neither waits for its last addition."""
     cdef vec sums[RUN_VECTORS]
-    cdef Py_ssize_t places[RUN_VECTORS]
-    cdef vec value
-    cdef const real* line
-    cdef Py_ssize_t p, count = n if width == 1 else LANES
-    cdef Py_ssize_t fetched_until = 0
+    cdef vec others[RUN_VECTORS]
+    cdef Py_ssize_t count = n if width < 2 else LANES, fetched_until = 0
     cdef int j
     if lies_far(x.n_features, stride):
-        fetched_until = entry_of(x.starts, x.wide, x.n_stored) - LINES_AHEAD
-    for j in range(width):
-        places[j] = n - LANES if 0 < j == width - 1 else j * LANES
-        sums[j] = splat(0) if bias == NULL else load_part(bias + places[j], count, 0)
-    for p in range(start, stop):
+        fetched_until = entry_of(x.starts, x.wide, x.n_stored) - LINES_AHEAD - 1
+    for j in range(max(width, 1)):
+        sums[j] = splat(0) if bias == NULL else load_part(bias + _place(j, n, width), count, 0)
+        others[j] = splat(0)
+    while p + 1 < stop:
+        prefetch_stream(x, p)
         if p < fetched_until:
             prefetch_line(coef + column_at(x, p + LINES_AHEAD) * stride, n)
-        value, line = splat(value_at(x, p)), coef + column_at(x, p) * stride
-        for j in range(width):
-            sums[j] = sums[j] + value * load_part(line + places[j], count, 0)
-    for j in range(width):
-        store_part(out + places[j], sums[j], count)
+            prefetch_line(coef + column_at(x, p + LINES_AHEAD + 1) * stride, n)
+        _add_stored(x, p, coef, stride, n, width, sums)
+        _add_stored(x, p + 1, coef, stride, n, width, others)
+        p += 2
+    if p < stop:
+        _add_stored(x, p, coef, stride, n, width, sums)
+    for j in range(max(width, 1)):
+        store_part(out + _place(j, n, width), sums[j] + others[j], count)
 
 
 cdef inline void add_multiple(real* out, real factor, const real* x, Py_ssize_t n) noexcept nogil:
@@ -79,6 +99,7 @@ cdef inline real _dot_stored(
     """Two sums, since one would spend its time waiting for the last addition."""
     cdef real even = 0, odd = 0
     while p + 1 < stop:
+        prefetch_stream(x, p)
         even += value_at(x, p) * coef[column_at(x, p)]
         odd += value_at(x, p + 1) * coef[column_at(x, p + 1)]
         p = keep_scalar(p + 2)  # GCC's own gathers take twice as long
@@ -101,12 +122,10 @@ cdef void add_sparse_rows(
             out[column_at(&x, p)] += weight * value_at(&x, p)
 
 
-cdef void sparse_multiply(
-    const CRows* rows, Py_ssize_t first, Py_ssize_t n_rows, const real* coef, Py_ssize_t step,
+cdef inline void _sparse_multiply(
+    CRows x, Py_ssize_t first, Py_ssize_t n_rows, const real* coef, Py_ssize_t step,
     const real* biases, Py_ssize_t bias_step, Py_ssize_t n, real* out, Py_ssize_t stride,
 ) noexcept nogil:
-    """out[i] = biases[i] + row i times coef, (features, n), whose rows are `step` apart."""
-    cdef CRows x = rows[0]
     cdef Py_ssize_t i, k, start, stop, count, width
     cdef real* bias
     cdef const real* b
@@ -121,7 +140,9 @@ cdef void sparse_multiply(
         for k from 0 <= k < n by RUN_VECTORS * LANES:
             count = min(n - k, <Py_ssize_t>(RUN_VECTORS * LANES))
             width, b = ceil_div(count, LANES), advanced(bias, k)
-            if width == 1:
+            if 2 * count <= LANES:
+                _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, count, 0)
+            elif width == 1:
                 _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, count, 1)
             elif width == 2:
                 _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, count, 2)
@@ -133,3 +154,19 @@ cdef void sparse_multiply(
                 _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, count, 5)
             else:
                 _gather(&x, start, stop, coef + k, step, b, out + i * stride + k, count, 6)
+
+
+cdef void sparse_multiply(
+    const CRows* rows, Py_ssize_t first, Py_ssize_t n_rows, const real* coef, Py_ssize_t step,
+    const real* biases, Py_ssize_t bias_step, Py_ssize_t n, real* out, Py_ssize_t stride,
+) noexcept nogil:
+    """out[i] = biases[i] + row i times coef, (features, n), whose rows are `step` apart."""
+    cdef CRows x = rows[0]
+    if x.wide:
+        _sparse_multiply(x, first, n_rows, coef, step, biases, bias_step, n, out, stride)
+    elif x.values.type == Stored.FLOAT32:
+        x = stored_as(x, Stored.FLOAT32)
+        _sparse_multiply(x, first, n_rows, coef, step, biases, bias_step, n, out, stride)
+    else:
+        x = stored_as(x, Stored.FLOAT64)
+        _sparse_multiply(x, first, n_rows, coef, step, biases, bias_step, n, out, stride)

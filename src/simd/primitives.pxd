@@ -17,6 +17,7 @@ cdef extern from "simd/simd.h" nogil:
     vec splat(real x)
     vec lane_numbers()
     vec load(const real* p)
+    vec load_few(const real* p, Py_ssize_t n)
     vec load_part(const real* p, Py_ssize_t n, real fill)
     vec load_other(const other_real* p, Py_ssize_t n)
     vec load_bfloats(const unsigned short* p)

@@ -167,6 +167,17 @@ PRIMITIVE vec load_part(const real *p, ptrdiff_t n, real fill) {
 #endif
 }
 
+/* load_part for n <= LANES / 2, filled with zeros. A masked load pays for every cache line that its
+ * whole width covers. */
+PRIMITIVE vec load_few(const real *p, ptrdiff_t n) {
+#if VECTOR_BITS == 512
+    return BY_TYPE(_mm512_zextps256_ps512(_mm256_maskz_loadu_ps(first_lanes(n), p)),
+                   _mm512_zextpd256_pd512(_mm256_maskz_loadu_pd(first_lanes(n), p)));
+#else
+    return load_part(p, n, 0);
+#endif
+}
+
 /* load_part from the other float type, filled with zeros. */
 PRIMITIVE vec load_other(const other_real *p, ptrdiff_t n) {
 #if VECTOR_BITS == 512 && REAL_BITS == 32

@@ -14,6 +14,7 @@ from .curvature_cache import cache_row_bytes
 from .layout import count_outputs
 
 ALL_CLASSES = np.array([[-1, -1]], np.int64)  # as a pair, for `grams`
+TYPICAL_ROWS = 8192  # the first of a sample, which come from all over X
 BLOCK_BYTES = 2**25  # of probabilities, for the Gram matrices
 
 
@@ -113,9 +114,13 @@ class ShardSample:
     @cached_property
     def usual_boost(self) -> float:
         """About how much further, squared, the cells move than all of the probabilities would."""
-        curvatures = self.cells.weights.copy()
-        curvatures[self.cells.starts[:-1]] = 0  # the likeliest only makes up the others' change
-        return max(float((curvatures * self.cells.boosts).sum() / (curvatures.sum() + 1e-37)), 1)
+        starts = self.cells.starts[: TYPICAL_ROWS + 1]
+        curvatures, boosts = (
+            self.cells.weights[: starts[-1]].copy(),
+            self.cells.boosts[: starts[-1]],
+        )
+        curvatures[starts[:-1]] = 0  # the likeliest only makes up the others' change
+        return max(float((curvatures * boosts).sum() / (curvatures.sum() + 1e-37)), 1)
 
 
 def joined(parts: list[Cells]) -> Cells:

@@ -26,7 +26,7 @@ DRIFT = 3  # the change in the ridge's weight that calls for new inverses
 class Band(NamedTuple):
     """Classes of like curvature."""
 
-    classes: np.ndarray | slice
+    classes: np.ndarray
     diagonal: float  # of their matrix, in units of the variances
     inverse: np.ndarray
 
@@ -64,10 +64,17 @@ class SharedCovariance(Diagonal):
             self.bands, self.floor, self.cost = self._bands(all_ridges, ridge), floor, self.upkeep
         if not self.bands:
             return super().inverse(ridges)
-        scales = (1 / (curvatures + ridge)).astype(self.dtype)
+        divisors = (curvatures + ridge).astype(self.dtype)
         for band in self.bands:
-            scales[band.classes] *= band.diagonal
-        return partial(_solve, self.bands, scales, self.centroids, curvatures.astype(self.dtype))
+            divisors[band.classes] /= band.diagonal
+        ones = np.ones(len(self.centroids), self.dtype)
+        divide = partial(
+            algebra[self.dtype].solve_diagonal, centroids=self.centroids, variance=ones,
+            ridges=0 * ones, diagonal=None,
+        )  # fmt: skip
+        scale = partial(divide, curvature=divisors, centred=False)
+        finish = partial(divide, curvature=np.ones_like(divisors), centred=True)
+        return partial(_solve, self.bands, scale, finish, curvatures.astype(self.dtype))
 
     def _bands(self, ridges: np.ndarray, ridge: float) -> list[Band]:
         covariance, curvatures = self._covariance(), self.point.variances
@@ -80,9 +87,8 @@ class SharedCovariance(Diagonal):
             curvature = _typical(curvatures[classes])
             matrix = covariance * curvature
             matrix.flat[:: len(matrix) + 1] += ridges
-            members = classes if len(classes) < len(curvatures) else slice(None)
             try:
-                bands.append(Band(members, curvature + ridge, algebra[self.dtype].inverse(matrix)))
+                bands.append(Band(classes, curvature + ridge, algebra[self.dtype].inverse(matrix)))
             except ValueError:  # rounding has left it indefinite
                 return []
         return bands
@@ -119,17 +125,17 @@ def _top_eigenvalue(matrix: np.ndarray, diagonal: np.ndarray) -> float:
 
 
 def _solve(
-    bands: list[Band],
-    scales: np.ndarray,
-    centroids: np.ndarray,
-    curvatures: np.ndarray,
-    right: np.ndarray,
+    bands: list[Band], scale: Inverse, finish: Inverse, curvatures: np.ndarray, right: np.ndarray
 ) -> np.ndarray:
-    out, slopes = np.empty_like(right), (right[:-1] - centroids * right[-1]) * scales
-    for band in bands:
-        some = slopes[:, band.classes]
-        part = np.empty(some.shape, right.dtype)
-        out[:-1, band.classes] = linear[right.dtype].matmul(band.inverse, some, part)
-    out[-1] = right[-1] / curvatures - np.einsum("jk,jk->k", centroids, out[:-1])
-    out -= np.einsum("jk->j", out)[:, None] / out.shape[1]
+    """`scale` measures the slopes from the centroids, and `finish` moves the intercept to match."""
+    slopes, moves, matmul = scale(right)[:-1], np.empty_like(right), linear[right.dtype].matmul
+    if len(bands) == 1:
+        matmul(bands[0].inverse, slopes, moves[:-1])
+    else:
+        for band in bands:
+            some = slopes[:, band.classes]
+            moves[:-1, band.classes] = matmul(band.inverse, some, np.empty(some.shape, some.dtype))
+    moves[-1] = 0
+    out, own = finish(moves), right[-1] / curvatures
+    out[-1] += own - own.sum() / len(own)
     return out

@@ -6,7 +6,9 @@ cdef enum:
     PANEL_ROWS = 384
     PANEL_DEPTH = 256
     TASK_COLUMNS = 768  # enough to repay that copy
-    FEWEST_COLUMNS = 64  # in a task, when the threads would otherwise be idle
+    # In a task, when the threads would otherwise be idle.
+    FEWEST_ROWS = 24
+    FEWEST_COLUMNS = 64
 
 
 cdef struct MatrixProduct:
@@ -51,10 +53,15 @@ def matmul(cnp.ndarray left, cnp.ndarray right, cnp.ndarray out, bint add=False)
     g.left, g.right, g.out, g.add = matrix_of(left), matrix_of(right), matrix_of(out), add
     g.m, g.n, g.depth = length(left, 0), length(right, 1), length(left, 1)
     g.row_tasks, g.column_tasks = ceil_div(g.m, PANEL_ROWS), ceil_div(g.n, TASK_COLUMNS)
-    cdef double nanoseconds = MULTIPLY_ADD_COST * g.m * g.n * g.depth
-    cdef int n_threads = team.size(nanoseconds, g.row_tasks * ceil_div(g.n, FEWEST_COLUMNS))
+    cdef double nanoseconds = (MULTIPLY_ADD_COST * round_up(g.n, LANES) + READ_COST) * g.m * g.depth
+    cdef Py_ssize_t most_rows = ceil_div(g.m, FEWEST_ROWS)
+    cdef Py_ssize_t most_columns = ceil_div(g.n, FEWEST_COLUMNS)
+    cdef int n_threads = team.size(nanoseconds, most_rows * most_columns)
     if g.row_tasks * g.column_tasks < 4 * n_threads:
-        g.column_tasks = min(round_up(g.column_tasks, n_threads), ceil_div(g.n, FEWEST_COLUMNS))
+        if g.m > g.n:  # cut the longer side, so that what every task copies is the smaller operand
+            g.row_tasks = min(round_up(g.row_tasks, n_threads), most_rows)
+        if g.row_tasks % n_threads:
+            g.column_tasks = min(round_up(g.column_tasks, n_threads), most_columns)
     g.scratch_size = PANEL_ROWS * padded(PANEL_DEPTH) + PANEL_DEPTH * REGISTER_COLUMNS
     g.scratch = <real*>allocate(owner, n_threads * g.scratch_size * REAL_SIZE)
     with nogil:

@@ -27,11 +27,12 @@ def head_start(
     tall = share * data.n_rows >= FEWEST * origin.size and pass_cost(objective, FLOAT64) > SMALL
     # A few rows say little about those with outliers, which then cost more steps than they save.
     if tall and isinstance(data, Shard) and not objective.has_stiff_features:
-        design = objective.design._replace(data=_few_rows(data, share, masses))
+        shard, boost = _few_rows(data, share, masses)
+        design = objective.design._replace(data=shard, scale=objective.scale * boost)
         few = Objective(design, objective.penalty)
         # Each coefficient fits half a unit of the few rows' noise, and loses as much on the rest.
         noise = origin.size / 2 * few.mass / few.data.n_rows
-        theta, value = _descend(few, head_start(few, origin, masses, ceiling), noise)
+        theta, value = _descend(few, head_start(few, origin, masses / boost, ceiling), noise)
         point = objective.evaluate(theta, damping_for(noise / value), rough)
         if point.value <= ceiling:
             return point
@@ -50,26 +51,32 @@ def _descend(few: Objective, start: Point, noise: float) -> tuple[np.ndarray, fl
     return theta, value
 
 
-def _few_rows(shard: Shard, share: float, masses: np.ndarray) -> Shard:
-    """About this share of the rows, drawn by their weight, and weighted to stand for all."""
-    labels, given = shard.in_use(shard.targets.labels), shard.targets.sample_weight
-    rates = None  # each row's chance over the usual one, unless all are alike
-    if shard.row_weights is not None:
-        rates = shard.weights_in_use * (shard.n_rows / masses.sum())
-    if labels is not None and masses.min() < RARE * masses.mean():
-        boosts = np.maximum(RARE * masses.mean() / masses.clip(1e-300), 1)[labels]
-        rates = boosts if rates is None else rates * boosts
-    rng = np.random.default_rng(SEED)
+def _few_rows(shard: Shard, share: float, masses: np.ndarray) -> tuple[Shard, float]:
+    """About this share of the rows, drawn by weight; and a factor by which they stand for all."""
+    rng, rates = np.random.default_rng(SEED), _rates(shard, masses)
     if rates is None:  # one row from each run, which takes no pass over them all
         run = round(1 / share)
         drawn = np.arange(0, shard.n_rows - run, run)
         drawn += rng.integers(run, size=len(drawn))
-        chances = np.full(len(drawn), len(drawn) / shard.n_rows)
     else:
         [drawn] = (rng.random(shard.n_rows) < share * rates).nonzero()
-        chances = (share * rates[drawn]).clip(max=1)
     stored = drawn if shard.rows.chosen is None else shard.rows.chosen[drawn]
-    weights = np.zeros(shard.rows.n_stored)
-    weights[stored] = (1 if given is None else given[stored]) / chances
     rows = shard.rows._replace(chosen=stored, by_column=None)
-    return Shard(rows, shard.targets._replace(sample_weight=weights), shard.n_classes, shard.budget)
+    if rates is None:
+        return shard.with_rows(rows), shard.n_rows / len(drawn)
+    given, weights = shard.targets.sample_weight, np.zeros(rows.n_stored)
+    weights[stored] = (1 if given is None else given[stored]) / (share * rates[drawn]).clip(max=1)
+    targets = shard.targets._replace(sample_weight=weights)
+    return Shard(rows, targets, shard.n_classes, shard.budget), 1
+
+
+def _rates(shard: Shard, masses: np.ndarray) -> np.ndarray | None:
+    """Each row's chance over the usual one, unless all are alike."""
+    rates = None
+    if shard.row_weights is not None:
+        rates = shard.weights_in_use * (shard.n_rows / masses.sum())
+    if shard.targets.labels is None or masses.min() >= RARE * masses.mean():
+        return rates
+    boosts = np.maximum(RARE * masses.mean() / masses.clip(1e-300), 1)
+    boosts = boosts[shard.in_use(shard.targets.labels)]
+    return boosts if rates is None else rates * boosts

@@ -30,10 +30,10 @@ class _Entries(NamedTuple):
 
 def is_frame(value: object) -> bool:
     kind = type(value)
-    return hasattr(kind, "columns") and (hasattr(kind, "dtypes") or _is_arrow(value))
+    return hasattr(kind, "columns") and (hasattr(kind, "dtypes") or is_arrow(value))
 
 
-def _is_arrow(value: object) -> bool:
+def is_arrow(value: object) -> bool:
     return type(value).__module__.startswith("pyarrow")
 
 
@@ -43,7 +43,7 @@ def is_missing(value: object) -> bool:
 
 
 def column_names(frame: Matrix) -> list[Hashable]:
-    names = frame.column_names if _is_arrow(frame) else frame.columns
+    names = frame.column_names if is_arrow(frame) else frame.columns
     return names if type(names) is list else names.tolist()
 
 
@@ -59,15 +59,6 @@ def names_if_frame(value: object) -> list[Hashable] | None:
     return column_names(value) if is_frame(value) else None
 
 
-def known_to_sklearn(frame: Matrix) -> Matrix:
-    """The frame as one whose column names scikit-learn reads, which a record batch is not."""
-    if not _is_arrow(frame) or hasattr(frame, "to_batches"):
-        return frame
-    import pyarrow
-
-    return pyarrow.Table.from_batches([frame])
-
-
 def take_rows(frame: Matrix, rows: ndarray) -> Matrix:
     return frame.take(rows) if hasattr(type(frame), "take") else frame[rows]
 
@@ -80,7 +71,7 @@ def to_array(value: Matrix) -> ndarray:
     is_tensor = hasattr(type(value), "requires_grad")
     if is_tensor and is_bfloat16(value.dtype) and not value.requires_grad:
         return view_bfloat16(value)
-    if type(value) is not list and _is_arrow(value) and _is_dictionary(value):
+    if type(value) is not list and is_arrow(value) and _is_dictionary(value):
         value = value.cast(value.type.value_type)
     return np.asarray(value)
 
@@ -117,7 +108,7 @@ def _values_at_once(frame: Matrix) -> ndarray | None:
 
 
 def columns_of(frame: Matrix) -> list[Matrix]:
-    if _is_arrow(frame):
+    if is_arrow(frame):
         return frame.columns
     if hasattr(type(frame), "get_columns"):
         return frame.get_columns()
@@ -145,7 +136,7 @@ def _column_values(column: Matrix, subject: str) -> ndarray | _Entries:
 
 def _count_categories(column: Matrix) -> int:
     """0 for other columns, and for those of polars, whose categories are always text."""
-    if not _is_arrow(column):
+    if not is_arrow(column):
         return len(getattr(column, "categories", ()))
     if not _is_dictionary(column):
         return 0

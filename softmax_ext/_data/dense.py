@@ -42,3 +42,20 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def symmetric(upper: np.ndarray) -> np.ndarray:
     """The matrix with this upper triangle."""
     return algebra[upper.dtype].symmetric(upper)
+
+
+def orthonormal(vectors: np.ndarray, least: float = 0) -> np.ndarray:
+    """Rows with the same span, or 0 for one of which the earlier ones leave no more than `least`.
+
+    Gram-Schmidt keeps its precision if it is done twice.
+    """
+    units = np.zeros(vectors.shape)
+    for i, vector in enumerate(vectors):
+        for _ in range(2):
+            shares = np.einsum("ij,j->i", units[:i], vector)
+            if not shares.any():
+                break
+            vector = vector - np.einsum("i,ij->j", shares, units[:i])
+        if (length := row_norms(vector[None])) > least:
+            units[i] = vector / length
+    return units

@@ -16,8 +16,8 @@ from .._arrays.frames import (
     Matrix,
     column_names,
     frame_values,
+    is_arrow,
     is_frame,
-    known_to_sklearn,
     names_if_frame,
 )
 from .._arrays.rows import Rows, lasting_rows, pinned, refuse_non_finite, rows_of
@@ -102,7 +102,10 @@ class _Header:
 
 def _for_sklearn(frame: Matrix) -> Matrix:
     """Something from which any version of scikit-learn reads the frame's names."""
-    frame = known_to_sklearn(frame)
+    if is_arrow(frame) and not hasattr(frame, "to_batches"):  # a record batch
+        import pyarrow
+
+        frame = pyarrow.Table.from_batches([frame])
     if hasattr(frame, "__dataframe__") or "feature_names_in_" in _seen_by_sklearn(frame):
         return frame
     return _Header(frame)

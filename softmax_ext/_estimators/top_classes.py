@@ -1,13 +1,12 @@
 """The likeliest classes of each row, without holding every row's probabilities at once."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from .._arrays.rows import Rows
-from .._compiled import INT64
+from .._compiled import FLOAT64, INT64
 from .._compiled.descriptors import Layer, Prediction
 from .._data.scoring import predict_into, refuse_logits
 from .._functions.distributions import top_k
@@ -35,8 +34,9 @@ def top_classes(
 
 def lazy_top_classes(log_p: Any, classes: ndarray, k: int) -> tuple[ndarray, ndarray]:
     """The same as two Dask arrays, made from a Dask array of log-probabilities."""
-    ranked = partial(log_p.map_blocks, chunks=(log_p.chunks[0], (k,)))
-    return (
-        ranked(lambda block: classes.take(top_k(block, k)[1]), meta=classes[:0, None]),
-        ranked(lambda block: np.exp(top_k(block, k)[0]), dtype=log_p.dtype),
+    rows = log_p.chunks[0]
+    both = log_p.map_blocks(
+        lambda block: np.hstack(top_k(block, k)), chunks=(rows, (2 * k,)), dtype=FLOAT64
     )
+    labels = both[:, k:].astype(INT64).map_blocks(classes.take, meta=classes[:0, None])
+    return labels, np.exp(both[:, :k].astype(log_p.dtype))

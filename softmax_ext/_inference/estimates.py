@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from .._compiled import FLOAT64, algebra
-from .._data.dense import product, row_norms
+from .._data.dense import product
 from .._solver.basis import Basis
 from .._solver.objective import Objective
 
@@ -81,16 +81,3 @@ def is_definite(matrix: ndarray, least: float) -> bool:
     """Whether its eigenvalues are above `least`, once it is scaled to a unit diagonal."""
     matrices, free = np.ascontiguousarray(matrix)[None], np.ones((len(matrix), 1), bool)
     return algebra[FLOAT64].factor(matrices, None, free, -least, True) is not None
-
-
-def orthonormal(vectors: ndarray) -> ndarray:
-    """Rows with the same span. Gram-Schmidt keeps its precision if it is done twice."""
-    units = np.zeros(vectors.shape)
-    for i, vector in enumerate(vectors):
-        for _ in range(2):
-            shares = np.einsum("ij,j->i", units[:i], vector)
-            if not shares.any():
-                break
-            vector = vector - np.einsum("i,ij->j", shares, units[:i])
-        units[i] = vector / (row_norms(vector[None]) or 1)
-    return units

@@ -10,10 +10,9 @@ from numpy import ndarray
 from .._arrays.rows import Rows, rows_of
 from .._compiled import FLOAT64, INT64, algebra
 from .._data.columns import class_masses
-from .._data.dense import product, row_norms
+from .._data.dense import orthonormal, product, row_norms
 from .._data.layout import by_class
 from .._data.shard import Shard
-from .estimates import orthonormal
 from .wording import listed
 
 SKETCH_SIZE = 4096  # sums of each column: more than a model can have terms

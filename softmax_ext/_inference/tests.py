@@ -7,8 +7,8 @@ import numpy as np
 import scipy.special
 
 from .._compiled import FLOAT64, algebra
-from .._data.dense import product
-from .estimates import SINGULAR, Estimates, is_definite, orthonormal, transformed
+from .._data.dense import orthonormal, product
+from .estimates import SINGULAR, Estimates, is_definite, transformed
 from .wording import p_value_text
 
 

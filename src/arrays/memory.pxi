@@ -72,7 +72,10 @@ cdef void* allocate_zeros(list owner, Py_ssize_t n_bytes) except NULL:
 
 
 cdef real* as_reals(array, list owner) except? NULL:
-    """The data of an array, converted if it is not contiguous reals. NULL for None."""
+    """The data of an array, converted if it is not contiguous reals. NULL for None.
+
+    Reals in Fortran order stay so, as the results for each row of such an x are.
+    """
     if array is None:
         return NULL
     if cnp.PyArray_TYPE(array) != REAL_TYPE or not cnp.PyArray_ISONESEGMENT(array):

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from ..._arrays.rows import rows_of
-from ..._data.dense import EPSILON, norm, product, row_norms
+from ..._data.dense import EPSILON, norm, orthonormal, product, row_norms
 from ..._data.shard import Shard
 from ..costs import MULTIPLY_ADD
 from ..emphasis import EVEN, Emphasis, scaled
@@ -60,7 +60,7 @@ class RowSpan:
         X = data.rows.take(slice(None), self.others)
         if self.scales is not None:
             X *= self.scales
-        self.axes = _orthonormal(X)
+        self.axes = _axes_of(X)
         Z = product(X, self.axes.T)
         self.skew = norm(product(self.axes, self.axes.T) - np.eye(len(self.axes)))
         lost = row_norms(X - product(Z, self.axes)) + 4 * EPSILON * row_norms(X)
@@ -90,25 +90,15 @@ class RowSpan:
         return max(iterate.value - iterate.gap, 0) * max(1 - 2 * moved - self.skew, 0)
 
 
-def _orthonormal(X: np.ndarray) -> np.ndarray:
+def _axes_of(X: np.ndarray) -> np.ndarray:
     """Orthonormal rows that span X's, by Gram-Schmidt in batches, each done twice."""
     axes, count = np.empty_like(X), 0
     for start in range(0, len(X), BATCH):
         batch = X[start : start + BATCH]
         for least in 0, 0.5:  # a unit vector that loses half its length again was only rounding
             batch = batch - product(product(batch, axes[:count].T), axes[:count])
-            batch = _orthonormal_few(batch, least)
+            batch = orthonormal(batch, least)
+            batch = batch[batch.any(axis=1)]
         axes[count : count + len(batch)] = batch
         count += len(batch)
     return axes[:count]
-
-
-def _orthonormal_few(batch: np.ndarray, least: float) -> np.ndarray:
-    count = 0
-    for row in batch.copy():
-        for _ in range(2):
-            row -= np.einsum("i,ij->j", np.einsum("ij,j->i", batch[:count], row), batch[:count])
-        if (length := norm(row)) > least:
-            batch[count] = row / length
-            count += 1
-    return batch[:count]

@@ -12,6 +12,7 @@ from .l1.working_set import minimise_l1
 from .l2.head_start import head_start
 from .l2.row_mixtures import row_gram, search_mixtures, suits_mixtures
 from .l2.row_span import minimise_l2
+from .l2.small import exact_steps
 from .ladder import Handover
 from .newton import Iterate, Iterates, minimise
 from .objective import Design, Objective
@@ -89,6 +90,7 @@ class Routes:
         if (gram := self._gram_for(objective, warm, tol)) is not None:
             warm = yield from search_mixtures(objective, gram, self.origin_intercept, tol)
         point = warm or head_start(objective, self.origin(), self.masses, self.origin_loss)
+        point = yield from exact_steps(objective, point, tol)
         yield from minimise_l2(objective, point, tol, handover)
 
     def _gram_for(self, objective: Objective, warm: Point | None, tol: float) -> RowGram | None:

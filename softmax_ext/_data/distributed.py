@@ -38,7 +38,8 @@ class DaskData:
         self.client = owner if hasattr(owner, "submit") and hasattr(owner, "gather") else None
         lazy = isinstance(chunks[0], Delayed)
         self.chunks = self.client.compute(chunks) if self.client and lazy else chunks
-        self.direct = self.client is not None and len(chunks) <= FAN_IN
+        self.resident = self.client is not None
+        self.direct = self.resident and len(chunks) <= FAN_IN
         self._plan: Plan | None = None
         self.byte_cost = BYTE_COST if self.client else 0.0
         self.latency = DIRECT_ROUND if self.direct else ROUND_OF_TASKS

@@ -43,6 +43,7 @@ class Data(Protocol):
     sparse: bool
     has_offset: bool
     dtype: np.dtype  # of X as it is stored
+    resident: bool  # whether the rows stay in memory, so that a pass over a few of them is short
     latency: float  # nanoseconds that any round of `gather` takes
     byte_cost: float  # and for each byte of its result
 
@@ -64,7 +65,7 @@ class Shard:
     Its methods are pure. The cache only saves recomputing the probabilities of the last position.
     """
 
-    latency, byte_cost = 3e4, 0.0
+    resident, latency, byte_cost = True, 3e4, 0.0
 
     def __init__(self, rows: Rows, targets: Targets, n_classes: int, budget: float = 0) -> None:
         self.rows, self.targets, self.n_classes, self.budget = rows, targets, n_classes, budget

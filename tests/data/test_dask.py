@@ -66,6 +66,19 @@ def test_uneven_and_empty_chunks_on_a_cluster(client, data, options):
     assert_same_optimum(model, X, y, weights)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_tall_fit_starts_on_a_few_rows_of_every_chunk(client, weighted, monkeypatch):
+    X, y = blobs(30_000, 6, 4)
+    X, y = X[y.argsort()], np.sort(y)
+    weights = np.arange(30_000.0) % 3 if weighted else None
+    chunks = da.from_array(X, ((20_000, 1, 5, 9994), -1))
+    cold = sx.SoftmaxRegression().fit(chunks, y, weights)
+    monkeypatch.setattr("softmax_ext._solver.l2.head_start.ROUNDS", 0)
+    model = sx.SoftmaxRegression().fit(chunks, y, weights)
+    assert model.n_iter_ < cold.n_iter_
+    assert_same_optimum(model, X, y, weights)
+
+
 def test_rounds_go_straight_to_the_workers_and_give_the_bits_of_tasks(client, data, monkeypatch):
     X, y = da.from_array(data[0], CHUNKS), data[1]
     mapped, start = [], client.map

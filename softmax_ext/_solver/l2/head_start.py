@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..._compiled import FLOAT64
+from ..._data.columns import class_masses
 from ..._data.shard import Shard
 from ..costs import SMALL, pass_cost
 from ..newton import minimise
@@ -12,6 +13,7 @@ from ..steps import FIRST_DAMPING, damping_for
 
 FEWEST, ENOUGH = 3, 16  # rows for each coefficient
 LEAST_SHARE, MOST_SHARE = 1 / 16, 1 / 6  # at which six steps cost as much as one on all rows
+ROUNDS = 10  # that a pass on a cluster must outlast, since the few rows need rounds too
 RARE = 0.25  # of the mean class's mass. A class with less is drawn as if it had this.
 SEED = 0x5EED_F00D  # unlikely to be the one that made the user's own data
 
@@ -24,15 +26,17 @@ def head_start(
     curvature = objective.scale * masses.max() / 4
     rough = objective.may_be_rough(objective.step_precision(curvature, FIRST_DAMPING))
     share = min(max(ENOUGH * origin.size / data.n_rows, LEAST_SHARE), MOST_SHARE)
-    tall = share * data.n_rows >= FEWEST * origin.size and pass_cost(objective, FLOAT64) > SMALL
+    slow = pass_cost(objective, FLOAT64) > max(SMALL, ROUNDS * data.latency)
+    tall = share * data.n_rows >= FEWEST * origin.size
     # A few rows say little about those with outliers, which then cost more steps than they save.
-    if tall and isinstance(data, Shard) and not objective.has_stiff_features:
-        shard, boost = _few_rows(data, share, masses)
-        design = objective.design._replace(data=shard, scale=objective.scale * boost)
-        few = Objective(design, objective.penalty)
+    if tall and slow and data.resident and not objective.has_stiff_features:
+        rows = data.map(_few_rows, share, masses, masses.sum() / data.n_rows)
+        few_masses = rows.gather(class_masses)
+        scale = objective.scale * masses.sum() / few_masses.sum()
+        few = Objective(objective.design._replace(data=rows, scale=scale), objective.penalty)
         # Each coefficient fits half a unit of the few rows' noise, and loses as much on the rest.
         noise = origin.size / 2 * few.mass / few.data.n_rows
-        theta, value = _descend(few, head_start(few, origin, masses / boost, ceiling), noise)
+        theta, value = _descend(few, head_start(few, origin, few_masses, ceiling), noise)
         point = objective.evaluate(theta, damping_for(noise / value), rough)
         if point.value <= ceiling:
             return point
@@ -51,30 +55,28 @@ def _descend(few: Objective, start: Point, noise: float) -> tuple[np.ndarray, fl
     return theta, value
 
 
-def _few_rows(shard: Shard, share: float, masses: np.ndarray) -> tuple[Shard, float]:
-    """About this share of the rows, drawn by weight; and a factor by which they stand for all."""
-    rng, rates = np.random.default_rng(SEED), _rates(shard, masses)
+def _few_rows(shard: Shard, share: float, masses: np.ndarray, mean_weight: float) -> Shard:
+    """About this share of the rows, drawn by their weight, and weighted in proportion to all."""
+    rng, rates = np.random.default_rng(SEED), _rates(shard, masses, mean_weight)
     if rates is None:  # one row from each run, which takes no pass over them all
-        run = round(1 / share)
-        drawn = np.arange(0, shard.n_rows - run, run)
+        run = min(round(1 / share), shard.n_rows)
+        drawn = np.arange(0, shard.n_rows - run + 1, run)
         drawn += rng.integers(run, size=len(drawn))
     else:
+        rates[0] = 1 / share  # so that even a small chunk keeps a row
         [drawn] = (rng.random(shard.n_rows) < share * rates).nonzero()
     stored = drawn if shard.rows.chosen is None else shard.rows.chosen[drawn]
     rows = shard.rows._replace(chosen=stored, by_column=None)
     if rates is None:
-        return shard.with_rows(rows), shard.n_rows / len(drawn)
+        return shard.with_rows(rows)
     given, weights = shard.targets.sample_weight, np.zeros(rows.n_stored)
     weights[stored] = (1 if given is None else given[stored]) / (share * rates[drawn]).clip(max=1)
-    targets = shard.targets._replace(sample_weight=weights)
-    return Shard(rows, targets, shard.n_classes, shard.budget), 1
+    return Shard(rows, shard.targets._replace(sample_weight=weights), shard.n_classes, shard.budget)
 
 
-def _rates(shard: Shard, masses: np.ndarray) -> np.ndarray | None:
+def _rates(shard: Shard, masses: np.ndarray, mean_weight: float) -> np.ndarray | None:
     """Each row's chance over the usual one, unless all are alike."""
-    rates = None
-    if shard.row_weights is not None:
-        rates = shard.weights_in_use * (shard.n_rows / masses.sum())
+    rates = None if shard.row_weights is None else shard.weights_in_use / mean_weight
     if shard.targets.labels is None or masses.min() >= RARE * masses.mean():
         return rates
     boosts = np.maximum(RARE * masses.mean() / masses.clip(1e-300), 1)

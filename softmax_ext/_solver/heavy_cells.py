@@ -22,6 +22,7 @@ from .preconditioners import Diagonal, Inverse
 # These were chosen on news posts, short requests and generated text.
 HEAVY = 5  # times the ridge's curvature
 PATIENCE = 20  # products that CG takes first
+OVERHEAD = 6e6  # nanoseconds in SciPy over the rest of a fit, however few the cells
 PASSES = 2  # to spend on the cells' inner products
 PAIR_COST, SHARED_COLUMN_COST = 40, 4  # nanoseconds, for two cells of one class
 PAIR_BYTES = 64
@@ -31,7 +32,7 @@ class HeavyCells(Diagonal):
     """Like `Blocks`, it ignores how classes interact. The diagonal is that of the light cells."""
 
     def __init__(self, objective: Objective, dtype: np.dtype, pass_cost: float) -> None:
-        super().__init__(objective, dtype, PATIENCE * pass_cost)
+        super().__init__(objective, dtype, PATIENCE * pass_cost + OVERHEAD)
         self.pass_cost = pass_cost
 
     @staticmethod
@@ -74,6 +75,9 @@ class HeavyCells(Diagonal):
         self.centroids = sums[:-1] * (objective.fit_intercept / self.curvatures)
         self.diagonal = np.maximum(squares[:-1], 1e-20, out=squares[:-1])
         self.diagonal += self.ridges[:, None]
+        # With no ridge, the step of a class that never has the feature would drown the others'.
+        free = objective.penalty.free
+        self.diagonal[free] += np.outer(objective.variance[free], self.curvatures)
 
     def inverse(self, ridges: ndarray | None) -> Inverse:
         assert self.diagonal is not None

@@ -38,6 +38,8 @@ SPECIAL = [  # x, b, size, sign
     ([1, 1, 1], [1, -2, 1], -inf, 0),
     ([inf, nan, 2], [0, 0, 1], 2, 1),
     ([1, 2, 3], [0, 0, 0], -inf, 0),
+    ([5000, 2, -inf], [0, 1, 1], 2, 1),
+    ([3, nan, 2], [1, 0, 0], 3, 1),
     ([-inf, -inf, -inf], [-1, -1, -1], -inf, 0),
     ([inf, 0, inf], [-1, 1, -2], inf, -1),
     ([inf, 0, inf], [-1, 1, 2], nan, nan),
@@ -56,6 +58,15 @@ def test_special_values_on_every_path(impl, dtype, path):
         assert_allclose(size, sizes, rtol=BOUND[dtype] + 1e-12)
         assert_array_equal(sign, signs)
         assert_array_equal(impl.logsumexp(rows, b=weights), np.where(sign < 0, nan, size))
+
+
+@pytest.mark.parametrize(("x", "b", "size", "sign"), SPECIAL)
+def test_a_special_row_among_ordinary_ones(x, b, size, sign):
+    """Weights of 0 are looked for only in a panel whose sums call for it."""
+    rows, weights = np.zeros((40, 3)), np.ones((40, 3))
+    rows[37], weights[37] = x, b
+    sizes, signs = sx.logsumexp(rows, b=weights, return_sign=True)
+    assert_allclose([sizes[36], sizes[37], signs[37]], [np.log(3), size, sign], rtol=1e-12)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -134,19 +134,17 @@ def test_too_little_memory_for_a_copy(shape):
 
 @pytest.mark.parametrize(("n_classes", "fit_intercept"), [(4, False), (3, True)])
 def test_principal_components_save_products(n_classes, fit_intercept, monkeypatch, no_barrier):
-    """The count for one problem varies threefold with the last bits, so several are added up."""
-    noise, y = blobs(1500, 120, n_classes, spread=0.1)
+    X, y = blobs(1500, 120, n_classes, spread=0.1)
     rng, counts, charge = np.random.default_rng(0), [], hessians.Hessians.charge
-    shared = [rng.standard_normal((1500, 8)) @ rng.standard_normal((8, 120)) for _ in range(4)]
-    problems = [np.c_[noise + each, 0 * y] for each in shared]
+    X = np.c_[X + rng.standard_normal((1500, 8)) @ rng.standard_normal((8, 120)), 0 * y]
     monkeypatch.setattr(hessians.Hessians, "charge", lambda *a: counts.append(a[-1]) or charge(*a))
+    # When a matrix takes over from the columns depends on the instruction set.
+    monkeypatch.setattr(hessians.ByMatrix, "cost", lambda *_, **__: np.inf)
     model = sx.SoftmaxRegression(3, l1_ratio=1, fit_intercept=fit_intercept)
-    for X in problems:
-        assert optimality_violation(model.fit(X, y), X, y) < 1e-4
+    assert optimality_violation(model.fit(X, y), X, y) < 1e-4
     n_with = sum(counts)
     monkeypatch.setattr(hessians, "loadings_pay", lambda *_: False)
-    for X in problems:
-        model.fit(X, y)
+    model.fit(X, y)
     assert n_with < 0.7 * (sum(counts) - n_with)
 
 

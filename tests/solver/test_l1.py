@@ -132,7 +132,7 @@ def test_too_little_memory_for_a_copy(shape):
     assert optimality_violation(model, X, y) < 1e-3
 
 
-@pytest.mark.parametrize(("n_classes", "fit_intercept"), [(4, False), (3, True)])
+@pytest.mark.parametrize(("n_classes", "fit_intercept"), [(4, False), (6, True)])
 def test_principal_components_save_products(n_classes, fit_intercept, monkeypatch, no_barrier):
     X, y = blobs(1500, 120, n_classes, spread=0.1)
     rng, counts, charge = np.random.default_rng(0), [], hessians.Hessians.charge

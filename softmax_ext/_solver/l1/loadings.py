@@ -30,6 +30,7 @@ def loadings_pay(objective: Objective, n_chosen: int, n_products: int, cost: flo
         and cost > VALUE_COST * n_values
         and data.n_features > 4 * n_components
         and n_chosen > math.prod(objective.shape) / 4
+        and objective.shape[1] != 3  # where they were measured to gain nothing, or double the time
         and objective.penalty.parts.labels is None
         and isinstance(data, Shard)
         and not data.sparse

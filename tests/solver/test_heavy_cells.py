@@ -64,6 +64,19 @@ def test_it_inverts_the_light_diagonal_plus_the_heavy_cells(n_classes, fit_inter
     assert_allclose(solved, expected, atol=1e-5 * abs(expected).max())
 
 
+def test_under_a_strong_penalty_it_is_only_the_diagonal():
+    X, y = short_texts(300, 100, 2)
+    X.sum_duplicates()  # whose squares the diagonal would take apart
+    shard = Shard(rows_of(X), Targets(y), 2)
+    routes = Problem(shard, class_masses(shard), False).routes
+    fitted = routes.objective(100.0)
+    rung = HeavyCells(fitted, FLOAT64, 1e4)
+    rung.build(fitted.evaluate(routes.origin()))
+    solved = rung.inverse(None)(np.r_[np.ones((100, 1)), [[0]]])
+    assert not len(rung.cells.rows)
+    assert_allclose(solved[:-1, 0], 1 / (100 + (X.toarray() ** 2).sum(axis=0) / 4), rtol=1e-3)
+
+
 @pytest.mark.parametrize("n_classes", [2, 10])
 def test_it_saves_products_and_reaches_the_same_optimum(n_classes, monkeypatch):
     X, y = short_texts(3000, 3000, n_classes)

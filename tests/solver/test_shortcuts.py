@@ -145,7 +145,8 @@ def test_tall_fits_are_within_their_gap(kind, n_classes):
 def test_a_shared_covariance_saves_products(n_rows, n_classes, uneven, fit_intercept):
     rng = np.random.default_rng(0)
     X, y = blobs(n_rows, 64, n_classes, spread=0.2)
-    X = (X + 1) @ (np.linalg.qr(rng.standard_normal((64, 64)))[0] / np.arange(1, 65)[:, None])
+    rotation = np.linalg.qr(rng.standard_normal((64, 64)))[0]
+    X = (X + 1) @ (rotation / np.arange(1, 65)[:, None] ** 0.75)
     weights = 30.0 ** (y % 2) if uneven else None
     shard = Shard(rows_of(X), Targets(y.astype(np.int64), sample_weight=weights), n_classes, np.inf)
     problem = Problem(shard, class_masses(shard), fit_intercept)
